@@ -1,0 +1,51 @@
+"""Tuned training recipes for Megatron Bridge: the config, its files and the registry."""
+
+from perf_recipes.catalog import Registry, registry
+from perf_recipes.config.cluster import Cluster
+from perf_recipes.config.container import ConfigContainer
+from perf_recipes.config.data import Dataset, Tokenizer
+from perf_recipes.config.model import Model
+from perf_recipes.config.overrides import parse_overrides
+from perf_recipes.config.precision import MixedPrecision
+from perf_recipes.config.repeats import expand_repeats
+from perf_recipes.config.training import Lora
+from perf_recipes.config.values import convert
+from perf_recipes.errors import PluginWarning, RecipeError, nearest, one_of
+from perf_recipes.files import dumps, load, read_mapping, save
+from perf_recipes.hardware import Gpu, find_gpu, known_gpus
+from perf_recipes.hookspecs import hookimpl, hookspec
+from perf_recipes.naming import RecipeName
+from perf_recipes.recipes import Published, Recipe, recipe, recipes_in
+
+__all__ = [
+    "Cluster",
+    "ConfigContainer",
+    "Dataset",
+    "Gpu",
+    "Lora",
+    "MixedPrecision",
+    "Model",
+    "PluginWarning",
+    "Published",
+    "Recipe",
+    "RecipeError",
+    "RecipeName",
+    "Registry",
+    "Tokenizer",
+    "convert",
+    "dumps",
+    "expand_repeats",
+    "find_gpu",
+    "hookimpl",
+    "hookspec",
+    "known_gpus",
+    "load",
+    "nearest",
+    "one_of",
+    "parse_overrides",
+    "read_mapping",
+    "recipe",
+    "recipes_in",
+    "registry",
+    "save",
+]

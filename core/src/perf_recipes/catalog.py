@@ -1,0 +1,130 @@
+"""The registry: every plugin's recipes, by name."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pluggy
+
+from perf_recipes import hookspecs
+from perf_recipes.config.container import ConfigContainer
+from perf_recipes.errors import RecipeError, UnknownRecipeError
+from perf_recipes.naming import explain_unknown, short_name
+from perf_recipes.plugins import Plugin, Plugins, installed_plugins
+from perf_recipes.recipes import Published, Recipe
+
+# Where a run takes place and where its files lie. A run that differs only here is still the recipe.
+_SITE_SETTINGS = ("cluster.fabric", "checkpoint.pretrained_checkpoint", "tokenizer.")
+
+
+class Registry:
+    """The recipes of the installed plugins, or of the plugin objects that are given by name."""
+
+    def __init__(self, plugins: Plugins | Mapping[str, object] | None = None) -> None:
+        self.plugins = plugins if isinstance(plugins, Plugins) else Plugins(plugins)
+        self._asked: set[pluggy.HookImpl] = set()
+        self._claims: dict[str, list[tuple[Plugin, Recipe]]] = {}
+
+    def get(self, name: str | Recipe) -> ConfigContainer:
+        """A fresh config. The name's "_config" is optional."""
+        return self.recipe(str(name)).build()
+
+    def recipe(self, name: str) -> Recipe:
+        """The record of a recipe, by its name or an alias."""
+        claims = self._load().get(short_name(name), [])
+        if len(claims) > 1:
+            raise UnknownRecipeError(self._conflict(short_name(name)))
+        if not claims:
+            recipes = self.find()
+            known = {recipe.name: recipe.parts for recipe in recipes}
+            reason = explain_unknown(short_name(name), known, {r.family for r in recipes})
+            raise UnknownRecipeError(f"no recipe {name!r}: {reason}")
+        return claims[0][1]
+
+    def names(self) -> list[str]:
+        """Every usable name, sorted, without "_config" and without aliases."""
+        return [recipe.name for recipe in self.find()]
+
+    def find(
+        self,
+        *,
+        family: str | None = None,
+        model: str | None = None,
+        task: str | None = None,
+        gpu: str | None = None,
+        precision: str | None = None,
+        num_gpus: int | None = None,
+    ) -> list[Recipe]:
+        """The records that match every filter that is given, sorted by name."""
+        task = "lora" if task == "peft" else task
+        filters = (family, model, task, num_gpus, gpu, precision)
+        return [
+            recipe
+            for name, ((_, recipe), *rivals) in sorted(self._load().items())
+            if name == recipe.name
+            and not rivals
+            and all(
+                wanted is None or str(wanted).lower() == str(actual).lower()
+                for wanted, actual in zip(filters, (recipe.family, *recipe.parts), strict=False)
+            )
+        ]
+
+    def published_for(self, config: ConfigContainer) -> Published | None:
+        """The published result of the recipe that `config` still is. An edited config has none."""
+        for recipe in self.find(gpu=config.cluster.gpu, num_gpus=config.cluster.num_gpus):
+            if recipe.published and _is_same_run(recipe.build(), config):
+                return recipe.published
+        return None
+
+    def from_hf(self, hf_config: Mapping[str, Any]) -> ConfigContainer:
+        """A config for the values of a Hugging Face `config.json`, from the family that knows it."""
+        hook = hookspecs.perf_recipes_model_from_hf
+        for plugin, config in self.plugins.call(hook, hf_config=dict(hf_config)):
+            if isinstance(config, ConfigContainer):
+                config.origin = None
+                return config
+            plugin.report(f"{hook.__name__} gave {config!r}, which is no ConfigContainer")
+        asked = sorted(plugin.name for plugin, _ in self.plugins.implementations(hook))
+        raise RecipeError(
+            f"no installed family knows the architecture {hf_config.get('architectures')} "
+            f"(model_type {hf_config.get('model_type')!r}); asked {', '.join(asked) or 'none'}"
+        )
+
+    def _load(self) -> dict[str, list[tuple[Plugin, Recipe]]]:
+        # Not a one-time step: a plugin may use the registry while it is itself being loaded.
+        with self.plugins.lock:
+            for plugin, hook in self.plugins.implementations(hookspecs.perf_recipes_register):
+                if hook not in self._asked:
+                    self._asked.add(hook)
+                    functions = self.plugins.ask(plugin, hook) or ()
+                    for function in functions if isinstance(functions, Iterable) else [functions]:
+                        self._add(plugin, function)
+            return self._claims
+
+    def _add(self, plugin: Plugin, function: Any) -> None:
+        try:
+            recipe = Recipe.of(function, plugin.name)
+        except (RecipeError, TypeError) as error:
+            plugin.report(str(error.args[0]))
+            return
+        for name in dict.fromkeys((recipe.name, *recipe.aliases)):
+            claims = self._claims.setdefault(name, [])
+            if all(other.function is not function for _, other in claims):
+                claims.append((plugin, recipe))
+                for claimant, _ in claims if len(claims) > 1 else ():
+                    claimant.report(self._conflict(name))
+
+    def _conflict(self, name: str) -> str:
+        claimants = " and ".join(sorted(str(plugin) for plugin, _ in self._claims[name]))
+        return f"the name {name} is claimed by {claimants}; uninstall or block one"
+
+
+def _is_same_run(original: ConfigContainer, config: ConfigContainer) -> bool:
+    changed = original.diff(config)
+    if original.cluster.gpus_per_node == config.cluster.gpus_per_node:
+        changed.pop("cluster.gpus_per_node", None)
+    return original.vocab_size == config.vocab_size and all(
+        key.startswith(_SITE_SETTINGS) for key in changed
+    )
+
+
+registry = Registry(installed_plugins)

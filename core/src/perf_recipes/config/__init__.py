@@ -1,0 +1,1 @@
+"""ConfigContainer and its sections."""

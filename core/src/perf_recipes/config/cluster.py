@@ -1,0 +1,48 @@
+"""The cluster section, which Bridge does not have."""
+
+from typing import Annotated, Literal
+
+import attrs
+
+from perf_recipes.config.section import Section
+from perf_recipes.config.values import Count
+from perf_recipes.hardware import Gpu, find_gpu
+
+
+def _known_gpu(name: str) -> str:
+    return find_gpu(name).name
+
+
+@attrs.define(kw_only=True)
+class Cluster(Section):
+    KEY = "cluster"
+
+    gpu: Annotated[str, _known_gpu] = "h100"
+    num_gpus: Count = 8
+    _gpus_per_node: Count | None = None
+    fabric: Literal["infiniband", "efa"] = "infiniband"
+
+    @property
+    def gpus_per_node(self) -> int:
+        """As the GPU type has it, unless it is set."""
+        return self._gpus_per_node or self.hardware.gpus_per_node
+
+    @gpus_per_node.setter
+    def gpus_per_node(self, count: int | None) -> None:
+        self._gpus_per_node = count
+
+    @property
+    def hardware(self) -> Gpu:
+        return find_gpu(self.gpu)
+
+    @property
+    def num_nodes(self) -> int:
+        return -(-self.num_gpus // self.gpus_per_node)
+
+    @property
+    def nvlink_domain(self) -> int:
+        """How many GPUs reach each other over NVLink."""
+        gpu = self.hardware
+        if gpu.has_multi_node_nvlink:
+            return gpu.nvlink_domain
+        return min(gpu.nvlink_domain, self.gpus_per_node)

@@ -1,0 +1,193 @@
+"""ConfigContainer: everything that describes one training run."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from perf_recipes.config import training
+from perf_recipes.config.cluster import Cluster
+from perf_recipes.config.data import Dataset, Tokenizer
+from perf_recipes.config.environment import EnvVars, derive_environment
+from perf_recipes.config.hf import text_values
+from perf_recipes.config.model import Model
+from perf_recipes.config.overrides import flatten
+from perf_recipes.config.precision import MixedPrecision
+from perf_recipes.config.section import Section, fields_of
+from perf_recipes.config.spellings import OWNERS
+from perf_recipes.config.values import convert, is_null
+from perf_recipes.errors import InvalidValueError, UnknownSettingError
+
+
+@attrs.define(kw_only=True, getstate_setstate=False)
+class ConfigContainer(Section):
+    """A mutable config. Assignment checks names and types; `check` judges how they fit together."""
+
+    KEY = ""
+
+    cluster: Cluster = attrs.Factory(Cluster)
+    model: Model = attrs.Factory(Model)
+    train: training.Train = attrs.Factory(training.Train)
+    mixed_precision: MixedPrecision = attrs.Factory(MixedPrecision)
+    comm_overlap: training.CommOverlap = attrs.Factory(training.CommOverlap)
+    ddp: training.Ddp = attrs.Factory(training.Ddp)
+    optimizer: training.Optimizer = attrs.Factory(training.Optimizer)
+    scheduler: training.Scheduler = attrs.Factory(training.Scheduler)
+    peft: training.Lora | None = None
+    dataset: Dataset = attrs.Factory(Dataset)
+    tokenizer: Tokenizer = attrs.Factory(Tokenizer)
+    validation: training.Validation = attrs.Factory(training.Validation)
+    checkpoint: training.Checkpoint = attrs.Factory(training.Checkpoint)
+    logger: training.Logger = attrs.Factory(training.Logger)
+    rng: training.Rng = attrs.Factory(training.Rng)
+    rerun_state_machine: training.RerunStateMachine = attrs.Factory(training.RerunStateMachine)
+    dist: training.Dist = attrs.Factory(training.Dist)
+    env_vars: EnvVars = attrs.Factory(EnvVars)
+    passthrough: dict[str, Any] = attrs.Factory(dict)
+    """Bridge settings that have no field here, by dotted key."""
+    origin: str | None = attrs.field(default=None, eq=False)
+    """The recipe that this config started from. It is no setting, and `==` ignores it."""
+
+    @property
+    def task(self) -> str:
+        return "lora" if self.peft else "sft" if self.dataset.kind == "sft" else "pretrain"
+
+    @property
+    def vocab_size(self) -> int:
+        """The vocabulary that the engine will use, before padding."""
+        on_model_card = text_values(self.model.hf_config).get("vocab_size")
+        known = self.model.vocab_size or self.tokenizer.vocab_size
+        return known or (on_model_card if isinstance(on_model_card, int) else 0)
+
+    def update(self, changes: Mapping[str, Any]) -> None:
+        """Apply dotted or nested changes: all of them, or none if one is wrong."""
+        # Whole sections go first, so that none of them undoes a change to one of its fields.
+        ordered = sorted(
+            flatten(changes, _field_keys()),
+            key=lambda change: "." in change[1].rstrip("."),
+        )
+        trial = self.copy()
+        assigned: dict[str, tuple[str, Any]] = {}
+        for key, owner, value in ordered:
+            stored = trial._assign(owner, value)
+            first_key, first_value = assigned.setdefault(owner, (key, stored))
+            if first_value != stored:
+                raise InvalidValueError(
+                    f"{first_key} and {key} are one setting, given as {first_value} and {stored}"
+                )
+        for _, owner, value in ordered:
+            self._assign(owner, value)
+
+    def environment(self) -> dict[str, str]:
+        """The job's variables: what follows from layout and hardware, under what is pinned."""
+        pinned = {name: str(value) for name, value in self.env_vars.items()}
+        return dict(sorted((self.derived_environment() | pinned).items()))
+
+    def derived_environment(self) -> dict[str, str]:
+        """Only the variables that follow from layout and hardware."""
+        return derive_environment(
+            self.cluster, self.model, self.comm_overlap, self.ddp, self.mixed_precision
+        )
+
+    def copy(self) -> "ConfigContainer":
+        return attrs.evolve(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in fields_of(type(self)) if name != "origin"}
+        return {
+            name: value.to_dict() if isinstance(value, Section) else convert(name, Any, value)
+            for name, value in values.items()
+        }
+
+    def settings(self) -> dict[str, Any]:
+        """Every setting by the dotted key that `update` takes."""
+        return {
+            f"+{name}" if section == "passthrough" else f"{section}.{name}": value
+            for section, values in self.to_dict().items()
+            for name, value in (values or {}).items()
+        }
+
+    def diff(self, other: "ConfigContainer") -> dict[str, tuple[Any, Any]]:
+        """The settings that differ, as (this value, the other's). An absent one counts as None."""
+        ours, theirs = self.settings(), other.settings()
+        pairs = {key: (ours.get(key), theirs.get(key)) for key in ours | theirs}
+        return {
+            key: pair
+            for key, pair in pairs.items()
+            if pair[0] != pair[1] or (key[0] == "+" and (key in ours) != (key in theirs))
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (attrs.asdict(self, recurse=False),)
+
+    def _store(self, field: "attrs.Attribute[Any]", value: Any) -> None:
+        super()._store(field, value)
+        section = getattr(self, field.name)
+        if isinstance(section, Section):
+            # A section knows its container, so two containers cannot share one.
+            if getattr(section, "_container", self) is not self:
+                section = section.copy()
+                object.__setattr__(self, field.name, section)
+            object.__setattr__(section, "_container", self)
+
+    def _known_keys(self) -> list[str]:
+        return [*sorted(_field_keys()), *OWNERS, *_sections(), "env_vars"]
+
+    def _assign(self, key: str, value: Any) -> Any:
+        """Set one key, and return what was stored."""
+        if key.startswith("+"):
+            self.passthrough[key[1:]] = convert(key, Any, value)
+            return self.passthrough[key[1:]]
+        section, dot, name = key.partition(".")
+        if section == "env_vars" and dot:
+            return self._pin(name, value)
+        if key == "peft.":
+            self.peft = self.peft or training.Lora()
+            return None
+        if section not in _sections():
+            raise self._unknown(key)
+        if not dot:
+            setattr(self, key, value)
+            return getattr(self, key)
+        name, dot, entry = name.partition(".")
+        if f"{section}.{name}" not in _field_keys():
+            raise self._unknown(key)
+        if (target := getattr(self, section)) is None:
+            raise UnknownSettingError(f"{key}: this config has no LoRA; add peft=lora")
+        setattr(target, name, _with_entry(key, getattr(target, name), entry, value))
+        return getattr(target, name) if not entry else value
+
+    def _pin(self, name: str, value: Any) -> Any:
+        if value is None or (is_null(value) and value in ("~", "null", "None")):
+            self.env_vars.pop(name, None)
+            return None
+        self.env_vars[name] = value
+        return self.env_vars[name]
+
+
+@functools.cache
+def _sections() -> dict[str, type]:
+    declared = [field.type for field in attrs.fields(ConfigContainer)]
+    return {kind.KEY: kind for kind in [*declared, training.Lora] if hasattr(kind, "KEY")}
+
+
+@functools.cache
+def _field_keys() -> frozenset[str]:
+    return frozenset(
+        f"{key}.{name}" for key, section in _sections().items() for name in fields_of(section)
+    )
+
+
+def _with_entry(key: str, mapping: Any, path: str, value: Any) -> Any:
+    """`mapping` with the entry at a dotted path replaced. An empty path replaces all of it."""
+    if not path:
+        return value
+    if not isinstance(mapping, dict):
+        raise UnknownSettingError(f"unknown setting {key}: there is no mapping to hold {path}")
+    name, _, rest = path.partition(".")
+    return {**mapping, name: _with_entry(key, mapping.get(name, {}), rest, value)}
+
+
+def _rebuild(fields: dict[str, Any]) -> ConfigContainer:
+    return ConfigContainer(**fields)

@@ -1,0 +1,68 @@
+"""The sections on training data."""
+
+from typing import Any, Literal
+
+import attrs
+
+from perf_recipes.config.section import Section
+from perf_recipes.config.values import Count, Fraction, Natural
+
+
+@attrs.define(kw_only=True)
+class Dataset(Section):
+    """Its length is `model.seq_length`. Each group below belongs to the kinds that it names."""
+
+    KEY = "dataset"
+
+    kind: Literal["pretrain", "sft", "vision"] = "pretrain"
+    num_workers: Natural = 8
+    persistent_workers: bool = True
+    dataloader_type: Literal["single", "cyclic", "batch"] | None = None
+
+    # pretrain and vision
+    data_path: list[str] | None = None
+    """Megatron's .bin/.idx prefixes, or JSON Lines files for vision. None means mock data."""
+
+    # pretrain
+    split: str | None = None
+    random_seed: Natural | None = None
+    reset_position_ids: bool | None = None
+    reset_attention_mask: bool | None = None
+    eod_mask_loss: bool | None = None
+    mmap_bin_files: bool | None = None
+
+    # sft
+    dataset_root: str | None = None
+    """A folder with training.jsonl and validation.jsonl."""
+    dataset_name: str | None = None
+    """One of Bridge's Hugging Face presets, in place of `dataset_root`."""
+    hf_validation_proportion: Fraction | None = None
+    do_test: bool | None = None
+    seed: Natural | None = None
+    prompt_column: str | None = None
+    completion_column: str | None = None
+    separator: str | None = None
+    enable_offline_packing: bool | None = None
+    pad_cu_seqlens: bool | None = None
+
+    # sft and vision
+    pad_to_max_length: bool | None = None
+
+    # vision
+    hf_processor_path: str | None = None
+
+    @property
+    def is_users_own(self) -> bool:
+        return bool(self.data_path or self.dataset_root)
+
+
+@attrs.define(kw_only=True)
+class Tokenizer(Section):
+    KEY = "tokenizer"
+
+    tokenizer_type: Literal[
+        "NullTokenizer", "HuggingFaceTokenizer", "SentencePieceTokenizer", "TikTokenizer"
+    ] = "NullTokenizer"
+    tokenizer_model: str | None = None
+    vocab_size: Count | None = None
+    hf_tokenizer_kwargs: dict[str, Any] = attrs.Factory(dict)

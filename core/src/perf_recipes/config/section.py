@@ -1,0 +1,90 @@
+"""The base of every section: validated assignment, and second spellings."""
+
+import copy
+import functools
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+import attrs
+
+from perf_recipes.config.spellings import OWNERS
+from perf_recipes.config.values import convert
+from perf_recipes.errors import UnknownSettingError, nearest
+
+_Section = TypeVar("_Section", bound="Section")
+
+
+@functools.cache
+def fields_of(section_type: type) -> dict[str, "attrs.Attribute[Any]"]:
+    """A section's fields by their public names."""
+    return {field.alias: field for field in attrs.fields(section_type)}
+
+
+class Section:
+    """A group of settings. A subclass is a slotted attrs class whose annotations are the rules."""
+
+    __slots__ = ("_container",)
+    KEY: ClassVar[str]
+    """The section's name in a ConfigContainer."""
+
+    @classmethod
+    def coerce(cls: type[_Section], value: object) -> _Section | None:
+        """`value` as this section, or None if it cannot be one."""
+        return value if isinstance(value, cls) else None
+
+    def copy(self: _Section) -> _Section:
+        """An independent copy."""
+        twin = object.__new__(type(self))
+        for field in fields_of(type(self)).values():
+            value = getattr(self, field.name)
+            is_mutable = isinstance(value, list | dict)
+            object.__setattr__(twin, field.name, copy.deepcopy(value) if is_mutable else value)
+        return twin
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every setting, as plain data."""
+        twin = self.copy()
+        return {name: getattr(twin, field.name) for name, field in fields_of(type(self)).items()}
+
+    def _key(self, name: str) -> str:
+        return f"{self.KEY}.{name}".lstrip(".")
+
+    def _store(self, field: "attrs.Attribute[Any]", value: Any) -> None:
+        if value is not field.default:
+            value = convert(self._key(str(field.alias)), field.type, value)
+        object.__setattr__(self, field.name, value)
+
+    def _owner(self, name: str) -> tuple["Section", str]:
+        """The section and field behind a name that is no field here."""
+        key = self._key(name)
+        container = getattr(self, "_container", None)
+        section, _, field = OWNERS.get(key, "").partition(".")
+        if section and section == self.KEY:
+            return self, field
+        if section and container is not None:
+            return getattr(container, section), field
+        raise (container or self)._unknown(key)
+
+    def _known_keys(self) -> list[str]:
+        return [self._key(name) for name in fields_of(type(self))]
+
+    def _unknown(self, key: str) -> UnknownSettingError:
+        known = self._known_keys()
+        same_name = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
+        closest = nearest(key, same_name or known)
+        hint = f" A Bridge setting with no field here is written +{key}." if "." in key else ""
+        return UnknownSettingError(f"unknown setting {key}; did you mean {closest}?{hint}")
+
+    # Hidden from type checkers, which would otherwise accept any misspelt name.
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name, value):
+            field = fields_of(type(self)).get(name.removeprefix("_"))
+            if field is None:
+                setattr(*self._owner(name), value)
+            else:
+                self._store(field, value)
+
+        def __getattr__(self, name):
+            if name.startswith("_"):
+                raise AttributeError(name)
+            return getattr(*self._owner(name))

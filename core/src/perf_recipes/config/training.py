@@ -1,0 +1,166 @@
+"""The sections on batches, the optimizer, communication and bookkeeping.
+
+Names are Megatron Bridge's. A setting that is None is left to the engine.
+"""
+
+from typing import Literal
+
+import attrs
+
+from perf_recipes.config.section import Section
+from perf_recipes.config.values import Count, Fraction, Natural, Ratio, Steps
+
+Dtype = Literal["float32", "bfloat16", "float16"]
+
+
+@attrs.define(kw_only=True)
+class Train(Section):
+    KEY = "train"
+
+    global_batch_size: Count = 8
+    micro_batch_size: Count = 1
+    train_iters: Steps = 50
+    manual_gc: bool = False
+    manual_gc_interval: Natural = 0
+    manual_gc_eval: Natural | None = None
+
+
+@attrs.define(kw_only=True)
+class Validation(Section):
+    KEY = "validation"
+
+    eval_iters: Natural = 0
+    eval_interval: Steps = 500
+
+
+@attrs.define(kw_only=True)
+class Optimizer(Section):
+    KEY = "optimizer"
+
+    lr: Ratio = 3e-4
+    min_lr: Ratio = 3e-5
+    weight_decay: Ratio = 0.1
+    adam_beta1: Fraction = 0.9
+    adam_beta2: Fraction = 0.95
+    clip_grad: Ratio = 1.0
+    apply_wd_to_qk_layernorm: bool = False
+    use_distributed_optimizer: bool = True
+    use_precision_aware_optimizer: bool = False
+    main_params_dtype: Literal["float32", "float16"] = "float32"
+    main_grads_dtype: Literal["float32", "bfloat16"] = "float32"
+    exp_avg_dtype: Dtype = "float32"
+    exp_avg_sq_dtype: Dtype = "float32"
+
+
+@attrs.define(kw_only=True)
+class Scheduler(Section):
+    KEY = "scheduler"
+
+    lr_decay_style: Literal["constant", "linear", "cosine", "inverse-square-root", "WSD"] = "cosine"
+    lr_decay_iters: Steps | None = None
+    lr_warmup_iters: Natural = 0
+    lr_wsd_decay_style: Literal["exponential", "linear", "cosine", "minus_sqrt"] = "minus_sqrt"
+    lr_wsd_decay_iters: Steps | None = None
+    start_weight_decay: Ratio = 0.033
+    end_weight_decay: Ratio = 0.033
+    override_opt_param_scheduler: bool = True
+
+
+@attrs.define(kw_only=True)
+class Ddp(Section):
+    KEY = "ddp"
+
+    average_in_collective: bool = False
+    check_for_nan_in_grad: bool = False
+    use_megatron_fsdp: bool = False
+    data_parallel_sharding_strategy: Literal[
+        "no_shard", "optim", "optim_grads", "optim_grads_params"
+    ] = "no_shard"
+    fsdp_double_buffer: bool = False
+    suggested_communication_unit_size: Steps | None = None
+
+
+@attrs.define(kw_only=True)
+class CommOverlap(Section):
+    """With all but the gradient and parameter settings None, Bridge gets no CommOverlapConfig."""
+
+    KEY = "comm_overlap"
+
+    tp_comm_overlap: bool | None = False
+    tp_comm_overlap_cfg: str | None = None
+    """The name of a preset in `megatron.bridge.training.comm_overlap`."""
+    overlap_grad_reduce: bool | None = None
+    overlap_param_gather: bool | None = None
+    overlap_param_gather_with_optimizer_step: bool | None = None
+    align_param_gather: bool | None = None
+    bucket_size: Steps | None = None
+    overlap_p2p_comm: bool | None = None
+    batch_p2p_comm: bool | None = None
+    overlap_moe_expert_parallel_comm: bool | None = None
+    delay_wgrad_compute: bool | None = None
+    defer_embedding_wgrad_compute: bool | None = None
+    wgrad_deferral_limit: Natural | None = None
+
+
+@attrs.define(kw_only=True)
+class Lora(Section):
+    KEY = "peft"
+
+    dim: Count = 32
+    alpha: Count = 32
+    dropout: Fraction = 0.0
+    target_modules: list[str] = attrs.Factory(
+        lambda: ["linear_qkv", "linear_proj", "linear_fc1", "linear_fc2"]
+    )
+
+    @classmethod
+    def coerce(cls, value: object) -> "Lora | None":
+        return cls() if str(value).lower() == "lora" else super().coerce(value)
+
+
+@attrs.define(kw_only=True)
+class Checkpoint(Section):
+    KEY = "checkpoint"
+
+    save: str | None = None
+    load: str | None = None
+    pretrained_checkpoint: str | None = None
+    save_interval: Steps = 500
+    ckpt_format: Literal["torch_dist", "fsdp_dtensor"] = "torch_dist"
+    ckpt_assume_constant_structure: bool = False
+    dist_ckpt_strictness: Literal[
+        "assume_ok_unexpected", "log_unexpected", "log_all", "raise_unexpected", "raise_all",
+        "return_unexpected", "return_all", "ignore_all",
+    ] = "assume_ok_unexpected"  # fmt: skip
+
+
+@attrs.define(kw_only=True)
+class Logger(Section):
+    KEY = "logger"
+
+    log_interval: Steps = 1
+    log_throughput: bool = False
+    log_timers_to_tensorboard: bool = True
+    tensorboard_dir: str | None = None
+
+
+@attrs.define(kw_only=True)
+class Rng(Section):
+    KEY = "rng"
+
+    seed: Steps = 1234
+    te_rng_tracker: bool = False
+
+
+@attrs.define(kw_only=True)
+class RerunStateMachine(Section):
+    KEY = "rerun_state_machine"
+
+    check_for_nan_in_loss: bool = True
+
+
+@attrs.define(kw_only=True)
+class Dist(Section):
+    KEY = "dist"
+
+    distributed_timeout_minutes: Count = 10

@@ -1,0 +1,68 @@
+"""GPU types. Peaks and links follow NVIDIA/dgxc-benchmarking and NVIDIA's datasheets."""
+
+import functools
+
+import attrs
+
+from perf_recipes import hookspecs
+from perf_recipes.errors import InvalidValueError, one_of
+from perf_recipes.plugins import installed_plugins
+
+
+@attrs.frozen
+class Gpu:
+    """A GPU type. Peaks are dense; a precision that it lacks has None."""
+
+    name: str = attrs.field(converter=str.lower)
+    memory_gib: float  # What CUDA offers, which is less than the label.
+    bf16_tflops: float
+    fp8_tflops: float | None
+    fp4_tflops: float | None
+    hbm_gb_per_second: float
+    nvlink_gb_per_second: float  # Both directions together.
+    nvlink_domain: int
+    nic_gbit_per_second: float  # For each GPU.
+    gpus_per_node: int
+    compute_capability: float
+
+    @property
+    def memory_bytes(self) -> float:
+        return self.memory_gib * 2**30
+
+    @property
+    def has_multi_node_nvlink(self) -> bool:
+        return self.nvlink_domain > self.gpus_per_node
+
+
+_BUILT_IN = {
+    gpu.name: gpu
+    for gpu in (
+        Gpu("h100", 79.18, 989, 1979, None, 3350, 900, 8, 400, 8, 9.0),
+        Gpu("h200", 139.80, 989, 1979, None, 4800, 900, 8, 400, 8, 9.0),
+        Gpu("b200", 178.35, 2250, 4500, 9000, 7700, 1800, 8, 400, 8, 10.0),
+        Gpu("b300", 267.69, 2250, 4500, 13500, 7700, 1800, 8, 800, 8, 10.3),
+        Gpu("gb200", 184.31, 2450, 4900, 9800, 8000, 1800, 72, 400, 4, 10.0),
+        Gpu("gb300", 276.62, 2450, 4900, 14700, 8000, 1800, 72, 800, 4, 10.3),
+    )
+}
+
+
+@functools.cache
+def known_gpus() -> dict[str, Gpu]:
+    """The built-in GPU types and those that installed plugins add, by name."""
+    gpus = dict(_BUILT_IN)
+    for plugin, answer in installed_plugins.call(hookspecs.perf_recipes_gpus):
+        for gpu in answer if isinstance(answer, list | tuple) else [answer]:
+            if not isinstance(gpu, Gpu):
+                plugin.report(f"perf_recipes_gpus gave {gpu!r}, which is no Gpu")
+            elif gpus.setdefault(gpu.name, gpu) != gpu:
+                plugin.report(f"GPU {gpu.name} is already defined, and stays as it was")
+    return gpus
+
+
+def find_gpu(name: str) -> Gpu:
+    """The GPU type of this name, in any letter case."""
+    gpu = _BUILT_IN.get(name.lower()) or known_gpus().get(name.lower())
+    if gpu is None:
+        raise InvalidValueError(f"unknown GPU {name!r}: expected {one_of(known_gpus())}")
+    return gpu

@@ -1,0 +1,140 @@
+"""Finding plugins and calling their hooks, so that a broken one takes nothing else down."""
+
+import os
+import threading
+import types
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import attrs
+import importlib_metadata
+import pluggy
+
+from perf_recipes import hookspecs
+from perf_recipes.errors import PluginWarning, RecipeError, nearest
+
+BLOCK_VARIABLE = "PERF_RECIPES_BLOCK_PLUGINS"
+
+
+@attrs.define
+class Plugin:
+    """One plugin, and what went wrong with it."""
+
+    name: str
+    distribution: str | None = None
+    version: str | None = None
+    blocked: bool = False
+    problems: list[str] = attrs.Factory(list)
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.distribution})" if self.distribution else self.name
+
+    def report(self, problem: str) -> None:
+        """Record a problem, and warn the first time."""
+        if problem not in self.problems:
+            self.problems.append(problem)
+            warnings.warn(f"plugin {self}: {problem}", PluginWarning, stacklevel=2)
+
+
+class Plugins:
+    """The installed plugins, or the objects that are given by name. They load on first use."""
+
+    def __init__(self, objects: Mapping[str, object] | None = None) -> None:
+        self.lock = threading.RLock()
+        self._objects = objects
+        self._manager = pluggy.PluginManager(hookspecs.PROJECT)
+        self._manager.add_hookspecs(hookspecs)
+        self._pending: deque[tuple[Plugin, Callable[[], object]]] | None = None
+        self._by_key: dict[str, Plugin] = {}
+
+    def __iter__(self) -> Iterator[Plugin]:
+        self._load()
+        return iter(sorted(self._by_key.values(), key=str))
+
+    def implementations(self, spec: Callable[..., Any]) -> list[tuple[Plugin, pluggy.HookImpl]]:
+        """Who implements a hook, in pluggy's calling order. A tool's own spec is added here."""
+        with self.lock:
+            self._load()
+            caller = getattr(self._manager.hook, spec.__name__, None)
+            if caller is None or not caller.has_spec():
+                self._specify(spec)
+                caller = getattr(self._manager.hook, spec.__name__)
+            return [(self._by_key[impl.plugin_name], impl) for impl in caller.get_hookimpls()[::-1]]
+
+    def call(self, spec: Callable[..., Any], **arguments: Any) -> Iterator[tuple[Plugin, Any]]:
+        """Yield each plugin's answer to a hook, leaving out None."""
+        for plugin, implementation in self.implementations(spec):
+            answer = self.ask(plugin, implementation, **arguments)
+            if answer is not None:
+                yield plugin, answer
+
+    def ask(self, plugin: Plugin, implementation: pluggy.HookImpl, **arguments: Any) -> Any:
+        """One plugin's answer, or None if it failed. A RecipeError about the arguments passes."""
+        hook = implementation.function
+        try:
+            answer = hook(*(arguments[name] for name in implementation.argnames))
+            return list(answer) if isinstance(answer, Iterator) else answer
+        except (Exception, SystemExit) as error:
+            if arguments and isinstance(error, RecipeError):
+                raise
+            plugin.report(f"{hook.__name__} failed: {type(error).__name__}: {error}")
+            return None
+
+    def _load(self) -> None:
+        # A queue, so that a plugin which uses the registry while it is imported finds the others.
+        with self.lock:
+            if self._pending is None:
+                self._pending = deque(self._discover())
+            while self._pending:
+                self._register(*self._pending.popleft())
+
+    def _discover(self) -> Iterator[tuple[Plugin, Callable[[], object]]]:
+        if self._objects is not None:
+            for name, given in self._objects.items():
+                yield Plugin(name), lambda given=given: given  # type: ignore[misc]
+            return
+        # Not pluggy's loader: it stops at the first broken plugin and skips a repeated name.
+        for point in importlib_metadata.entry_points(group=hookspecs.PROJECT):
+            metadata = point.dist.metadata if point.dist else None
+            origin = (metadata["Name"], metadata["Version"]) if metadata else (None, None)
+            yield Plugin(point.name, *origin), point.load
+
+    def _register(self, plugin: Plugin, load: Callable[[], object]) -> None:
+        key = str(len(self._by_key))
+        self._by_key[key] = plugin
+        blocked = os.environ.get(BLOCK_VARIABLE, "").replace(",", " ").split()
+        plugin.blocked = plugin.name in blocked or plugin.distribution in blocked
+        if plugin.blocked:
+            return
+        try:
+            loaded = load()
+            self._manager.register(loaded, key)
+        except (Exception, SystemExit) as error:
+            if self._manager.has_plugin(key):
+                self._manager.unregister(name=key)
+            plugin.report(f"failed to load: {type(error).__name__}: {error}")
+            return
+        callers = self._manager.get_hookcallers(loaded) or []
+        if not callers:
+            plugin.report("implements no hook; is @hookimpl missing?")
+        for caller in callers:
+            if not caller.has_spec() and caller.name not in hookspecs.TOOL_HOOKS:
+                self._report_unknown_hook(plugin, key, caller)
+
+    def _report_unknown_hook(self, plugin: Plugin, key: str, caller: pluggy.HookCaller) -> None:
+        if any(i.plugin_name == key and not i.optionalhook for i in caller.get_hookimpls()):
+            known = [name for name in vars(hookspecs) if name.startswith(hookspecs.PROJECT)]
+            closest = nearest(caller.name, [*known, *hookspecs.TOOL_HOOKS])
+            plugin.report(f"{caller.name} is no known hook; the nearest is {closest}")
+
+    def _specify(self, spec: Callable[..., Any]) -> None:
+        try:
+            self._manager.add_hookspecs(types.SimpleNamespace(**{spec.__name__: spec}))
+        except pluggy.PluginValidationError as error:
+            key = str(self._manager.get_name(error.plugin))
+            self._by_key[key].report(f"has a wrong hook: {error}")
+
+
+installed_plugins = Plugins()

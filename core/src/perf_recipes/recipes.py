@@ -1,0 +1,97 @@
+"""A recipe function, and what is known about it."""
+
+import types
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import attrs
+
+from perf_recipes.config.container import ConfigContainer
+from perf_recipes.errors import RecipeError
+from perf_recipes.naming import RecipeName, naming_fault, short_name
+
+RecipeFunction = Callable[[], ConfigContainer]
+_Function = TypeVar("_Function", bound=RecipeFunction)
+_DETAILS = "__perf_recipe__"
+
+
+@attrs.frozen(kw_only=True)
+class Published:
+    """A measurement of a recipe's layout that someone has published."""
+
+    tokens_per_second_per_gpu: float
+    source: str
+    model_tflops_per_gpu: float | None = None
+    peak_allocated_bytes: int | None = None
+    container: str | None = None
+    switches: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
+    """The settings of the measured run that differ from the recipe's."""
+
+
+def recipe(
+    *, aliases: str | Iterable[str] = (), published: Published | None = None, note: str = ""
+) -> Callable[[_Function], _Function]:
+    """Add what a recipe's name cannot say. The function itself stays as it is."""
+    names = tuple(map(short_name, [aliases] if isinstance(aliases, str) else aliases))
+
+    def annotate(function: _Function) -> _Function:
+        setattr(function, _DETAILS, {"aliases": names, "published": published, "note": note})
+        return function
+
+    return annotate
+
+
+def recipes_in(*modules: types.ModuleType) -> list[RecipeFunction]:
+    """The public `*_config` functions that these modules define, for `perf_recipes_register`."""
+    return [
+        function
+        for module in modules
+        for name, function in vars(module).items()
+        if name.endswith("_config")
+        and not name.startswith("_")
+        and getattr(function, "__module__", None) == module.__name__
+        and function.__name__ == name
+    ]
+
+
+@attrs.frozen
+class Recipe:
+    """A registry's record of one recipe."""
+
+    name: str
+    parts: RecipeName
+    family: str
+    function: RecipeFunction
+    aliases: tuple[str, ...] = ()
+    published: Published | None = attrs.field(
+        default=None, validator=attrs.validators.optional(attrs.validators.instance_of(Published))
+    )
+    note: str = ""
+
+    @classmethod
+    def of(cls, function: RecipeFunction, family: str) -> "Recipe":
+        full_name = getattr(function, "__name__", repr(function))
+        fault = naming_fault(full_name) if callable(function) else "is not a function"
+        parts = RecipeName.parse(short_name(full_name))
+        if fault or parts is None:
+            raise RecipeError(f"recipe {full_name} {fault}")
+        return cls(short_name(full_name), parts, family, function, **getattr(function, _DETAILS, {}))
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def summary(self) -> str:
+        return (self.function.__doc__ or "").strip().partition("\n")[0]
+
+    def build(self) -> ConfigContainer:
+        """A fresh config."""
+        try:
+            config = self.function()
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise RecipeError(f"recipe {self} of plugin {self.family} failed: {cause}") from error
+        if not isinstance(config, ConfigContainer):
+            raise RecipeError(f"recipe {self} returned {config!r}, not a ConfigContainer")
+        config.origin = self.name
+        return config
