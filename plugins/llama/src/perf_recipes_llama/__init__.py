@@ -1,0 +1,1 @@
+"""Recipes for Llama 3 and Llama 3.1."""

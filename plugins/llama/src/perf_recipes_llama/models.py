@@ -1,0 +1,60 @@
+"""The architectures, with the values of their Hugging Face configs."""
+
+from typing import Any
+
+from perf_recipes import Model
+
+_LLAMA3 = {
+    "model_type": "llama",
+    "architectures": ["LlamaForCausalLM"],
+    "dtype": "bfloat16",
+    "hidden_act": "silu",
+    "max_position_embeddings": 8192,
+    "num_key_value_heads": 8,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 500000.0,
+    "tie_word_embeddings": False,
+    "vocab_size": 128256,
+}
+
+
+def llama3_8b() -> Model:
+    return _llama3(
+        "meta-llama/Meta-Llama-3-8B",
+        num_hidden_layers=32,
+        hidden_size=4096,
+        intermediate_size=14336,
+        num_attention_heads=32,
+    )
+
+
+def llama3_70b() -> Model:
+    return _llama3(
+        "meta-llama/Meta-Llama-3-70B",
+        num_hidden_layers=80,
+        hidden_size=8192,
+        intermediate_size=28672,
+        num_attention_heads=64,
+    )
+
+
+def llama31_405b() -> Model:
+    return _llama3(
+        "meta-llama/Meta-Llama-3.1-405B",
+        num_hidden_layers=126,
+        hidden_size=16384,
+        intermediate_size=53248,
+        num_attention_heads=128,
+        max_position_embeddings=131072,
+        rope_scaling={
+            "rope_type": "llama3",
+            "factor": 8.0,
+            "low_freq_factor": 1.0,
+            "high_freq_factor": 4.0,
+            "original_max_position_embeddings": 8192,
+        },
+    )
+
+
+def _llama3(model_id: str, **values: Any) -> Model:
+    return Model.from_hf(_LLAMA3 | values, hf_model_id=model_id)

@@ -1,0 +1,88 @@
+"""What the Nemotron recipes share."""
+
+from perf_recipes import ConfigContainer, Model, tuning
+from perf_recipes_nemotronh import models
+
+__all__ = [
+    "RESTORED",
+    "ConfigContainer",
+    "nemotron_3",
+    "nemotron_3_5_lightning",
+    "nemotron_3_nano",
+    "nemotron_3_super",
+    "nemotronh_56b",
+    "pretrain",
+]
+
+RESTORED = "From Megatron Bridge 0.6.2; release 0.8.0 no longer ships it."
+
+
+def pretrain(model: Model, num_gpus: int, gpu: str, precision: str) -> ConfigContainer:
+    """Pretraining on mock sequences of 8,192 tokens."""
+    cfg = tuning.benchmark(model, num_gpus, gpu, precision)
+    cfg.model.seq_length = 8192
+    cfg.checkpoint.dist_ckpt_strictness = "log_all"
+    return cfg
+
+
+def nemotronh_56b(gpu: str) -> ConfigContainer:
+    cfg = pretrain(models.nemotronh_56b(), 64, gpu, "fp8cs")
+    cfg.model.vocab_size = None
+    cfg.tokenizer.vocab_size = 32000
+    cfg.comm_overlap.tp_comm_overlap = cfg.comm_overlap.overlap_grad_reduce = True
+    cfg.train.manual_gc_eval = None
+    cfg.logger.log_timers_to_tensorboard = False
+    cfg.validation.eval_interval = cfg.checkpoint.save_interval = 10
+    return cfg
+
+
+def nemotron_3(model: Model, num_gpus: int, gpu: str, precision: str) -> ConfigContainer:
+    """The kernels and bookkeeping of every model with experts."""
+    cfg = pretrain(model, num_gpus, gpu, precision)
+    cfg.model.attention_backend = "fused"
+    cfg.model.use_fused_weighted_squared_relu = True
+    cfg.dataset.mmap_bin_files = False
+    cfg.ddp.data_parallel_sharding_strategy = "optim_grads_params"
+    cfg.checkpoint.ckpt_assume_constant_structure = True
+    cfg.checkpoint.save_interval = 200
+    return cfg
+
+
+def nemotron_3_nano(num_gpus: int, gpu: str, precision: str) -> ConfigContainer:
+    cfg = _30b(models.nemotron_3_nano(), num_gpus, gpu, precision)
+    tuning.use_hf_tokenizer(cfg, models.NANO_MODEL_ID)
+    tuning.use_hybridep(cfg, sms=16)
+    return cfg
+
+
+def nemotron_3_5_lightning(num_gpus: int, gpu: str, precision: str) -> ConfigContainer:
+    cfg = _30b(models.nemotron_3_5_lightning(), num_gpus, gpu, precision)
+    tuning.use_hf_tokenizer(cfg, models.LIGHTNING_MODEL_ID, models.LIGHTNING_MODEL_REVISION)
+    return cfg
+
+
+def nemotron_3_super(gpu: str, precision: str) -> ConfigContainer:
+    cfg = nemotron_3(models.nemotron_3_super(), 64, gpu, precision)
+    tuning.use_hf_tokenizer(cfg, models.NANO_MODEL_ID)
+    cfg.model.init_method_std = 0.014
+    cfg.model.calculate_per_token_loss = True
+    cfg.comm_overlap.tp_comm_overlap = None
+    cfg.optimizer.lr, cfg.optimizer.min_lr = 4.5e-4, 4.5e-6
+    cfg.scheduler.lr_decay_style = "WSD"
+    cfg.scheduler.start_weight_decay = cfg.scheduler.end_weight_decay = 0.1
+    cfg.dataset.num_workers = 1
+    cfg.validation.eval_interval = 1000
+    return cfg
+
+
+def _30b(model: Model, num_gpus: int, gpu: str, precision: str) -> ConfigContainer:
+    cfg = nemotron_3(model, num_gpus, gpu, precision)
+    cfg.model.vocab_size = None
+    cfg.model.init_method_std = 0.0173
+    cfg.model.offload_modules = None
+    cfg.optimizer.lr, cfg.optimizer.min_lr = 1.6e-3, 1.6e-5
+    cfg.comm_overlap.tp_comm_overlap = True
+    cfg.ddp.average_in_collective = True
+    tuning.overlap_data_parallel(cfg)
+    tuning.use_cudnn_norms(cfg)
+    return cfg

@@ -1,0 +1,1 @@
+"""Recipes for Qwen3 and Qwen3-Next."""

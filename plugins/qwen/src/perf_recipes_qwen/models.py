@@ -1,0 +1,88 @@
+"""The architectures, with the values of their Hugging Face configs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from perf_recipes import Model
+
+ARCHITECTURES = ("Qwen3ForCausalLM", "Qwen3MoeForCausalLM", "Qwen3NextForCausalLM")
+
+_QWEN3_MOE = {
+    "model_type": "qwen3_moe",
+    "architectures": ["Qwen3MoeForCausalLM"],
+    "dtype": "bfloat16",
+    "head_dim": 128,
+    "hidden_act": "silu",
+    "max_position_embeddings": 40960,
+    "norm_topk_prob": True,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "num_key_value_heads": 4,
+    "rms_norm_eps": 1e-6,
+    "rope_theta": 1000000.0,
+    "router_aux_loss_coef": 0.001,
+    "tie_word_embeddings": False,
+    "vocab_size": 151936,
+}
+
+
+def from_hf(values: Mapping[str, Any], model_id: str | None = None) -> Model:
+    """Any model of this family."""
+    values = {key: value for key, value in values.items() if key != "layer_types"}
+    is_next = values.get("model_type") == "qwen3_next"
+    if is_next:
+        values.setdefault("full_attention_interval", 4)
+    return Model.from_hf(
+        values, hf_model_id=model_id, qk_layernorm=True, attention_output_gate=is_next
+    )
+
+
+def qwen3_30b_a3b() -> Model:
+    size = {
+        "num_hidden_layers": 48,
+        "hidden_size": 2048,
+        "intermediate_size": 6144,
+        "moe_intermediate_size": 768,
+        "num_attention_heads": 32,
+    }
+    return from_hf(_QWEN3_MOE | size, "Qwen/Qwen3-30B-A3B")
+
+
+def qwen3_235b_a22b() -> Model:
+    size = {
+        "num_hidden_layers": 94,
+        "hidden_size": 4096,
+        "intermediate_size": 12288,
+        "moe_intermediate_size": 1536,
+        "num_attention_heads": 64,
+    }
+    return from_hf(_QWEN3_MOE | size, "Qwen/Qwen3-235B-A22B")
+
+
+def qwen3_next_80b_a3b() -> Model:
+    differences = {
+        "model_type": "qwen3_next",
+        "architectures": ["Qwen3NextForCausalLM"],
+        "num_hidden_layers": 48,
+        "hidden_size": 2048,
+        "intermediate_size": 5120,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 2,
+        "head_dim": 256,
+        "num_experts": 512,
+        "num_experts_per_tok": 10,
+        "moe_intermediate_size": 512,
+        "shared_expert_intermediate_size": 512,
+        "full_attention_interval": 4,
+        "linear_conv_kernel_dim": 4,
+        "linear_key_head_dim": 128,
+        "linear_value_head_dim": 128,
+        "linear_num_key_heads": 16,
+        "linear_num_value_heads": 32,
+        "max_position_embeddings": 262144,
+        "partial_rotary_factor": 0.25,
+        "rope_theta": 10000000,
+    }
+    model = from_hf(_QWEN3_MOE | differences, "Qwen/Qwen3-Next-80B-A3B-Instruct")
+    model.mtp_num_layers = 1  # The checkpoint has this layer, though its config does not say so.
+    return model
