@@ -11,13 +11,14 @@ from perf_recipes.config.repeats import expand_repeats
 from perf_recipes.config.training import Lora
 from perf_recipes.config.values import convert
 from perf_recipes.errors import PluginWarning, RecipeError, nearest, one_of
-from perf_recipes.files import dumps, load, read_mapping, save
+from perf_recipes.files import SUFFIXES, dumps, load, read_mapping, save
 from perf_recipes.hardware import Gpu, find_gpu, known_gpus
 from perf_recipes.hookspecs import hookimpl, hookspec
 from perf_recipes.naming import RecipeName
 from perf_recipes.recipes import Published, Recipe, recipe, recipes_in
 
 __all__ = [
+    "SUFFIXES",
     "Cluster",
     "ConfigContainer",
     "Dataset",

@@ -2,7 +2,6 @@
 
 from perf_recipes.config.cluster import Cluster
 from perf_recipes.config.container import ConfigContainer
-from perf_recipes.config.data import Dataset
 from perf_recipes.config.model import GraphModule, Model, RecomputeModule
 from perf_recipes.config.precision import MixedPrecision
 
@@ -21,14 +20,6 @@ def benchmark(model: Model, num_gpus: int, gpu: str, precision: str) -> ConfigCo
     cfg.scheduler.lr_warmup_iters = 10
     cfg.rerun_state_machine.check_for_nan_in_loss = False
     cfg.tokenizer.vocab_size = cfg.vocab_size
-    cfg.dataset = Dataset(
-        dataloader_type="single",
-        split="9999,8,2",
-        random_seed=1234,
-        reset_position_ids=False,
-        reset_attention_mask=False,
-        eod_mask_loss=False,
-    )
     cfg.model.cross_entropy_fusion_impl = "te"
     if model.has_experts:
         cfg.model.moe_router_force_load_balancing = True

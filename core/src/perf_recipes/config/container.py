@@ -35,7 +35,7 @@ class ConfigContainer(Section):
     optimizer: training.Optimizer = attrs.Factory(training.Optimizer)
     scheduler: training.Scheduler = attrs.Factory(training.Scheduler)
     peft: training.Lora | None = None
-    dataset: Dataset = attrs.Factory(Dataset)
+    dataset: Dataset = attrs.Factory(Dataset.mock)
     tokenizer: Tokenizer = attrs.Factory(Tokenizer)
     validation: training.Validation = attrs.Factory(training.Validation)
     checkpoint: training.Checkpoint = attrs.Factory(training.Checkpoint)

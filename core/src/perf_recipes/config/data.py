@@ -51,6 +51,18 @@ class Dataset(Section):
     # vision
     hf_processor_path: str | None = None
 
+    @classmethod
+    def mock(cls) -> "Dataset":
+        """Random tokens for pretraining, with every setting that the engine insists on."""
+        return cls(
+            dataloader_type="single",
+            split="9999,8,2",
+            random_seed=1234,
+            reset_position_ids=False,
+            reset_attention_mask=False,
+            eod_mask_loss=False,
+        )
+
     @property
     def is_users_own(self) -> bool:
         return bool(self.data_path or self.dataset_root)

@@ -173,6 +173,17 @@ class Model(Section):
         return self.kv_channels or max(1, self.hidden_size // self.num_attention_heads)
 
     @property
+    def mamba_heads(self) -> int:
+        return self.mamba_num_heads or max(1, 2 * self.hidden_size // self.mamba_head_dim)
+
+    @property
+    def vision_deepstack_outputs(self) -> int:
+        """How many of the vision tower's inner layers also feed the language model."""
+        vision = self.hf_config.get("vision_config")
+        indexes = vision.get("deepstack_visual_indexes") if isinstance(vision, dict) else None
+        return len(indexes) if isinstance(indexes, list) else 0
+
+    @property
     def has_experts(self) -> bool:
         return bool(self.num_moe_experts) and "E" in (self.hybrid_layer_pattern or "E")
 
@@ -206,6 +217,12 @@ class Model(Section):
         """Whether one CUDA graph holds the whole step, in either of Bridge's spellings."""
         impl, modules = self.cuda_graph_impl, self.cuda_graph_modules
         return impl == "full_iteration" or (impl == "local" and "full_iteration" in modules)
+
+    @property
+    def graphed_modules(self) -> list[GraphModule]:
+        """The parts of a layer that have CUDA graphs of their own. Empty can mean all of it."""
+        is_by_layer = self.cuda_graph_impl != "none" and not self.graphs_whole_iteration
+        return self.cuda_graph_modules if is_by_layer else []
 
     @property
     def recomputed_modules(self) -> list[RecomputeModule]:

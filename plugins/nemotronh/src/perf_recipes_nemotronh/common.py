@@ -82,6 +82,7 @@ def _30b(model: Model, num_gpus: int, gpu: str, precision: str) -> ConfigContain
     cfg.model.offload_modules = None
     cfg.optimizer.lr, cfg.optimizer.min_lr = 1.6e-3, 1.6e-5
     cfg.comm_overlap.tp_comm_overlap = True
+    cfg.comm_overlap.overlap_moe_expert_parallel_comm = cfg.comm_overlap.delay_wgrad_compute = False
     cfg.ddp.average_in_collective = True
     tuning.overlap_data_parallel(cfg)
     tuning.use_cudnn_norms(cfg)

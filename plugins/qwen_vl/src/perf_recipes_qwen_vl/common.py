@@ -2,7 +2,7 @@
 
 from perf_recipes import ConfigContainer, Dataset, Model, tuning
 
-__all__ = ["UNMEASURED", "ConfigContainer", "pretrain", "qwen35_vl", "weigh_tokens_equally"]
+__all__ = ["UNMEASURED", "ConfigContainer", "expose_token_exchange", "pretrain", "qwen35_vl", "weigh_tokens_equally"]
 
 UNMEASURED = "The speed of this corrected recipe has not been measured."
 
@@ -39,3 +39,8 @@ def weigh_tokens_equally(cfg: ConfigContainer) -> None:
     """Divide the loss by all tokens of a step. Gradients are then summed, not averaged."""
     cfg.model.calculate_per_token_loss = True
     cfg.ddp.average_in_collective = False
+
+
+def expose_token_exchange(cfg: ConfigContainer) -> None:
+    """Say outright that expert overlap is off: the engine refuses it on these pipelines."""
+    cfg.comm_overlap.overlap_moe_expert_parallel_comm = cfg.comm_overlap.delay_wgrad_compute = False

@@ -37,6 +37,8 @@ def qwen35_vl_35b_a3b_pretrain_16gpu_h100_bf16_tuned_config() -> ConfigContainer
     cfg.model.num_layers_in_first_pipeline_stage = 17
     cfg.model.num_layers_in_last_pipeline_stage = 23
     cfg.model.batch_p2p_sync = False
+    cfg.comm_overlap.overlap_param_gather_with_optimizer_step = False
+    common.expose_token_exchange(cfg)
     tuning.use_hybridep(cfg, sms=16, combine_chunk=64)
     cfg.model.moe_hybridep_num_sms_preprocessing = 16
     cfg.model.moe_permute_fusion_into_hybridep = True
@@ -58,6 +60,7 @@ def _35b(precision: str) -> ConfigContainer:
     tuning.set_layout(cfg, pp=2, vp=12, ep=8, global_batch=512)
     cfg.model.pipeline_model_parallel_layout = "E(t|)*4,(tt|)*16,(t|)*3,tmL"
     cfg.model.apply_rope_fusion = True
+    common.expose_token_exchange(cfg)
     cfg.comm_overlap.tp_comm_overlap = True
     return cfg
 
@@ -101,5 +104,6 @@ def _large(model: Model, num_gpus: int, precision: str, *, ep: int, split: str) 
     tuning.set_layout(cfg, tp=2, pp=8, vp=4, ep=ep, global_batch=1024)
     cfg.model.pipeline_model_parallel_layout = split
     cfg.model.apply_rope_fusion = True
+    common.expose_token_exchange(cfg)
     common.weigh_tokens_equally(cfg)
     return cfg

@@ -61,6 +61,7 @@ def _235b(precision: str) -> ConfigContainer:
 def _projection_only(model: Model, num_gpus: int, precision: str) -> ConfigContainer:
     cfg = common.pretrain(model, num_gpus, "h100", precision)
     cfg.model.freeze_language_model = cfg.model.freeze_vision_model = True
+    common.expose_token_exchange(cfg)
     cfg.model.cuda_graph_impl = "transformer_engine"
     cfg.model.cuda_graph_modules = ["moe_router", "moe_preprocess"]
     return cfg

@@ -1,0 +1,81 @@
+"""Moving a config to another cluster, and letting dependent settings follow."""
+
+from collections.abc import Collection
+
+from perf_recipes import ConfigContainer
+from perf_recipes_preflight.checks import ConfigError, config_problems
+from perf_recipes_preflight.layout import KEYS, Layout
+from perf_recipes_preflight.remedies import gpu_step, multiples_around
+from perf_recipes_preflight.rules.grids import dense_grid, expert_grid
+from perf_recipes_preflight.tp_presets import matching_preset
+
+_NEVER_FOLLOW = frozenset((*KEYS.values(), "mixed_precision"))
+_FOLLOWED_WARNINGS = ("graph-with-dynamic-experts",)
+
+
+def scale(config: ConfigContainer, num_gpus: int) -> ConfigContainer:
+    """A new config on `num_gpus` GPUs, with the same samples per data-parallel replica."""
+    scaled = config.copy()
+    scaled.cluster.num_gpus = num_gpus
+    layout, node = Layout.of(scaled), scaled.cluster.gpus_per_node
+    misfit = dense_grid(config.model, layout) or expert_grid(config.model, layout)
+    if misfit or (num_gpus > node and num_gpus % node):
+        grid = gpu_step(layout, 1)
+        usable = {*multiples_around(num_gpus, gpu_step(layout, node))}
+        usable |= {count for count in multiples_around(num_gpus, grid) if count <= node}
+        reason = misfit.message if misfit else f"they are not whole nodes of {node}."
+        raise ConfigError(
+            f"this layout cannot use {num_gpus} GPUs: {reason} The nearest that it can use: "
+            f"{', '.join(map(str, sorted(usable)))}. `perf-recipes plan` finds other layouts."
+        )
+    batch, left_over = divmod(layout.global_batch * num_gpus, config.cluster.num_gpus)
+    if left_over:  # Only if the layout did not fit the old count either.
+        batch = multiples_around(batch, layout.micro_batch * layout.dp)[-1]
+    scaled.train.global_batch_size = batch
+    return scaled
+
+
+def move(config: ConfigContainer, gpu: str, *, keep: Collection[str] = ()) -> ConfigContainer:
+    """A new config for another GPU type. Switches that it cannot run follow, except `keep`."""
+    moved = config.copy()
+    moved.cluster.gpu = gpu
+    follow(moved, config, keep=keep)
+    return moved
+
+
+def follow(config: ConfigContainer, before: ConfigContainer, *, keep: Collection[str] = ()) -> None:
+    """Adjust the switches that the change from `before` has put in conflict.
+
+    Each conflict is settled by its rule's own remedy. The layout, the precision and the settings in
+    `keep` stay, so an error that only they can remove is left for `check` to report.
+    """
+    follow_tp_preset(config, before, keep=keep)
+    known = {problem.code for problem in config_problems(before, Layout.of(before))}
+    fixed = {*_NEVER_FOLLOW, *keep}
+    while remedy := next(
+        (
+            remedy
+            for problem in config_problems(config, Layout.of(config))
+            if problem.code not in known and (problem.is_error or problem.code in _FOLLOWED_WARNINGS)
+            for remedy in problem.remedies
+            if fixed.isdisjoint(remedy)
+        ),
+        None,
+    ):
+        previous = config.copy()
+        config.update(remedy)
+        if config == previous:
+            return
+
+
+def follow_tp_preset(
+    config: ConfigContainer, before: ConfigContainer, *, keep: Collection[str] = ()
+) -> None:
+    """Replace a TP overlap preset when what it was tuned for has changed."""
+
+    def tuned_for(cfg: ConfigContainer) -> tuple[object, ...]:
+        is_blackwell = cfg.cluster.hardware.compute_capability >= 10
+        return is_blackwell, bool(cfg.mixed_precision.fp8), cfg.model.tensor_model_parallel_size
+
+    if "comm_overlap.tp_comm_overlap_cfg" not in keep and tuned_for(config) != tuned_for(before):
+        config.comm_overlap.tp_comm_overlap_cfg = matching_preset(config)

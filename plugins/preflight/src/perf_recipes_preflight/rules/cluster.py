@@ -1,0 +1,46 @@
+"""Nodes and links."""
+
+from perf_recipes import ConfigContainer
+from perf_recipes_preflight.layout import Layout
+from perf_recipes_preflight.rulebook import Finding, error, warning
+
+_LARGEST_NODE = 16
+
+
+@error
+def node_size(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """No node has more than 16 GPUs."""
+    size, usual = cfg.cluster.gpus_per_node, cfg.cluster.hardware.gpus_per_node
+    if size <= max(_LARGEST_NODE, usual):
+        return None
+    message = f"{size} GPUs a node: {cfg.cluster.gpu} nodes have {usual}. The total is num_gpus."
+    return Finding(message, {"cluster.gpus_per_node": usual})
+
+
+@error
+def whole_nodes(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """A job on several nodes takes all GPUs of each."""
+    count, size = layout.num_gpus, cfg.cluster.gpus_per_node
+    if count <= size or not count % size:
+        return None
+    below = count // size * size
+    return Finding(
+        f"{count} GPUs are {count / size:g} nodes of {size}.",
+        {"cluster.num_gpus": below},
+        {"cluster.num_gpus": below + size},
+    )
+
+
+@warning
+def tp_across_nodes(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """TP or ETP beyond the NVLink domain sends every layer's activations over the network."""
+    domain = cfg.cluster.nvlink_domain
+    sizes = {"model.tensor_model_parallel_size": layout.tp}
+    if cfg.model.has_experts and layout.etp:
+        sizes["model.expert_tensor_parallel_size"] = layout.etp
+    if not (wide := [key for key, size in sizes.items() if size > domain]):
+        return None
+    return Finding(
+        f"TP={max(sizes.values())} spans nodes: NVLink joins only {domain} GPUs.",
+        dict.fromkeys(wide, domain),
+    )

@@ -1,0 +1,133 @@
+"""Data sets, packing and the tokenizer."""
+
+from operator import attrgetter
+
+from perf_recipes import ConfigContainer, Dataset
+from perf_recipes_preflight.layout import Layout
+from perf_recipes_preflight.rulebook import Finding, error, warning
+
+_PRETRAIN_REQUIRED = (
+    "split", "random_seed", "reset_position_ids", "reset_attention_mask", "eod_mask_loss",
+)  # fmt: skip
+_PRETRAIN_ONLY = (*_PRETRAIN_REQUIRED, "mmap_bin_files")
+_SFT_ONLY = (
+    "dataset_root", "dataset_name", "hf_validation_proportion", "do_test", "seed", "prompt_column",
+    "completion_column", "separator", "enable_offline_packing", "pad_cu_seqlens",
+)  # fmt: skip
+_FOREIGN = {
+    "pretrain": (*_SFT_ONLY, "pad_to_max_length", "hf_processor_path"),
+    "sft": (*_PRETRAIN_ONLY, "data_path", "hf_processor_path"),
+    "vision": (*_PRETRAIN_ONLY, *_SFT_ONLY),
+}
+_read_required = attrgetter(*_PRETRAIN_REQUIRED)
+_READ_FOREIGN = {kind: attrgetter(*names) for kind, names in _FOREIGN.items()}
+
+
+@error
+def dataset_kind(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """A data set takes only the settings of its kind."""
+    kind = cfg.dataset.kind
+    values = _READ_FOREIGN[kind](cfg.dataset)
+    if values.count(None) == len(values):
+        return None
+    keys = [f"dataset.{n}" for n, v in zip(_FOREIGN[kind], values, strict=True) if v is not None]
+    return Finding(f"a {kind} data set has no {', '.join(keys)}.", dict.fromkeys(keys))
+
+
+@error
+def dataset_source(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Fine-tuning needs one source of data, vision a processor, and pretraining its settings."""
+    dataset = cfg.dataset
+    if dataset.kind == "pretrain" and None in _read_required(dataset):
+        unset = [name for name in _PRETRAIN_REQUIRED if getattr(dataset, name) is None]
+        return Finding(
+            f"pretraining data needs {', '.join(unset)}.",
+            {f"dataset.{name}": getattr(Dataset.mock(), name) for name in unset},
+        )
+    if dataset.kind == "vision" and not dataset.hf_processor_path:
+        return Finding("vision data needs a processor.", advice="set dataset.hf_processor_path")
+    if dataset.kind != "sft":
+        return None
+    if dataset.dataset_root and (dataset.dataset_name or dataset.hf_validation_proportion):
+        return Finding(
+            "dataset.dataset_root is set beside a Hugging Face data set.",
+            {"dataset.dataset_name": None, "dataset.hf_validation_proportion": None},
+        )
+    if not (dataset.dataset_root or dataset.dataset_name):
+        return Finding("fine-tuning has no data.", advice="set dataset.dataset_root")
+    return None
+
+
+@error
+def tokenizer(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """The mock tokenizer needs a vocabulary size, and any other a model."""
+    kind = cfg.tokenizer.tokenizer_type
+    if kind == "NullTokenizer" and cfg.tokenizer.vocab_size is None:
+        size = cfg.vocab_size or 32000
+        return Finding("the mock tokenizer has no vocabulary size.", {"tokenizer.vocab_size": size})
+    if kind != "NullTokenizer" and not cfg.tokenizer.tokenizer_model:
+        return Finding(f"{kind} has no model.", advice="set tokenizer.tokenizer_model")
+    return None
+
+
+@error
+def packed_micro_batch(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Packed sequences run one at a time: the pack is the micro-batch."""
+    if layout.micro_batch == 1 or not cfg.dataset.enable_offline_packing:
+        return None
+    return Finding(
+        f"packed sequences need MBS=1, not {layout.micro_batch}.",
+        {"train.micro_batch_size": 1},
+        advice=f"for as many tokens a pass, also set model.seq_length to "
+        f"{layout.seq_length * layout.micro_batch}",
+    )
+
+
+@error
+def packed_padding(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """In a CUDA graph, packs need a fixed length, and attention needs fixed boundaries too."""
+    dataset, model = cfg.dataset, cfg.model
+    if not dataset.enable_offline_packing:
+        return None
+    is_te = model.cuda_graph_impl == "transformer_engine"
+    graphs_attention = model.graphs_whole_iteration or (
+        is_te and "attn" in (model.cuda_graph_modules or ["attn"])
+    )
+    if graphs_attention and not (dataset.pad_cu_seqlens and dataset.pad_to_max_length):
+        return Finding(
+            "attention in a graph needs packs with padded length and boundaries.",
+            {"dataset.pad_cu_seqlens": True, "dataset.pad_to_max_length": True},
+        )
+    if (is_te or dataset.pad_cu_seqlens) and not dataset.pad_to_max_length:
+        message = "graphs and padded boundaries need packs of a fixed length."
+        return Finding(message, {"dataset.pad_to_max_length": True})
+    return None
+
+
+@error
+def lora_targets(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """LoRA needs modules to adapt."""
+    if cfg.peft is None or cfg.peft.target_modules:
+        return None
+    return Finding("LoRA has no target modules.", {"peft.target_modules": ["linear_qkv"]})
+
+
+@warning
+def benchmark_settings(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Real data is set, but settings that suit only a benchmark are still on."""
+    if not cfg.dataset.is_users_own:
+        return None
+    left_on = {
+        "routing is random, to force the experts into balance": (
+            cfg.model.moe_router_force_load_balancing and cfg.model.has_experts
+        ),
+        "NaNs go unnoticed": not cfg.rerun_state_machine.check_for_nan_in_loss,
+        "the tokenizer is a mock": cfg.tokenizer.tokenizer_type == "NullTokenizer",
+        "no checkpoint is saved": cfg.checkpoint.save is None,
+    }
+    if not (found := [name for name, applies in left_on.items() if applies]):
+        return None
+    return Finding(
+        f"this run has real data, but {'; '.join(found)}.",
+        advice="give the data with --data, or through for_training(), which set all of these",
+    )

@@ -1,0 +1,86 @@
+"""Pinned environment variables."""
+
+from perf_recipes import ConfigContainer
+from perf_recipes_preflight.layout import Layout
+from perf_recipes_preflight.rulebook import Finding, error, warning
+from perf_recipes_preflight.rules.overlap import overlaps_tp
+
+_CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
+_ATTENTION = {"flash": "NVTE_FLASH_ATTN", "fused": "NVTE_FUSED_ATTN", "unfused": "NVTE_UNFUSED_ATTN"}
+_HYBRIDEP = ("NUM_OF_HYBRID_EP_RANKS_PER_NVLINK_DOMAIN", "NVLINK_DOMAIN_SIZE", "USE_MNNVL")
+
+
+def _unpin(*names: str) -> dict[str, None]:
+    return {f"env_vars.{name}": None for name in names}
+
+
+@error
+def fsdp_connections(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """FSDP refuses CUDA_DEVICE_MAX_CONNECTIONS=1."""
+    if not cfg.ddp.use_megatron_fsdp or cfg.env_vars.get(_CONNECTIONS) != 1:
+        return None
+    return Finding(f"FSDP refuses {_CONNECTIONS}=1.", _unpin(_CONNECTIONS))
+
+
+@error
+def offload_environment(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Fine-grained offload needs NVTE_CPU_OFFLOAD_V1=1."""
+    name = "NVTE_CPU_OFFLOAD_V1"
+    if not cfg.model.fine_grained_activation_offloading or cfg.env_vars.get(name, 1) == 1:
+        return None
+    return Finding(f"fine-grained offload needs {name}=1, not {cfg.env_vars[name]}.", _unpin(name))
+
+
+@error
+def attention_environment(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """The engine sets NVTE_FLASH_ATTN and its kin from the backend, and refuses other values."""
+    if cfg.env_vars.data.keys().isdisjoint(_ATTENTION.values()):
+        return None
+    backend = cfg.model.attention_backend or ("flash" if layout.pattern else "auto")
+    needed = {name: int(backend in (kernel, "auto")) for kernel, name in _ATTENTION.items()}
+    if not (wrong := [name for name in needed if cfg.env_vars.get(name, needed[name]) != needed[name]]):
+        return None
+    return Finding(
+        f"{wrong[0]} is pinned to {cfg.env_vars[wrong[0]]}, but the {backend} attention backend "
+        f"needs {needed[wrong[0]]}.",
+        _unpin(*wrong),
+        advice="choose the kernel with model.attention_backend",
+    )
+
+
+@warning
+def connections_defeat_overlap(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """A pinned CUDA_DEVICE_MAX_CONNECTIONS keeps an overlap that is on from happening."""
+    if (pinned := cfg.env_vars.get(_CONNECTIONS)) is None or cfg.ddp.use_megatron_fsdp:
+        return None
+    best, overlap = cfg.derived_environment()[_CONNECTIONS], cfg.comm_overlap
+    overlaps_dp = layout.dp > 1 and {overlap.overlap_grad_reduce, overlap.overlap_param_gather} != {
+        False
+    }
+    if pinned == 1 and layout.tp * layout.cp == 1 and overlaps_dp:
+        effect = "with TP=CP=1 puts all work in one queue, so nothing will overlap"
+    elif pinned == 1 and overlap.overlap_moe_expert_parallel_comm:
+        effect = "puts all work in one queue, so the token exchange will not overlap"
+    elif pinned != 1 and best == "1" and overlaps_tp(cfg, layout):
+        effect = f"lets {cfg.cluster.gpu} reorder TP's collectives, which then overlap poorly"
+    else:
+        return None
+    return Finding(f"{_CONNECTIONS}={pinned} {effect}; {best} suits this layout.", _unpin(_CONNECTIONS))
+
+
+@warning
+def hybridep_environment(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """A pinned HybridEP variable disagrees with the layout and the hardware."""
+    if cfg.model.dispatcher != "hybridep" or cfg.env_vars.data.keys().isdisjoint(_HYBRIDEP):
+        return None
+    derived, final = cfg.derived_environment(), cfg.environment()
+    if not (stale := [name for name in _HYBRIDEP if final[name] != derived[name]]):
+        return None
+    return Finding(
+        " ".join(
+            f"{name} is pinned to {final[name]}, but EP={layout.ep} on {cfg.cluster.gpu} needs "
+            f"{derived[name]}."
+            for name in stale
+        ),
+        _unpin(*stale),
+    )

@@ -1,0 +1,176 @@
+"""Expert routing and the token dispatchers."""
+
+from perf_recipes import ConfigContainer
+from perf_recipes_preflight.layout import Layout
+from perf_recipes_preflight.problems import Remedy
+from perf_recipes_preflight.rulebook import Finding, error, warning
+from perf_recipes_preflight.rules.memory import INSIDE_EXPERTS
+
+_ALL_TO_ALL: Remedy = {
+    "model.moe_token_dispatcher_type": "alltoall",
+    "model.moe_flex_dispatcher_backend": None,
+}
+_HYBRIDEP: Remedy = {"model.moe_flex_dispatcher_backend": "hybridep"}
+_NO_RANK_CAPACITY: Remedy = {"model.moe_expert_rank_capacity_factor": None}
+
+
+@error
+def router_top_k(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """A token cannot go to more experts than there are."""
+    experts, top_k = cfg.model.num_moe_experts, cfg.model.moe_router_topk
+    if not experts or not top_k or top_k <= experts:
+        return None
+    return Finding(f"top-{top_k} routing among {experts} experts.", {"model.moe_router_topk": experts})
+
+
+@error
+def dispatcher(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """The flex dispatcher needs a backend, and all but HybridEP need ranks to dispatch between."""
+    model = cfg.model
+    is_flex, backend = model.moe_token_dispatcher_type == "flex", model.moe_flex_dispatcher_backend
+    if is_flex and backend is None:
+        return Finding("the flex dispatcher has no backend.", _ALL_TO_ALL, _HYBRIDEP)
+    if backend == "ncclep" and not is_flex:
+        message = f"the ncclep backend is set, but the dispatcher is {model.moe_token_dispatcher_type}."
+        return Finding(message, {"model.moe_flex_dispatcher_backend": None})
+    if model.dispatcher in ("deepep", "ncclep") and layout.ep * layout.expert_tp == 1:
+        return Finding(f"{backend} needs ETP x EP above 1.", _ALL_TO_ALL)
+    return None
+
+
+@error
+def dispatcher_gpu(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Each flex backend runs on only some GPUs."""
+    model, gpu = cfg.model, cfg.cluster.hardware
+    backend, major = model.dispatcher, int(gpu.compute_capability)
+    generations = {"deepep": (8, 9), "hybridep": (8, 9, 10), "ncclep": (9, 10)}.get(backend or "")
+    if generations is None:
+        return None
+    way_out = _HYBRIDEP if major in (8, 9, 10) else _ALL_TO_ALL
+    if major not in generations and not (backend == "deepep" and gpu.name in ("b200", "b300")):
+        return Finding(f"{backend} does not run on {gpu.name}.", way_out)
+    is_static = backend == "ncclep" and model.moe_expert_rank_capacity_factor is not None
+    if is_static and major < 10 and cfg.mixed_precision.name != "bf16":
+        message = f"ncclep with fixed buffers takes FP8 only on Blackwell, not on {gpu.name}."
+        return Finding(message, way_out, _NO_RANK_CAPACITY)
+    return None
+
+
+@error
+def hybridep_domain(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Where NVLink spans nodes, HybridEP must stay inside one domain."""
+    gpu = cfg.cluster.hardware
+    if layout.ep <= gpu.nvlink_domain or not gpu.has_multi_node_nvlink:
+        return None
+    if cfg.model.dispatcher != "hybridep":
+        return None
+    message = f"HybridEP cannot span EP={layout.ep} GPUs on NVLink domains of {gpu.nvlink_domain}."
+    return Finding(message, {"model.expert_model_parallel_size": _ep_inside(cfg)}, _ALL_TO_ALL)
+
+
+@warning
+def hybridep_on_efa(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Beyond the NVLink domain, HybridEP and DeepEP need Mellanox NICs, which EFA clusters lack."""
+    cluster, backend = cfg.cluster, cfg.model.dispatcher
+    if cluster.fabric != "efa" or backend not in ("hybridep", "deepep"):
+        return None
+    if layout.ep <= cluster.nvlink_domain:
+        return None
+    return Finding(
+        f"EP={layout.ep} leaves the NVLink domain of {cluster.nvlink_domain} GPUs, and {backend} "
+        "then needs Mellanox NICs, not EFA.",
+        _ALL_TO_ALL,
+        {"model.expert_model_parallel_size": _ep_inside(cfg)},
+    )
+
+
+def _ep_inside(cfg: ConfigContainer) -> int:
+    ep = cfg.model.expert_model_parallel_size
+    return max(size for size in range(1, cfg.cluster.nvlink_domain + 1) if not ep % size)
+
+
+@error
+def expert_capacity(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Padding needs a capacity. NCCL EP takes neither, and DeepEP no padding."""
+    model = cfg.model
+    has_capacity = model.moe_expert_capacity_factor is not None
+    pads = model.moe_pad_expert_input_to_capacity
+    if pads and not has_capacity:
+        message = "expert inputs are padded to a capacity, but no capacity factor is set."
+    elif (model.dispatcher == "ncclep" and has_capacity) or (model.dispatcher == "deepep" and pads):
+        message = f"{model.dispatcher} does not work with a capacity for each expert."
+    elif has_capacity and model.moe_expert_capacity_factor == 0:
+        message = "a capacity factor of 0 drops every token."
+    else:
+        return None
+    return Finding(
+        message,
+        {"model.moe_expert_capacity_factor": None, "model.moe_pad_expert_input_to_capacity": False},
+    )
+
+
+@error
+def rank_capacity(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Fixed expert buffers need HybridEP or NCCL EP, and kernels that read counts on the GPU."""
+    model = cfg.model
+    if model.moe_expert_rank_capacity_factor is None:
+        return None
+    backend = model.moe_flex_dispatcher_backend
+    if backend not in ("hybridep", "ncclep"):
+        message = f"a capacity for each rank needs the hybridep or ncclep backend, not {backend}."
+    elif not model.use_transformer_engine_op_fuser and (
+        backend == "ncclep" or not model.moe_use_grouped_tensor
+    ):
+        message = f"a capacity for each rank under {backend} needs the op fuser."
+    else:
+        return None
+    return Finding(message, _NO_RANK_CAPACITY)
+
+
+@error
+def paged_stash(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """The paged stash needs fixed expert buffers and fused kernels, and no offload in the experts."""
+    model = cfg.model
+    if not model.moe_paged_stash:
+        return None
+    has_own_fusion = (
+        model.moe_use_grouped_tensor
+        and model.bias_activation_fusion
+        and model.moe_mlp_glu_interleave_size is None
+    )
+    if model.moe_expert_rank_capacity_factor is None:
+        message = "the paged stash needs model.moe_expert_rank_capacity_factor."
+    elif INSIDE_EXPERTS.intersection(model.offload_modules or ()):
+        message = "the paged stash holds the experts' activations, so they cannot be offloaded too."
+    elif not (model.use_transformer_engine_op_fuser or has_own_fusion):
+        message = "the paged stash needs the op fuser, or grouped tensors with a fused activation."
+    else:
+        return None
+    return Finding(message, {"model.moe_paged_stash": False})
+
+
+@error
+def fused_experts(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """The op fuser cannot split an expert over GPUs."""
+    model = cfg.model
+    if layout.expert_tp == 1 or not (model.use_transformer_engine_op_fuser and model.has_experts):
+        return None
+    return Finding(
+        f"the op fuser's expert kernels need ETP=1, not {layout.expert_tp}.",
+        {"model.expert_tensor_parallel_size": 1},
+        {"model.use_transformer_engine_op_fuser": False},
+    )
+
+
+@error
+def shared_expert_overlap(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """A shared expert cannot overlap the allgather dispatcher, nor latent experts."""
+    model = cfg.model
+    if not (model.moe_shared_expert_overlap and model.moe_shared_expert_intermediate_size):
+        return None
+    if model.dispatcher != "allgather" and not model.moe_latent_size:
+        return None
+    return Finding(
+        "a shared expert cannot overlap the allgather dispatcher, nor latent experts.",
+        {"model.moe_shared_expert_overlap": False},
+    )

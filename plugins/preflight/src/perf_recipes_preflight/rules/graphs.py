@@ -1,0 +1,135 @@
+"""CUDA graphs."""
+
+from perf_recipes import ConfigContainer
+from perf_recipes_preflight.layout import Layout
+from perf_recipes_preflight.problems import Remedy
+from perf_recipes_preflight.rulebook import Finding, error, warning
+from perf_recipes_preflight.rules.memory import (
+    INSIDE_EXPERTS,
+    NO_MODULE_OFFLOAD,
+    NO_RECOMPUTE,
+    recompute_without,
+)
+
+NO_GRAPHS: Remedy = {"model.cuda_graph_impl": "none", "model.cuda_graph_modules": []}
+
+
+def graphs_without(cfg: ConfigContainer, *modules: str) -> Remedy:
+    kept = [module for module in cfg.model.cuda_graph_modules if module not in modules]
+    return {"model.cuda_graph_modules": kept} if kept else NO_GRAPHS
+
+
+@error
+def graph_scope(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """A whole-step graph takes no modules, and local graphs need some."""
+    impl, modules = cfg.model.cuda_graph_impl, cfg.model.cuda_graph_modules
+    if impl == "none":
+        return None
+    if cfg.model.graphs_whole_iteration and set(modules) - {"full_iteration"}:
+        return Finding(
+            f"a whole-step graph takes no modules, but has {', '.join(modules)}.",
+            {"model.cuda_graph_impl": "full_iteration", "model.cuda_graph_modules": []},
+        )
+    if impl == "transformer_engine" and "full_iteration" in modules:
+        message = "Transformer Engine's graphs cannot hold the whole step."
+        return Finding(message, graphs_without(cfg, "full_iteration"))
+    if impl == "local" and not modules:
+        return Finding("local graphs need model.cuda_graph_modules.", NO_GRAPHS)
+    return None
+
+
+@error
+def graph_modules(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """A graphed module must exist in the model, and have shapes that never change."""
+    model = cfg.model
+    if not (modules := set(model.graphed_modules)):
+        return None
+    reasons = {}
+    # Hugging Face gives every hybrid pattern an expert count, and the engine goes by that.
+    if model.has_experts or layout.pattern:
+        reasons["mlp"] = "on a model with experts or a hybrid pattern"
+        if "moe_router" in modules:
+            reasons["moe"] = "beside moe_router, which it holds"
+        elif not (model.moe_expert_capacity_factor and model.moe_pad_expert_input_to_capacity):
+            reasons["moe"] = "unless expert inputs are padded to a capacity"
+    else:
+        reasons |= dict.fromkeys(("moe", "moe_router", "moe_preprocess"), "without experts")
+    if "moe_router" not in modules and model.cuda_graph_impl == "transformer_engine":
+        reasons.setdefault("moe_preprocess", "without moe_router")
+    drops_unpadded = model.moe_expert_capacity_factor and not model.moe_pad_expert_input_to_capacity
+    if drops_unpadded and model.dispatcher == "alltoall":
+        reasons["moe_preprocess"] = "while alltoall drops tokens without padding"
+    if not (refused := sorted(modules.intersection(reasons))):
+        return None
+    message = " ".join(f"{name} cannot be graphed {reasons[name]}." for name in refused)
+    return Finding(message, graphs_without(cfg, *refused))
+
+
+@error
+def graphs_with_recompute(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Graphs by layer rule out full recompute, and a graphed router rules out recomputing `moe`."""
+    model = cfg.model
+    if model.recompute_granularity == "full":
+        changes: dict[str, object] = {}
+        if model.cuda_graph_impl != "none" and not model.graphs_whole_iteration:
+            changes |= NO_GRAPHS
+        if model.vision_cuda_graph_impl == "transformer_engine":
+            changes["model.vision_cuda_graph_impl"] = "none"
+        message = "full recompute works only with a whole-step graph, or with none."
+        return Finding(message, changes, NO_RECOMPUTE) if changes else None
+    is_te = model.cuda_graph_impl == "transformer_engine"
+    if is_te and "moe_router" in model.cuda_graph_modules and "moe" in model.recomputed_modules:
+        return Finding(
+            "the expert layer cannot be recomputed while its router is in a graph.",
+            graphs_without(cfg, "moe_router", "moe_preprocess"),
+            recompute_without(cfg, ["moe"]),
+        )
+    return None
+
+
+@error
+def graphs_with_offload(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Fine-grained offload works with only some graphs."""
+    model = cfg.model
+    if not model.fine_grained_activation_offloading or model.cuda_graph_impl == "none":
+        return None
+    limit = "model.fine_grained_offloading_max_inflight_offloads"
+    if model.graphs_whole_iteration and cfg.passthrough.get(limit) is None:
+        message = f"fine-grained offload inside a whole-step graph needs +{limit}."
+    elif "moe" in model.graphed_modules:
+        message = "fine-grained offload does not work with the whole expert layer in a graph."
+    elif (
+        model.graphed_modules
+        and model.cuda_graph_impl == "local"
+        and not INSIDE_EXPERTS.issuperset(model.offloaded_modules)
+    ):
+        message = "with local graphs, only the experts' modules can be offloaded."
+    else:
+        return None
+    return Finding(message, NO_MODULE_OFFLOAD, NO_GRAPHS)
+
+
+@error
+def graph_with_nan_check(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """A whole-step graph cannot stop to look at the loss."""
+    if not (cfg.rerun_state_machine.check_for_nan_in_loss and cfg.model.graphs_whole_iteration):
+        return None
+    return Finding(
+        "a whole-step graph cannot check the loss for NaNs.",
+        NO_GRAPHS,
+        {"rerun_state_machine.check_for_nan_in_loss": False},
+    )
+
+
+@warning
+def graph_with_dynamic_experts(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """A whole-step graph is likely to fail at capture if the experts' shapes follow the routing."""
+    model = cfg.model
+    if not (model.graphs_whole_iteration and model.has_experts):
+        return None
+    if model.moe_expert_rank_capacity_factor or model.moe_pad_expert_input_to_capacity:
+        return None
+    return Finding(
+        "a whole-step graph needs fixed shapes, but no capacity factor fixes the experts'.",
+        NO_GRAPHS,
+    )

@@ -1,0 +1,73 @@
+"""Process grids, batches and the pipeline schedule."""
+
+from perf_recipes import ConfigContainer, Model
+from perf_recipes_preflight.layout import Layout
+from perf_recipes_preflight.rulebook import Finding, Misfit, layout_error, warning
+
+_IDLE_SHARE_LIMIT = 0.3
+
+
+@layout_error
+def dense_grid(model: Model, layout: Layout) -> Misfit | None:
+    """TP x PP x CP must divide the GPU count."""
+    if layout.dp:
+        return None
+    tp, pp, cp = layout.tp, layout.pp, layout.cp
+    return Misfit(
+        f"TP x PP x CP = {tp} x {pp} x {cp} = {tp * pp * cp} does not divide "
+        f"{layout.num_gpus} GPUs.",
+        "num_gpus tp pp cp",
+    )
+
+
+@layout_error
+def expert_grid(model: Model, layout: Layout) -> Misfit | None:
+    """ETP x EP x PP must divide the GPU count. An unset ETP is 1 if EP is above 1, else TP."""
+    etp, ep, pp = layout.expert_tp, layout.ep, layout.pp
+    if not layout.num_gpus % (etp * ep * pp) or (ep == 1 and layout.etp is None):
+        return None
+    unset = "" if layout.etp else f" ETP is unset, so the engine uses {etp}."
+    return Misfit(
+        f"ETP x EP x PP = {etp} x {ep} x {pp} = {etp * ep * pp} does not divide "
+        f"{layout.num_gpus} GPUs.{unset}",
+        "ep pp etp num_gpus",
+    )
+
+
+@layout_error
+def global_batch(model: Model, layout: Layout) -> Misfit | None:
+    """The global batch must be a multiple of MBS x DP."""
+    dp, micro_batch = layout.dp, layout.micro_batch
+    if not dp or not layout.global_batch % (micro_batch * dp):
+        return None
+    return Misfit(
+        f"the global batch of {layout.global_batch} is no multiple of MBS x DP = "
+        f"{micro_batch} x {dp} = {micro_batch * dp}.",
+        "global_batch micro_batch",
+    )
+
+
+@layout_error
+def interleaved_micro_batches(model: Model, layout: Layout) -> Misfit | None:
+    """With virtual stages, the micro-batches of a step must be a multiple of PP."""
+    if layout.virtual_stages is None or not (count := layout.micro_batches) % layout.pp:
+        return None
+    return Misfit(
+        f"GBS / (MBS x DP) = {layout.global_batch} / ({layout.micro_batch} x {layout.dp}) = "
+        f"{count} micro-batches, and the interleaved schedule needs a multiple of PP={layout.pp}.",
+        "global_batch micro_batch vp",
+    )
+
+
+@warning
+def pipeline_bubble(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """The pipeline idles for more than 30% of each step."""
+    count, pp, vp = layout.micro_batches, layout.pp, layout.virtual_stages or 1
+    if not count or (idle := (pp - 1) / (count * vp + pp - 1)) <= _IDLE_SHARE_LIMIT:
+        return None
+    return Finding(
+        f"{count} micro-batches over PP={pp} and VP={vp} leave the GPUs idle for "
+        f"(PP - 1) / ({count} x VP + PP - 1) = {idle:.0%} of a step.",
+        {"train.global_batch_size": min(2**24, 4 * pp * layout.micro_batch * layout.dp)},
+        advice="use more virtual stages or a smaller PP",
+    )

@@ -1,0 +1,84 @@
+"""The optimizer, gradient reduction and FSDP."""
+
+from perf_recipes import ConfigContainer
+from perf_recipes_preflight.layout import Layout
+from perf_recipes_preflight.rulebook import Finding, error
+
+_STATE_DTYPES = ("main_params_dtype", "main_grads_dtype", "exp_avg_dtype", "exp_avg_sq_dtype")
+
+
+@error
+def optimizer_dtypes(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Optimizer state in 16 bits needs the precision-aware optimizer."""
+    if cfg.optimizer.use_precision_aware_optimizer:
+        return None
+    if not (narrow := [key for key in _STATE_DTYPES if getattr(cfg.optimizer, key) != "float32"]):
+        return None
+    return Finding(
+        f"{' and '.join(narrow)} can be narrower than FP32 only in the precision-aware optimizer.",
+        {"optimizer.use_precision_aware_optimizer": True},
+    )
+
+
+@error
+def schedule_range(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """The learning rate cannot end above its peak, nor weight decay below its start."""
+    lr, min_lr = cfg.optimizer.lr, cfg.optimizer.min_lr
+    start, end = cfg.scheduler.start_weight_decay, cfg.scheduler.end_weight_decay
+    if min_lr <= lr and start <= end:
+        return None
+    faults = {
+        "optimizer.min_lr": (min_lr > lr, f"min_lr={min_lr} is above lr={lr}.", lr / 10),
+        "scheduler.end_weight_decay": (start > end, f"weight decay falls from {start} to {end}.", start),
+    }
+    found = {key: rest for key, (applies, *rest) in faults.items() if applies}
+    return Finding(
+        " ".join(str(message) for message, _ in found.values()),
+        {key: value for key, (_, value) in found.items()},
+    )
+
+
+def averages_gradients(cfg: ConfigContainer) -> bool:
+    """FSDP turns averaging in the collective off."""
+    return cfg.ddp.average_in_collective and not cfg.ddp.use_megatron_fsdp
+
+
+@error
+def per_token_loss(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """A loss by token needs summed gradients. Under CP, fine-tuning and vision need such a loss."""
+    needs_it = layout.cp > 1 and cfg.dataset.kind != "pretrain"
+    has_it = cfg.model.calculate_per_token_loss or (needs_it and cfg.model.has_vision)
+    if (has_it or not needs_it) and not (has_it and averages_gradients(cfg)):
+        return None
+    reason = f"CP={layout.cp} on {cfg.dataset.kind} data needs a loss by token, and " * needs_it
+    return Finding(
+        f"{reason}a loss by token needs gradients that are summed, not averaged.",
+        {"model.calculate_per_token_loss": True, "ddp.average_in_collective": False},
+    )
+
+
+@error
+def fsdp_sharding(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """FSDP can start on the meta device only if it shards something."""
+    if not (cfg.ddp.use_megatron_fsdp and cfg.model.init_model_with_meta_device):
+        return None
+    if cfg.ddp.data_parallel_sharding_strategy != "no_shard":
+        return None
+    return Finding(
+        "FSDP cannot start on the meta device with the no_shard strategy.",
+        {"ddp.data_parallel_sharding_strategy": "optim_grads_params"},
+    )
+
+
+@error
+def checkpoint_format(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """FSDP saves and loads only the fsdp_dtensor format, and nothing else does."""
+    checkpoint = cfg.checkpoint
+    needed = "fsdp_dtensor" if cfg.ddp.use_megatron_fsdp else "torch_dist"
+    if checkpoint.ckpt_format == needed or not (checkpoint.save or checkpoint.load):
+        return None
+    return Finding(
+        f"checkpoints {'with' if cfg.ddp.use_megatron_fsdp else 'without'} FSDP cannot have the "
+        f"{checkpoint.ckpt_format} format.",
+        {"checkpoint.ckpt_format": needed},
+    )

@@ -1,0 +1,88 @@
+"""Number formats."""
+
+from perf_recipes import ConfigContainer, Gpu
+from perf_recipes_preflight.layout import Layout
+from perf_recipes_preflight.rulebook import Finding, error
+
+
+def precisions_of(gpu: Gpu) -> list[str]:
+    """The precisions that a GPU can run, narrowest first."""
+    is_blackwell = gpu.compute_capability >= 10
+    can_run = {
+        "nvfp4": gpu.fp4_tflops and is_blackwell,
+        "fp8mx": gpu.fp8_tflops and is_blackwell,
+        "fp8cs": gpu.fp8_tflops,
+        "fp8ds": gpu.fp8_tflops,
+        "bf16": True,
+    }
+    return [name for name, is_able in can_run.items() if is_able]
+
+
+@error
+def precision_gpu(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """MXFP8 and NVFP4 need compute capability 10, and FP8 needs a GPU that has it."""
+    gpu, name = cfg.cluster.hardware, cfg.mixed_precision.name
+    if name == "bf16" or name in (possible := precisions_of(gpu)):
+        return None
+    return Finding(
+        f"{gpu.name} (compute capability {gpu.compute_capability}) cannot run {name}.",
+        *({"mixed_precision": other} for other in possible if other != "fp8ds"),
+    )
+
+
+@error
+def precision_settings(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """The switches of a precision must agree with each other."""
+    precision = cfg.mixed_precision
+    name = precision.name
+    if precision.fp8 and precision.fp4:
+        message = "FP8 and FP4 are both on."
+    elif precision.fp8_param_gather and not precision.fp8:
+        message = "FP8 parameters need FP8 to be on."
+    elif precision.fp4_param_gather and not precision.fp4:
+        message = "FP4 parameters need FP4 to be on."
+    elif precision.moe_router_padding_for_quantization and name == "bf16":
+        message = "router padding for quantization needs FP8 or FP4."
+    elif precision.moe_router_padding_for_quantization and cfg.model.dispatcher == "allgather":
+        message = "router padding for quantization does not work with the allgather dispatcher."
+    elif precision.first_last_layers_bf16 and name == "fp8ds":
+        message = "delayed scaling cannot keep the first and last layers in BF16."
+    elif (
+        name == "fp8mx"
+        and precision.fp8_param_gather
+        and not (precision.reuse_grad_buf_for_mxfp8_param_ag or cfg.ddp.use_megatron_fsdp)
+    ):
+        message = "MXFP8 parameters are gathered in the gradient buffer, whose reuse is off."
+    else:
+        return None
+    return Finding(message, {"mixed_precision": name})
+
+
+@error
+def bf16_end_layers(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Under FP8, the layers that stay in BF16 must fit in one stage."""
+    precision = cfg.mixed_precision
+    if not (precision.fp8 and precision.first_last_layers_bf16):
+        return None
+    most = cfg.model.num_layers * cfg.model.positions_per_layer // layout.pp
+    keys = ("num_layers_at_start_in_bf16", "num_layers_at_end_in_bf16")
+    if not (excess := [key for key in keys if getattr(precision, key) > most]):
+        return None
+    return Finding(
+        f"{excess[0]} is {getattr(precision, excess[0])}, but a stage has {most} layers.",
+        {f"mixed_precision.{key}": most for key in excess},
+    )
+
+
+@error
+def fp8_alignment(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Under FP8, the width of Mamba's input projection must be a multiple of 16."""
+    model = cfg.model
+    if not (cfg.mixed_precision.fp8 and model.has_mamba):
+        return None
+    heads = model.mamba_heads
+    width = 2 * heads * model.mamba_head_dim + 2 * model.mamba_num_groups * model.mamba_state_dim
+    if not (width + heads) % 16:
+        return None
+    message = f"Mamba's input projection is {width + heads} wide, and FP8 needs a multiple of 16."
+    return Finding(message, {"mixed_precision": "bf16"})
