@@ -1,0 +1,60 @@
+"""The `perf-recipes` command."""
+
+import functools
+import warnings
+from typing import Any
+
+import click
+
+from perf_recipes import RecipeError, registry
+from perf_recipes_cli import hookspecs
+from perf_recipes_cli.commands import BUILT_IN
+from perf_recipes_cli.output import print_problems, say
+from perf_recipes_preflight import ConfigError
+
+CANNOT_RUN = 1
+NOT_UNDERSTOOD = 2
+
+
+@functools.cache
+def _plugin_commands() -> dict[str, click.Command]:
+    commands: dict[str, click.Command] = {}
+    for plugin, answer in registry.plugins.call(hookspecs.perf_recipes_commands):
+        for command in answer if isinstance(answer, list | tuple) else [answer]:
+            if not isinstance(command, click.Command) or not command.name:
+                plugin.report(f"perf_recipes_commands gave {command!r}, which is no click command")
+            elif command.name in BUILT_IN or commands.setdefault(command.name, command) is not command:
+                plugin.report(f"the command {command.name} is taken")
+    return commands
+
+
+class _Group(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*BUILT_IN, *sorted(_plugin_commands())]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name == "plugins":
+            _plugin_commands()  # So that their faults are on record.
+        return BUILT_IN.get(cmd_name) or _plugin_commands().get(cmd_name)
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            return super().main(*args, **kwargs)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ConfigError as error:
+            print_problems(error.problems, stderr=True)
+            say(f"error: {error.reason}")
+            ctx.exit(CANNOT_RUN)
+        except RecipeError as error:
+            say(f"error: {error}")
+            ctx.exit(NOT_UNDERSTOOD)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="perf-recipes-cli", prog_name="perf-recipes")
+def main() -> None:
+    """Find, adapt, check, estimate and launch tuned Megatron Bridge recipes."""

@@ -1,0 +1,102 @@
+"""`list` and `plugins`: what is installed."""
+
+from typing import Any
+
+import attrs
+import click
+
+from perf_recipes import Recipe, RecipeError, known_gpus, one_of, registry
+from perf_recipes_cli import output
+from perf_recipes_cli.arguments import json_option
+from perf_recipes_preflight import Layout, check_hookspec
+
+
+@click.command("list")
+@click.argument("text", required=False, default="")
+@click.option("--family")
+@click.option("--model")
+@click.option("--task", help="pretrain, sft or lora.")
+@click.option("--gpu", metavar="TYPE")
+@click.option("--gpus", "--num-gpus", "num_gpus", type=int, metavar="N")
+@click.option("--precision", help="bf16, fp8cs, fp8ds, fp8mx or nvfp4.")
+@click.option("--published", is_flag=True, help="Only recipes with a published result.")
+@json_option
+def list_command(text: str, published: bool, as_json: bool, **filters: Any) -> None:
+    """List the recipes, or those with TEXT in their name."""
+    recipes = [
+        recipe
+        for recipe in registry.find(**filters)
+        if text.lower() in recipe.name and (recipe.published or not published)
+    ]
+    rows = [row for recipe in recipes if (row := _describe(recipe))]
+    if as_json:
+        output.print_json(rows)
+    elif rows:
+        cells = [
+            (
+                row["name"],
+                row["layout"],
+                row["global_batch_size"],
+                f"{row['published']['tokens_per_second_per_gpu']:,.0f}" if row["published"] else "",
+            )
+            for row in rows
+        ]
+        output.print_table(("recipe", "layout", "GBS", "published tokens/s/GPU"), cells, numbers="..##")
+    if not rows:
+        output.say(f"No recipe matches.{_what_exists(filters)}")
+
+
+def _describe(recipe: Recipe) -> dict[str, Any] | None:
+    try:
+        layout = Layout.of(recipe.build())
+    except RecipeError as error:
+        output.say(f"warning: {error}")
+        return None
+    return {
+        "name": recipe.name,
+        "family": recipe.family,
+        **recipe.parts._asdict(),
+        "summary": recipe.summary,
+        "layout": str(layout),
+        "global_batch_size": layout.global_batch,
+        "published": recipe.published and attrs.asdict(recipe.published),
+        "note": recipe.note,
+    }
+
+
+def _what_exists(filters: dict[str, Any]) -> str:
+    recipes = registry.find()
+    if not recipes:
+        return " No family is installed; they install as perf-recipes-<family>."
+    hints = ""
+    for name, value in filters.items():
+        if value is not None and not registry.find(**{name: value}):
+            values = {r.family if name == "family" else getattr(r.parts, name) for r in recipes}
+            hints += f" The {name} is one of {one_of(sorted(values))}."
+    return hints
+
+
+@click.command("plugins")
+@json_option
+def plugins_command(as_json: bool) -> None:
+    """List the plugins, and what is wrong with any of them."""
+    recipes = registry.find()
+    known_gpus()
+    registry.plugins.implementations(check_hookspec)
+    rows = [
+        attrs.asdict(plugin) | {"recipes": sum(r.family == plugin.name for r in recipes)}
+        for plugin in registry.plugins
+    ]
+    if as_json:
+        output.print_json(rows)
+        return
+    cells = [
+        (
+            row["name"],
+            f"{row['distribution']} {row['version']}",
+            row["recipes"] or "",
+            "blocked" if row["blocked"] else "\n".join(row["problems"]) or "ok",
+        )
+        for row in rows
+    ]
+    output.print_table(("plugin", "distribution", "recipes", "status"), cells, numbers="..#")

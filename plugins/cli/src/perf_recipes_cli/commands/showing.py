@@ -1,0 +1,123 @@
+"""`show`: one config."""
+
+import shlex
+from typing import Any
+
+import attrs
+import click
+
+from perf_recipes import ConfigContainer, Model, dumps, registry, save
+from perf_recipes_cli import output
+from perf_recipes_cli.arguments import config_arguments, save_option
+from perf_recipes_cli.request import ConfigRequest, Resolved
+from perf_recipes_preflight import Layout, overlaps_tp, spell
+
+
+@click.command("show")
+@config_arguments()
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["summary", "yaml", "json", "env"], case_sensitive=False),
+    default="summary",
+    help="yaml and json print a whole config file; env prints the job's variables.",
+)
+@click.option("--explain", is_flag=True, help="List what differs from the recipe, and why.")
+@save_option
+def show_command(
+    request: ConfigRequest, as_json: bool, form: str, explain: bool, save_to: str | None
+) -> None:
+    """Show a recipe or a config file."""
+    resolved = request.resolve()
+    config, form = resolved.config, "json" if as_json else form
+    if not explain:
+        resolved.announce()
+    if explain and form == "json":
+        output.print_json([attrs.asdict(change) for change in resolved.changes()])
+    elif form == "env":
+        for name, value in config.environment().items():
+            click.echo(f"{name}={shlex.quote(value)}")
+    elif form == "summary":
+        _print_summary(config)
+    else:
+        click.echo(dumps(config, as_json=form == "json"), nl=False)
+    if explain and form != "json":
+        _explain(resolved, as_comments=form != "summary")
+    if save_to:
+        save(config, save_to)
+        output.say(f"Saved {save_to}")
+
+
+def _print_summary(config: ConfigContainer) -> None:
+    recipe = registry.recipe(config.origin or "") if config.origin in registry.names() else None
+    is_edited = recipe is not None and recipe.build() != config
+    click.secho(f"{config.origin or 'config'}{' (edited)' * is_edited}", bold=True)
+    if recipe and not is_edited:
+        click.echo(recipe.summary)
+    click.echo()
+    facts = _facts(config)
+    if published := registry.published_for(config):
+        tflops = published.model_tflops_per_gpu
+        facts["Published"] = f"{published.tokens_per_second_per_gpu:,.0f} tokens/s a GPU" + (
+            f", {tflops:,.0f} TFLOP/s" if tflops else ""
+        )
+        facts["Source"] = output.describe_source(published)
+    facts["Note"] = recipe and recipe.note
+    output.print_facts(facts)
+
+
+def _facts(config: ConfigContainer) -> dict[str, Any]:
+    model, cluster, layout = config.model, config.cluster, Layout.of(config)
+    dataset, overlap = config.dataset, config.comm_overlap
+    recompute = ", ".join(model.recomputed_modules)
+    if model.recompute_granularity == "full":
+        recompute = f"{model.recompute_num_layers} whole layers ({model.recompute_method})"
+    overlaps = {
+        "TP": overlaps_tp(config, layout),
+        "DP": overlap.overlap_grad_reduce is not False and layout.dp > 1,
+        "EP": overlap.overlap_moe_expert_parallel_comm,
+    }
+    ends = f"first stage {layout.first_layers}, last stage {layout.last_layers} layers"
+    return {
+        "Model": f"{model.hf_model_id or model.hf_config.get('model_type')}: {_architecture(model)}",
+        "Task": f"{config.task}, {config.train.train_iters:,} steps on "
+        + (", ".join(dataset.data_path or ()) or dataset.dataset_root or dataset.dataset_name or "mock data"),
+        "Cluster": f"{cluster.num_gpus} x {cluster.gpu}, {cluster.gpus_per_node} a node",
+        "Precision": config.mixed_precision.name,
+        "Layout": f"{layout}{', FSDP' * config.ddp.use_megatron_fsdp}",
+        "Split": layout.chunks or ((layout.first_layers or layout.last_layers) and ends),
+        "Batch": f"{layout.global_batch} sequences of {layout.seq_length:,} tokens, "
+        f"micro-batch {layout.micro_batch}",
+        "Dispatcher": model.dispatcher,
+        "Recompute": recompute,
+        "Offload": ", ".join(model.offloaded_modules)
+        or (model.cpu_offloading and f"{model.cpu_offloading_num_layers} layers"),
+        "CUDA graphs": "whole step" if model.graphs_whole_iteration else ", ".join(model.graphed_modules),
+        "Overlap": ", ".join(name for name, is_on in overlaps.items() if is_on),
+    }
+
+
+def _architecture(model: Model) -> str:
+    traits = {
+        f"{model.num_layers} layers": True,
+        f"hidden size {model.hidden_size}": True,
+        f"{model.num_moe_experts} experts (top-{model.moe_router_topk})": model.has_experts,
+        "Mamba": model.has_mamba,
+        "gated delta net": model.has_gated_delta_net,
+        "multi-token prediction": model.mtp_num_layers,
+        "vision tower": model.has_vision,
+    }
+    return ", ".join(trait for trait, has_it in traits.items() if has_it)
+
+
+def _explain(resolved: Resolved, *, as_comments: bool) -> None:
+    changes = resolved.changes()
+    if as_comments:
+        for change in changes:
+            click.echo("# " + " ".join(str(change).splitlines()))
+    elif changes:
+        click.echo()
+        rows = [(c.key, spell(c.old), spell(c.new), c.source) for c in changes]
+        output.print_table(("setting", "recipe", "now", "from"), rows)
+    else:
+        click.echo("\nNothing differs from the recipe.")

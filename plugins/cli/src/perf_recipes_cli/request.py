@@ -1,0 +1,118 @@
+"""From a command's arguments to a config, keeping track of where each value came from."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import attrs
+
+from perf_recipes import SUFFIXES, ConfigContainer, RecipeError, load, parse_overrides, registry
+from perf_recipes_cli.output import say
+from perf_recipes_preflight import follow_tp_preset, for_training, move, scale, spell
+
+Source = Literal["file", "command line", "derived"]
+_BATCH = "train.global_batch_size"
+
+
+@attrs.frozen
+class Change:
+    key: str
+    old: Any
+    new: Any
+    source: Source
+
+    def __str__(self) -> str:
+        return f"{self.key}: {spell(self.old)} -> {spell(self.new)} ({self.source})"
+
+
+def differences(before: ConfigContainer, after: ConfigContainer) -> dict[str, tuple[Any, Any]]:
+    """The settings that differ, and then the variables that follow from them."""
+    changed = before.diff(after)
+    old, new = before.environment(), after.environment()
+    variables = {f"env_vars.{name}": (old.get(name), new.get(name)) for name in old | new}
+    settings = {key: pair for key, pair in changed.items() if not key.startswith("env_vars.")}
+    return settings | {key: pair for key, pair in variables.items() if pair[0] != pair[1]}
+
+
+def open_config(source: str) -> ConfigContainer:
+    """A recipe by its name, or a file."""
+    path = Path(source)
+    is_file = path.suffix.lower() in SUFFIXES or path.name != source
+    return load(path) if is_file or (len(source) < 200 and path.is_file()) else registry.get(source)
+
+
+@attrs.define
+class Resolved:
+    config: ConfigContainer
+    opened: ConfigContainer
+    """The recipe or the file, before the command line."""
+    typed_keys: set[str]
+
+    @property
+    def batch_is_given(self) -> bool:
+        return _BATCH in self.typed_keys
+
+    def changes(self) -> list[Change]:
+        """Every value that differs from the recipe's, as far as the recipe is installed."""
+        recipe = self.opened
+        if recipe.origin in registry.names():
+            recipe = registry.get(recipe.origin or "")
+        from_file, since = recipe.diff(self.opened), differences(self.opened, self.config)
+        return [
+            Change(key, old, new, "file" if key in from_file and key not in since else self._by(key))
+            for key, (old, new) in differences(recipe, self.config).items()
+        ]
+
+    def announce(self) -> None:
+        """Tell the user every value that the command line changed, directly or not."""
+        for key, (old, new) in differences(self.opened, self.config).items():
+            say(f"changed {Change(key, old, new, self._by(key))}")
+
+    def _by(self, key: str) -> Source:
+        return "command line" if key in self.typed_keys else "derived"
+
+
+@attrs.frozen(kw_only=True)
+class ConfigRequest:
+    """The arguments that every command takes for a config."""
+
+    source: str | None
+    overrides: tuple[str, ...] = ()
+    gpus: int | None = None
+    gpu: str | None = None
+    data: tuple[str, ...] = ()
+    training: dict[str, Any] = attrs.Factory(dict)
+
+    @property
+    def has_edits(self) -> bool:
+        return self != ConfigRequest(source=self.source)
+
+    def config(self) -> ConfigContainer:
+        """The config, after announcing what changed."""
+        resolved = self.resolve()
+        resolved.announce()
+        return resolved.config
+
+    def resolve(self, opened: ConfigContainer | None = None) -> Resolved:
+        opened = opened or open_config(self.source or "")
+        if self.training and not self.data:
+            raise RecipeError("--tokenizer, --steps and --checkpoint-dir go with --data")
+        start = for_training(opened, self.data, **self.training) if self.data else opened
+        changes = parse_overrides(self.overrides)
+        config = start.copy()
+        config.update(changes)
+        typed = {*start.diff(config), *(key.removeprefix("+") for key in changes)}
+        if "mixed_precision" in typed:
+            follow_tp_preset(config, start, keep=typed)
+        for flag, key in (("gpu", "cluster.gpu"), ("gpus", "cluster.num_gpus")):
+            if getattr(self, flag) and key in typed:
+                raise RecipeError(f"--{flag} and {key}= are one setting; give one of them")
+        if self.gpu:
+            config = move(config, self.gpu, keep=typed)
+            typed.add("cluster.gpu")
+        if self.gpus:
+            if _BATCH in typed:
+                config.cluster.num_gpus = self.gpus
+            else:
+                config = scale(config, self.gpus)
+            typed.add("cluster.num_gpus")
+        return Resolved(config, opened, typed)
