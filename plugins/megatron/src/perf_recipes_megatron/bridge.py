@@ -1,0 +1,35 @@
+"""From our config to the plain data of the hand-off, and on to Megatron Bridge."""
+
+from typing import Any
+
+from perf_recipes import ConfigContainer, RecipeError, expand_repeats
+from perf_recipes_megatron import handoff
+
+
+def to_bridge(config: ConfigContainer) -> Any:
+    """Megatron Bridge's own ConfigContainer, not yet finalized. Works offline."""
+    try:
+        return handoff.build_config(engine_settings(config), config.environment())
+    except handoff.HandoffError as error:
+        raise RecipeError(str(error)) from error
+
+
+def engine_settings(config: ConfigContainer) -> dict[str, Any]:
+    """The config as plain data, with what needs preflight's knowledge worked out."""
+    # Imported here: this package's entry point loads with every registry.
+    import perf_recipes_preflight as preflight
+
+    config = config.copy()
+    model, layout = config.model, preflight.Layout.of(config)
+    if model.positions_per_layer > 1:
+        # The hand-off doubles each t, so the split must be written out in whole layers.
+        counts_ends = layout.counts_embedding or layout.counts_loss
+        if counts_ends and preflight.layout_is_valid(model, layout):
+            sizes = preflight.chunk_sizes(model, layout)
+            layout = layout._replace(chunks=preflight.layout_string(sizes, model.mtp_num_layers or 0))
+            model.account_for_embedding_in_pipeline_split = False
+            model.account_for_loss_in_pipeline_split = False
+        model.pipeline_model_parallel_layout = layout.chunks and expand_repeats(layout.chunks)
+    if config.comm_overlap.tp_comm_overlap and layout.tp > 1:
+        config.comm_overlap.tp_comm_overlap = preflight.overlaps_tp(config, layout)
+    return config.to_dict()

@@ -1,0 +1,310 @@
+"""Builds Megatron Bridge's ConfigContainer from plain data.
+
+Every job folder has a copy of this module, which runs in a container without perf-recipes. It
+imports only the standard library and, inside its functions, the engine.
+"""
+
+import copy
+import dataclasses
+import enum
+import importlib.metadata
+import re
+import warnings
+from typing import Any
+
+TESTED_VERSION = "0.8.0"
+
+Settings = dict[str, Any]
+
+_PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
+# Model fields that describe the model to perf-recipes, and are no setting of the engine.
+_DESCRIPTIVE = (
+    "hf_model_id", "hf_config", "forward_step", "positions_per_layer", "supports_virtual_stages",
+    "forces_sequence_parallel",
+)  # fmt: skip
+# Model fields from which Bridge derives lists, one entry a layer. They go in as Hugging Face values.
+_DERIVED_FROM_HF = ("num_layers", "linear_attention_freq")
+# Model fields whose None is a value. Elsewhere None leaves the engine's own.
+_NULLABLE = ("vocab_size", "offload_modules", "moe_flex_dispatcher_backend")
+_DATA_PARALLEL_OVERLAP = ("overlap_grad_reduce", "overlap_param_gather", "bucket_size")
+_COMPUTED_AT_START = (
+    "scheduler.lr_decay_steps", "scheduler.lr_warmup_steps", "scheduler.wd_incr_steps",
+    "scheduler.wsd_decay_steps", "comm_overlap.data_parallel_size", "dataset.tokenizer",
+    "tokenizer.tensor_model_parallel_size", "tokenizer.make_vocab_size_divisible_by",
+    "tokenizer.rank",
+)  # fmt: skip
+_PLAIN_SECTIONS = {
+    "train": "TrainingConfig",
+    "validation": "ValidationConfig",
+    "optimizer": "OptimizerConfig",
+    "scheduler": "SchedulerConfig",
+    "ddp": "DistributedDataParallelConfig",
+    "tokenizer": "TokenizerConfig",
+    "checkpoint": "CheckpointConfig",
+    "logger": "LoggerConfig",
+    "rng": "RNGConfig",
+    "rerun_state_machine": "RerunStateMachineConfig",
+    "dist": "DistributedInitConfig",
+}
+_OPTIONAL_SECTIONS = {
+    "ft": "FaultToleranceConfig",
+    "straggler": "StragglerDetectionConfig",
+    "nvrx_straggler": "NVRxStragglerDetectionConfig",
+    "inprocess_restart": "InProcessRestartConfig",
+    "tensor_inspect": "TensorInspectConfig",
+}
+
+
+class HandoffError(Exception):
+    """The engine is missing, or does not take a setting."""
+
+
+def build_config(settings: Settings, environment: dict[str, str]) -> Any:
+    """Bridge's own config, not yet finalized, for the sections of a saved config."""
+    _require_engine()
+    from megatron.bridge.peft.lora import LoRA
+    from megatron.bridge.training import config as bridge
+    from megatron.bridge.training.mixed_precision import MixedPrecisionConfig
+
+    settings = copy.deepcopy(settings)
+    precision = settings["mixed_precision"]
+    for name in ("quant_recipe", "moe_router_padding_for_quantization"):
+        settings["model"][name] = precision.pop(name)
+    settings["model"]["use_te_rng_tracker"] = settings["rng"]["te_rng_tracker"]
+    settings["optimizer"]["bf16"] = precision["bf16"]
+    settings["ddp"]["use_distributed_optimizer"] = settings["optimizer"]["use_distributed_optimizer"]
+    settings["ddp"] |= {name: settings["comm_overlap"][name] for name in _DATA_PARALLEL_OVERLAP}
+
+    sections = {
+        name: _fill(name, getattr(bridge, kind)(), settings[name])
+        for name, kind in _PLAIN_SECTIONS.items()
+    }
+    config = bridge.ConfigContainer(
+        model=_model(settings["model"]),
+        dataset=_dataset(settings["dataset"], settings["model"]),
+        mixed_precision=_fill("mixed_precision", MixedPrecisionConfig(), precision),
+        comm_overlap=_comm_overlap(settings["comm_overlap"], settings["passthrough"]),
+        peft=LoRA(**settings["peft"]) if settings["peft"] else None,
+        env_vars=dict(environment),
+        **sections,
+    )
+    for key, value in settings["passthrough"].items():
+        _pass_through(config, key, value, settings)
+    return config
+
+
+def hf_values(model: Settings) -> Settings:
+    """The model's Hugging Face config, with each `${field}` filled in."""
+
+    def resolve(values: Settings) -> Settings:
+        resolved = {}
+        for key, value in values.items():
+            if isinstance(value, str) and (match := _PLACEHOLDER.fullmatch(value)):
+                if match[1] not in model:
+                    raise HandoffError(f"model.hf_config.{key} names no model field: {value}")
+                if model[match[1]] is not None:
+                    resolved[key] = model[match[1]]
+            else:
+                resolved[key] = resolve(value) if isinstance(value, dict) else copy.deepcopy(value)
+        return resolved
+
+    return resolve(model["hf_config"])
+
+
+def _require_engine() -> None:
+    try:
+        importlib.import_module("megatron.bridge")
+    except ImportError as error:
+        raise HandoffError(
+            f"Megatron Bridge {TESTED_VERSION} is needed here, and does not import ({error}). "
+            "Use a NeMo container, or install megatron-bridge."
+        ) from error
+    found = next(iter(importlib.metadata.distributions(name="megatron-bridge")), None)
+    version = found.version if found else "of an unknown version"
+    if re.split(r"[+a-z]", version)[0].rstrip(".") != TESTED_VERSION:
+        message = f"Megatron Bridge {version} is untested; perf-recipes follows {TESTED_VERSION}"
+        warnings.warn(message, stacklevel=3)
+
+
+def _model(settings: Settings) -> Any:
+    model = _baseline_model(hf_values(settings))
+    in_hf_config = set(_PLACEHOLDER.findall(str(settings["hf_config"])))
+    fields = {
+        name: value
+        for name, value in settings.items()
+        if name not in _DESCRIPTIVE
+        and not (name in in_hf_config and (name in _DERIVED_FROM_HF or not hasattr(model, name)))
+    }
+    positions = settings["positions_per_layer"]
+    for name in ("num_layers_in_first_pipeline_stage", "num_layers_in_last_pipeline_stage"):
+        fields[name] = fields[name] and fields[name] * positions
+    if fields["recompute_num_layers"]:
+        fields["recompute_num_layers"] *= positions
+    if layout := fields["pipeline_model_parallel_layout"]:
+        fields["pipeline_model_parallel_layout"] = layout.replace("t", "t" * positions)
+    if fields["quant_recipe"]:
+        fields["quant_recipe"] = _quant_recipe(fields["quant_recipe"])
+    if fields["moe_paged_stash"]:  # The engine reads this list without testing it for None.
+        fields["offload_modules"] = fields["offload_modules"] or []
+    if settings["hf_model_id"] and hasattr(model, "extra_checkpoint_metadata"):
+        model.extra_checkpoint_metadata = {"hf_model_id": settings["hf_model_id"]}
+    for name in _NULLABLE:
+        setattr(model, name, fields[name])
+    return _fill("model", model, fields)
+
+
+def _baseline_model(values: Settings) -> Any:
+    import transformers
+    from megatron.bridge import AutoBridge
+    from megatron.bridge.models.conversion.model_bridge import ModelConfigNotSupportedError
+
+    model_type = values.pop("model_type", None)
+    try:
+        bridge = AutoBridge.from_hf_config(transformers.AutoConfig.for_model(model_type, **values))
+    except Exception as error:  # Transformers and Bridge raise many kinds.
+        cause = str(error).strip()[:400]
+        raise HandoffError(f"the engine cannot build a {model_type} model: {cause}") from error
+    try:
+        return bridge.get_model_config()
+    except ModelConfigNotSupportedError:
+        return bridge.to_megatron_provider(load_weights=False)
+
+
+def _quant_recipe(formats: dict[str, str]) -> Any:
+    from megatron.core.quantization.quant_config import GlobMatcher, RecipeConfig
+
+    recipes = {"bf16": {}, "mxfp8": {"fp8_quantization_recipe": "mxfp8"}}
+    return RecipeConfig(
+        [GlobMatcher(pattern, name) for pattern, name in formats.items()],
+        {
+            name: {"transformer_engine_config_type": "TEQuantizationParams", "training_recipe": how}
+            for name, how in recipes.items()
+        },
+    )
+
+
+def _dataset(settings: Settings, model: Settings) -> Any:
+    from megatron.bridge.data.sources.hf import HFDatasetSourceConfig
+    from megatron.bridge.training import config as bridge
+
+    kind, length = settings.pop("kind"), model["seq_length"]
+    if kind == "sft":
+        dataset = _sft_dataset(settings, length, model["context_parallel_size"])
+    elif kind == "pretrain":
+        dataset = bridge.GPTDatasetConfig(seq_length=length, random_seed=settings["random_seed"])
+    elif files := settings.pop("data_path"):
+        source = HFDatasetSourceConfig(
+            path_or_dataset="json", split="train", load_kwargs={"data_files": files}
+        )
+        dataset = bridge.DirectHFSFTDatasetConfig(
+            seq_length=length, source=source, do_validation=False, do_test=False
+        )
+    else:
+        dataset = bridge.MockVLMSFTDatasetConfig(seq_length=length, hf_processor_path="")
+    return _fill("dataset", dataset, settings)
+
+
+def _sft_dataset(settings: Settings, length: int, context_parallel_size: int) -> Any:
+    """Takes from `settings` what Bridge keeps in nested objects."""
+    from megatron.bridge.data.packing.config import PackedSequenceSpecs
+    from megatron.bridge.data.sft_processing import PromptCompletionSFTPreprocessingConfig
+    from megatron.bridge.data.sources.hf import HFDatasetSourceConfig
+    from megatron.bridge.training.config import GPTSFTDatasetConfig
+
+    dataset = GPTSFTDatasetConfig(seq_length=length)
+    if name := settings.pop("dataset_name"):
+        dataset.hf_dataset = HFDatasetSourceConfig(dataset_name=name)
+    columns = {key: settings.pop(key) for key in ("prompt_column", "completion_column", "separator")}
+    if any(value is not None for value in columns.values()):
+        dataset.preprocessing = _fill("dataset", PromptCompletionSFTPreprocessingConfig(), columns)
+    if (pad := settings.pop("pad_to_max_length")) is not None:
+        dataset.dataset_kwargs = {"pad_to_max_length": pad}
+    pad_boundaries = bool(settings.pop("pad_cu_seqlens"))
+    if settings["enable_offline_packing"]:
+        dataset.offline_packing_specs = PackedSequenceSpecs(
+            packed_sequence_size=length,
+            pad_cu_seqlens=pad_boundaries,
+            # CP cuts each sample of a pack into 2 x CP pieces.
+            pad_seq_to_mult=2 * context_parallel_size if context_parallel_size > 1 else 1,
+        )
+    return dataset
+
+
+def _comm_overlap(settings: Settings, passthrough: Settings) -> Any:
+    from megatron.bridge.training import comm_overlap
+
+    given = {name for name, value in settings.items() if value is not None}
+    given |= {key for key in passthrough if key.startswith("comm_overlap.")}
+    if given <= set(_DATA_PARALLEL_OVERLAP):
+        return None
+    if preset := settings["tp_comm_overlap_cfg"]:
+        if not preset.startswith("userbuffers_") or not hasattr(comm_overlap, preset):
+            raise HandoffError(f"Megatron Bridge has no TP overlap preset {preset}")
+        settings["tp_comm_overlap_cfg"] = copy.deepcopy(getattr(comm_overlap, preset))
+    return _fill("comm_overlap", comm_overlap.CommOverlapConfig(tp_comm_overlap=False), settings)
+
+
+def _fill(section: str, target: Any, settings: Settings) -> Any:
+    known = _field_names(target)
+    for name, value in settings.items():
+        if value is not None:
+            _set(target, f"{section}.{name}", value, known)
+    return target
+
+
+def _field_names(target: Any) -> set[str]:
+    parts = [target, getattr(target, "transformer", None)]
+    return {
+        field.name
+        for part in parts
+        if dataclasses.is_dataclass(part)
+        for field in dataclasses.fields(part)
+        if field.init
+    }
+
+
+def _set(target: Any, key: str, value: Any, known: set[str]) -> None:
+    import torch
+
+    name = key.rpartition(".")[2]
+    if name not in known:
+        import difflib
+
+        closest = "".join(f"; did you mean {n}?" for n in difflib.get_close_matches(name, known, 1))
+        raise HandoffError(f"{key}: Bridge's {type(target).__name__} has no such setting{closest}")
+    current = getattr(target, name)
+    # Bridge's own recipes name the attention backend in text, which the engine reads too.
+    if isinstance(value, str) and isinstance(current, enum.Enum) and name != "attention_backend":
+        if value not in type(current).__members__:
+            raise HandoffError(f"{key} must be one of {', '.join(type(current).__members__)}")
+        value = type(current)[value]
+    elif isinstance(value, str) and name.endswith("dtype") and name != "moe_router_dtype":
+        dtype = getattr(torch, value.removeprefix("torch."), None)
+        value = dtype if isinstance(dtype, torch.dtype) else value
+    setattr(target, name, value)
+
+
+def _pass_through(config: Any, key: str, value: Any, settings: Settings) -> None:
+    from megatron.bridge.training import config as bridge
+
+    section, *path, name = key.split(".")
+    if winner := _overwritten_by(config, section, name):
+        raise HandoffError(f"+{key} would be overwritten at start-up by {winner}")
+    if not path and name in (settings.get(section) or ()):
+        raise HandoffError(f"+{key} has a field of its own: set {key} without the +")
+    if section in _OPTIONAL_SECTIONS and getattr(config, section) is None:
+        setattr(config, section, getattr(bridge, _OPTIONAL_SECTIONS[section])())
+    target = config
+    for part in (section, *path):
+        target = getattr(target, part, None)
+        if not dataclasses.is_dataclass(target):
+            raise HandoffError(f"+{key}: this Bridge config has no section {part}")
+    _set(target, key, value, _field_names(target))
+
+
+def _overwritten_by(config: Any, section: str, name: str) -> str | None:
+    if section in ("model", "ddp", "optimizer"):
+        for owner in ("mixed_precision", "comm_overlap"):
+            if name in _field_names(getattr(config, owner)):
+                return f"{owner}.{name}; set that"
+    return "a value that Bridge computes" if f"{section}.{name}" in _COMPUTED_AT_START else None

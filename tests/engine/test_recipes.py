@@ -1,0 +1,114 @@
+"""Every recipe starts, and is what Megatron Bridge ships."""
+
+import importlib
+import json
+import os
+
+import pytest
+from driver import flatten, job, start, with_checkpoint
+from megatron.bridge.training.config import runtime_config_update
+
+from perf_recipes import registry
+from perf_recipes_megatron.handoff import hf_values
+from reference import RECIPES
+
+# Bridge's wheel lacks the quantization file of this one, so it is held against the reference.
+UNBUILDABLE = "nemotron_3_super_pretrain_64gpu_b300_nvfp4"
+EXACT = [name for name, row in RECIPES.items() if row["parity"] == "exact" and name != UNBUILDABLE]
+NOT_ACTED_ON = (
+    "comm_overlap.",
+    "train.eval_",
+    "model.moe_hybridep_num_sms",
+    "model.extra_checkpoint_metadata",
+)
+
+
+@pytest.fixture(scope="module")
+def hub(tmp_path_factory):
+    """Where Bridge's own recipes find `<org>/<model>/config.json` offline.
+
+    Set PERF_RECIPES_HF_CONFIGS to a folder of the published files to compare against those.
+    Without it the files are written from our values, which the parameter counts vouch for.
+    """
+    if published := os.environ.get("PERF_RECIPES_HF_CONFIGS"):
+        return published
+    folder = tmp_path_factory.mktemp("hub")
+    for name, row in RECIPES.items():
+        model = registry.get(name).model
+        values = hf_values(model.to_dict())
+        if model.hybrid_layer_pattern:
+            values["hybrid_override_pattern"] = model.hybrid_layer_pattern
+        if model.mtp_hybrid_override_pattern:
+            values["mtp_hybrid_override_pattern"] = model.mtp_hybrid_override_pattern
+            values |= {"num_nextn_predict_layers": 1, "moe_shared_expert_overlap": False}
+        (folder / row["model"]).mkdir(parents=True, exist_ok=True)
+        (folder / row["model"] / "config.json").write_text(json.dumps(values))
+    return folder
+
+
+def acted_on(bridge_config):
+    bridge_config.env_vars = {name: str(value) for name, value in bridge_config.env_vars.items()}
+    return {k: v for k, v in flatten(bridge_config).items() if not k.startswith(NOT_ACTED_ON)}
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_recipe_starts_and_equals_bridges_own(name, hub, monkeypatch):
+    config = registry.get(name)
+    ours = start(config)
+    assert ours.data_parallel_size >= 1
+    if name not in EXACT:
+        return
+    module = registry.recipe(name).function.__module__.replace("perf_recipes_", "")
+    recipes = importlib.import_module(f"megatron.bridge.perf_recipes.{module}")
+    monkeypatch.chdir(hub)
+    with job(config):
+        theirs = getattr(recipes, RECIPES[name].get("bridge_name", name) + "_config")()
+        runtime_config_update(with_checkpoint(theirs))
+    ours, theirs = acted_on(ours), acted_on(theirs)
+    assert len(ours) > 700
+    differences = {
+        key: (ours.get(key), theirs.get(key))
+        for key in ours | theirs
+        if ours.get(key) != theirs.get(key)
+    }
+    assert differences == {}
+
+
+@pytest.mark.parametrize("name", [name for name in RECIPES if name not in EXACT])
+def test_recipe_that_bridge_cannot_vouch_for_equals_the_reference(name):
+    resolved = start(registry.get(name))
+    expected = dict(RECIPES[name]["settings"])
+    expected.pop("model.quant_recipe", None)
+    expected["validation.eval_iters"] = expected.pop("train.eval_iters")
+    expected["validation.eval_interval"] = expected.pop("train.eval_interval", None) or expected[
+        "validation.eval_interval"
+    ]
+    if "model.cuda_graph_scope" in expected:
+        expected["model.cuda_graph_modules"] = expected.pop("model.cuda_graph_scope")
+    if "model.moe_hybridep_num_sms" in expected:
+        expected["model.moe_flex_dispatcher_num_sms"] = expected.pop("model.moe_hybridep_num_sms")
+    for key, value in expected.items():
+        section, field = key.split(".")
+        actual = getattr(getattr(resolved, section), field)
+        actual = getattr(actual, "input_data", actual)
+        if isinstance(actual, list):
+            actual = [getattr(item, "name", item) for item in actual]
+        elif isinstance(value, str):
+            actual = getattr(actual, "name", str(actual).removeprefix("torch."))
+        assert actual == value or (value is False and actual is None), key
+
+
+def test_nvfp4_super_keeps_sensitive_modules_in_wider_formats():
+    from megatron.core.quantization.quant_config import MatchContext
+
+    recipe = start(registry.get(UNBUILDABLE)).model.quant_recipe
+
+    def training_recipe(path):
+        match = recipe.match(MatchContext(module_path=path, layer_number=1))
+        return match and match.config["training_recipe"]
+
+    assert training_recipe("decoder.layers.7.self_attention.linear_qkv") == {}
+    assert training_recipe("decoder.layers.1.mlp.fc2_latent_proj") == {}
+    assert training_recipe("mtp.layers.0.mixer.out_proj") == {}
+    assert training_recipe("decoder.layers.0.mixer.out_proj") == {"fp8_quantization_recipe": "mxfp8"}
+    assert training_recipe("decoder.layers.1.mlp.experts.linear_fc1") is None

@@ -1,0 +1,50 @@
+"""The figures that tests hold the product against. data/README.md gives their sources."""
+
+import json
+from pathlib import Path
+
+from perf_recipes import registry
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA = ROOT / "tests/data"
+
+
+def read_rows(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+RECIPES = {row["name"]: row for row in read_rows(DATA / "recipes.jsonl")}
+VERDICTS = read_rows(DATA / "verdicts.jsonl")
+RUNS = read_rows(ROOT / "plugins/planner/calibration/runs.jsonl")
+PARAMETERS = json.loads((DATA / "parameters.json").read_text())
+
+LLAMA_8B = "llama3_8b_pretrain_8gpu_h100_bf16"
+LLAMA_70B = "llama3_70b_pretrain_64gpu_h100_fp8cs"
+LORA = "llama3_70b_lora_8gpu_h100_fp8cs"
+SFT = "llama3_70b_sft_32gpu_h100_fp8cs"
+QWEN_30B = "qwen3_30b_a3b_pretrain_16gpu_h100_bf16"
+QWEN_235B = "qwen3_235b_a22b_pretrain_256gpu_h100_fp8cs"
+QWEN35 = "qwen35_vl_35b_a3b_pretrain_16gpu_h100_bf16"
+NANO = "nemotron_3_nano_pretrain_16gpu_h100_bf16"
+SUPER_B300 = "nemotron_3_super_pretrain_64gpu_b300_fp8mx"
+
+TP = "model.tensor_model_parallel_size"
+PP = "model.pipeline_model_parallel_size"
+VP = "model.virtual_pipeline_model_parallel_size"
+CP = "model.context_parallel_size"
+EP = "model.expert_model_parallel_size"
+ETP = "model.expert_tensor_parallel_size"
+GBS = "train.global_batch_size"
+MBS = "train.micro_batch_size"
+GPUS = "cluster.num_gpus"
+CHUNKS = "model.pipeline_model_parallel_layout"
+
+
+def edited(recipe, changes):
+    config = registry.get(recipe)
+    config.update(changes)
+    return config
+
+
+def one_recipe_per_model():
+    return list({recipe.parts.model: recipe.name for recipe in registry.find()}.values())
