@@ -1,0 +1,13 @@
+"""The plugin's hooks. It loads with every registry, so it imports its commands only when asked."""
+
+from typing import Any
+
+from perf_recipes import hookimpl
+
+
+@hookimpl
+def perf_recipes_commands() -> list[Any]:
+    from perf_recipes_megatron.launch.command import launch_command
+    from perf_recipes_megatron.report.command import report_command
+
+    return [launch_command, report_command]

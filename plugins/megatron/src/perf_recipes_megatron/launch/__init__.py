@@ -1,0 +1,1 @@
+"""Writing a job folder, and submitting it."""

@@ -1,0 +1,89 @@
+"""The shell scripts for Slurm and torchrun."""
+
+from typing import Any
+
+import jinja2
+
+from perf_recipes_megatron.launch import quoting
+from perf_recipes_megatron.launch.job import LOG_FOLDER, Job
+from perf_recipes_megatron.launch.mounts import Mount, parse_mount
+from perf_recipes_preflight import Layout, divisors
+
+SBATCH_FILE = "job.sbatch"
+SLURM_LOG = f"{LOG_FOLDER}/slurm.%j.log"
+_RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT")
+
+
+def slurm_files(job: Job) -> dict[str, str]:
+    files = {SBATCH_FILE: _render("job.sbatch", job, directives=_directives(job), srun=_srun(job))}
+    if job.site.numa_nodes:
+        gpus_per_numa_node = -(-job.config.cluster.gpus_per_node // job.site.numa_nodes)
+        files["bind.sh"] = _render("bind.sh", job, gpus_per_numa_node=gpus_per_numa_node)
+    return files
+
+
+def torchrun_files(job: Job) -> dict[str, str]:
+    return {"run.sh": _render("run.sh", job, log_folder=LOG_FOLDER)}
+
+
+def _directives(job: Job) -> list[str]:
+    site, cluster, gpus = job.site, job.config.cluster, job.gpus_per_node
+    resource = f"{site.gres_type}:{gpus}" if site.gres_type else gpus
+    options = {
+        "job-name": job.name,
+        "account": site.account,
+        "partition": site.partition,
+        "time": site.time,
+        "nodes": cluster.num_nodes,
+        "ntasks-per-node": gpus,
+        # Not --gpus-per-task, which would hide a node's other GPUs from each rank.
+        "gres": site.gres and f"gpu:{resource}",
+        "gpus-per-node": not site.gres and resource,
+        "segment": _segment(job),
+        "chdir": job.folder,
+        "output": SLURM_LOG,
+    }
+    lines = [f"--{name}={quoting.sbatch(value)}" for name, value in options.items() if value]
+    lines += ["--exclusive"] * (gpus == cluster.gpus_per_node)
+    for option, value in map(quoting.split_option, site.sbatch):
+        lines.append(option if value is None else option + quoting.sbatch(value))
+    return lines
+
+
+def _segment(job: Job) -> int | None:
+    """How many nodes Slurm must keep together in each NVLink domain."""
+    cluster = job.config.cluster
+    if not cluster.hardware.has_multi_node_nvlink:
+        return None
+    most = max(1, cluster.nvlink_domain // cluster.gpus_per_node)
+    return max(size for size in divisors(cluster.num_nodes) if size <= most)
+
+
+def _srun(job: Job) -> list[str]:
+    site = job.site
+    options = [f"--mpi={site.mpi}", "--kill-on-bad-exit=1", "--label"]
+    if site.container:
+        mounts = [Mount(str(job.folder), str(job.folder)), *map(parse_mount, site.mounts)]
+        # An image's own variables beat exported ones, unless they are named.
+        names = [*job.environment, *_RENDEZVOUS, *job.passed_variables]
+        options += [
+            f"--container-image={site.container}",
+            f"--container-mounts={','.join(mount.for_pyxis() for mount in mounts)}",
+            f"--container-workdir={job.folder}",
+            f"--container-env={','.join(names)}",
+            "--container-writable",
+            "--no-container-mount-home",
+        ]
+    return options + [option + (value or "") for option, value in map(quoting.split_option, site.srun)]
+
+
+def _render(name: str, job: Job, **values: Any) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("perf_recipes_megatron.launch"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["shell"] = quoting.shell
+    template = templates.get_template(f"{name}.jinja")
+    return template.render(job=job, cluster=job.config.cluster, layout=Layout.of(job.config), **values)

@@ -1,0 +1,1 @@
+"""Reading a training log, and judging the run."""

@@ -1,0 +1,126 @@
+"""`perf-recipes report`."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import attrs
+import click
+
+from perf_recipes import RecipeError
+from perf_recipes_cli import ConfigRequest, config_arguments, output
+from perf_recipes_megatron.launch.job import CONFIG_FILE, LOG_FOLDER
+from perf_recipes_megatron.report.log import MAX_STEPS
+from perf_recipes_megatron.report.picture import draw
+from perf_recipes_megatron.report.verdict import Report, judge
+
+
+def _parse_window(context: click.Context, option: click.Parameter, text: str | None) -> range | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d{1,12}) ?(?:-|:|\.\.) ?(\d{1,12})", text.strip())
+    window = range(int(match[1]), int(match[2]) + 1) if match else None
+    if not window or len(window) > MAX_STEPS:
+        raise click.BadParameter(f"write FIRST-LAST, such as 35-44, over at most {MAX_STEPS:,} steps")
+    return window
+
+
+@click.command("report")
+@config_arguments(metavar="RECIPE-FILE-OR-JOB-FOLDER")
+@click.option("--log", "logs", multiple=True, metavar="FILE...", help="The logs, oldest first.")
+@click.option("--window", metavar="FIRST-LAST", callback=_parse_window, help="Iterations to measure.")
+@click.option(
+    "--min-ratio",
+    type=click.FloatRange(0, 100),
+    metavar="RATIO",
+    help="Fail below this share of the reference, such as 0.95.",
+)
+@output.plot_option("step time and loss")
+def report_command(
+    request: ConfigRequest,
+    as_json: bool,
+    logs: tuple[str, ...],
+    window: range | None,
+    min_ratio: float | None,
+    plot: Path | None,
+) -> None:
+    """Read a training log, and say how the run compares."""
+    request, paths = _find_logs(request, logs)
+    report = judge(request.config(), paths, window)
+    passes = not any(problem.is_error for problem in report.problems)
+    if min_ratio is not None:
+        passes = passes and report.is_complete and (report.ratio or -1) >= min_ratio
+    if as_json:
+        output.print_json({"ok": passes, **_as_data(report)})
+    else:
+        output.print_facts(_facts(report))
+        output.print_problems(report.problems)
+        if min_ratio is not None:
+            click.echo(f"{'PASS' if passes else 'FAIL'}: needs a whole run at {min_ratio:.0%} or more.")
+    if plot:
+        draw(report, plot)
+    click.get_current_context().exit(0 if passes else 1)
+
+
+def _find_logs(request: ConfigRequest, logs: tuple[str, ...]) -> tuple[ConfigRequest, list[Path]]:
+    # `--log a b`, as a shell's wildcard gives it, leaves b among the overrides.
+    more = [word for word in request.overrides if logs and ("=" not in word or Path(word).exists())]
+    request = attrs.evolve(request, overrides=tuple(w for w in request.overrides if w not in more))
+    paths = [Path(log) for log in (*logs, *more)]
+    folder = Path(request.source or "")
+    if folder.is_dir():
+        request = attrs.evolve(request, source=str(folder / CONFIG_FILE))
+        paths = paths or _newest_logs(folder / LOG_FOLDER)
+    if not paths:
+        raise RecipeError("give the run's log with --log FILE")
+    return request, paths
+
+
+def _newest_logs(folder: Path) -> list[Path]:
+    """Logs are named <writer>.<run>.log. Take each writer's newest."""
+    files = sorted(filter(Path.is_file, folder.glob("*")), key=lambda path: path.stat().st_mtime)
+    if not files:
+        raise RecipeError(f"{folder} has no log yet; if it is elsewhere, give it with --log")
+    return list({path.name.partition(".")[0]: path for path in files}.values())
+
+
+def _as_data(report: Report) -> dict[str, Any]:
+    measured, reference = report.measured, report.reference
+    names = ("tokens_per_second_per_gpu", "step_seconds", "mean_step_seconds", "step_seconds_stdev")
+    return {
+        **{name: getattr(measured, name, None) for name in (*names, "logged_tflops_per_gpu")},
+        "model_tflops_per_gpu": report.model_tflops_per_gpu,
+        "window": measured and [measured.window[0].iteration, measured.window[-1].iteration],
+        "peak_allocated_bytes": report.peak_bytes.get("allocated"),
+        "peak_reserved_bytes": report.peak_bytes.get("reserved"),
+        "reference": reference and attrs.asdict(reference),
+        "ratio": report.ratio,
+        "problems": output.problems_as_data(report.problems),
+    }
+
+
+def _facts(report: Report) -> dict[str, Any]:
+    memory = ", ".join(f"{size / 2**30:.1f} GiB {kind}" for kind, size in report.peak_bytes.items())
+    if (measured := report.measured) is None:
+        return {"Result": "no valid result", "Peak memory": memory}
+    window, reference, tflops = measured.window, report.reference, report.model_tflops_per_gpu
+    seconds = [step.seconds for step in window]
+    facts = {
+        "Window": f"iterations {window[0].iteration}-{window[-1].iteration}",
+        "Step time": f"{measured.step_seconds:.3f} s median; mean {measured.mean_step_seconds:.3f} "
+        f"+/- {measured.step_seconds_stdev:.3f}, from {min(seconds):.3f} to {max(seconds):.3f}",
+        "Speed": f"{measured.tokens_per_second_per_gpu:,.0f} tokens/s a GPU"
+        + (f", {tflops:,.0f} TFLOP/s" if tflops else ""),
+        "Peak memory": memory,
+    }
+    if reference is None:
+        return facts | {
+            "Reference": "none: this config has no published result, and no estimate "
+            "(perf-recipes-planner gives one for a config without errors)"
+        }
+    speed = f"{reference.tokens_per_second_per_gpu:,.0f} tokens/s a GPU"
+    source = "the planner's estimate, not a measurement: this config has no published result"
+    return facts | {
+        "Verdict": f"{report.ratio:.0%} of the {reference.kind} {speed}",
+        "Reference": output.describe_source(reference.published) if reference.published else source,
+    }
