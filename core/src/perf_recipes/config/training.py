@@ -73,11 +73,17 @@ class Ddp(Section):
     average_in_collective: bool = False
     check_for_nan_in_grad: bool = False
     use_megatron_fsdp: bool = False
-    data_parallel_sharding_strategy: Literal[
-        "no_shard", "optim", "optim_grads", "optim_grads_params"
-    ] = "no_shard"
+    data_parallel_sharding_strategy: (
+        Literal["no_shard", "optim", "optim_grads", "optim_grads_params"] | None
+    ) = None
+    """None shards everything under FSDP. Bridge's own default would shard nothing."""
     fsdp_double_buffer: bool = False
     suggested_communication_unit_size: Steps | None = None
+
+    @property
+    def sharding_strategy(self) -> str:
+        default = "optim_grads_params" if self.use_megatron_fsdp else "no_shard"
+        return self.data_parallel_sharding_strategy or default
 
 
 @attrs.define(kw_only=True)

@@ -20,5 +20,5 @@ def perf_recipes_model_from_hf(hf_config: dict[str, Any]) -> ConfigContainer | N
     if hf_config.get("architectures") != ["LlamaForCausalLM"]:
         return None
     cfg = common.pretrain(Model.from_hf(hf_config), 8, "h100", "bf16")
-    cfg.train.global_batch_size = 128
+    cfg.train.global_batch_size = 64
     return cfg

@@ -32,4 +32,5 @@ def engine_settings(config: ConfigContainer) -> dict[str, Any]:
         model.pipeline_model_parallel_layout = layout.chunks and expand_repeats(layout.chunks)
     if config.comm_overlap.tp_comm_overlap and layout.tp > 1:
         config.comm_overlap.tp_comm_overlap = preflight.overlaps_tp(config, layout)
+    config.update({"ddp.data_parallel_sharding_strategy": config.ddp.sharding_strategy})
     return config.to_dict()

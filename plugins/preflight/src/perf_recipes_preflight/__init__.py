@@ -1,9 +1,9 @@
 """Megatron Bridge's rules, without the engine: check a config, and adapt it."""
 
-from perf_recipes_preflight.adapting import follow, follow_tp_preset, move, scale
+from perf_recipes_preflight.adapting import follow_tp_preset, move, scale, settle
 from perf_recipes_preflight.checks import ConfigError, check, layout_is_valid, require_no_errors
 from perf_recipes_preflight.hookspecs import perf_recipes_check as check_hookspec
-from perf_recipes_preflight.layout import Layout, as_settings
+from perf_recipes_preflight.layout import KEYS, Layout, as_settings
 from perf_recipes_preflight.pipeline import (
     balanced_split,
     chunk_sizes,
@@ -22,6 +22,7 @@ __all__ = [
     "DEFAULT_CHECKPOINT_DIR",
     "DEFAULT_STEPS",
     "ENGINE",
+    "KEYS",
     "LAYOUT_RULES",
     "ConfigError",
     "Layout",
@@ -33,7 +34,6 @@ __all__ = [
     "check_hookspec",
     "chunk_sizes",
     "divisors",
-    "follow",
     "follow_tp_preset",
     "for_training",
     "layout_is_valid",
@@ -44,6 +44,7 @@ __all__ = [
     "overlaps_tp",
     "require_no_errors",
     "scale",
+    "settle",
     "spell",
     "splits_sequence",
 ]

@@ -5,12 +5,13 @@ from collections.abc import Collection
 from perf_recipes import ConfigContainer
 from perf_recipes_preflight.checks import ConfigError, config_problems
 from perf_recipes_preflight.layout import KEYS, Layout
+from perf_recipes_preflight.problems import Problem, Remedy
 from perf_recipes_preflight.remedies import gpu_step, multiples_around
 from perf_recipes_preflight.rules.grids import dense_grid, expert_grid
 from perf_recipes_preflight.tp_presets import matching_preset
 
 _NEVER_FOLLOW = frozenset((*KEYS.values(), "mixed_precision"))
-_FOLLOWED_WARNINGS = ("graph-with-dynamic-experts",)
+_FOLLOWED_WARNINGS = ("graph-with-dynamic-experts", "hybridep-on-efa", "tp-overlap-dropped")
 
 
 def scale(config: ConfigContainer, num_gpus: int) -> ConfigContainer:
@@ -44,28 +45,34 @@ def move(config: ConfigContainer, gpu: str, *, keep: Collection[str] = ()) -> Co
 
 
 def follow(config: ConfigContainer, before: ConfigContainer, *, keep: Collection[str] = ()) -> None:
-    """Adjust the switches that the change from `before` has put in conflict.
-
-    Each conflict is settled by its rule's own remedy. The layout, the precision and the settings in
-    `keep` stay, so an error that only they can remove is left for `check` to report.
-    """
+    """Adjust the switches that the change from `before` has put in conflict, and no others."""
     follow_tp_preset(config, before, keep=keep)
     known = {problem.code for problem in config_problems(before, Layout.of(before))}
+    settle(config, keep=keep, ignore=known)
+
+
+def settle(
+    config: ConfigContainer, *, keep: Collection[str] = (), ignore: Collection[str] = ()
+) -> list[Problem]:
+    """Settle each conflict between switches by its rule's own remedy. Returns the errors left.
+
+    The layout, the precision and the settings in `keep` stay, and the codes in `ignore` are left.
+    """
     fixed = {*_NEVER_FOLLOW, *keep}
-    while remedy := next(
-        (
+    tried: list[Remedy] = []
+    while True:
+        problems = [p for p in config_problems(config, Layout.of(config)) if p.code not in ignore]
+        remedies = [
             remedy
-            for problem in config_problems(config, Layout.of(config))
-            if problem.code not in known and (problem.is_error or problem.code in _FOLLOWED_WARNINGS)
+            for problem in problems
+            if problem.is_error or problem.code in _FOLLOWED_WARNINGS
             for remedy in problem.remedies
-            if fixed.isdisjoint(remedy)
-        ),
-        None,
-    ):
-        previous = config.copy()
-        config.update(remedy)
-        if config == previous:
-            return
+            if fixed.isdisjoint(remedy) and remedy not in tried
+        ]
+        if not remedies:
+            return [problem for problem in problems if problem.is_error]
+        tried.append(remedies[0])
+        config.update(remedies[0])
 
 
 def follow_tp_preset(

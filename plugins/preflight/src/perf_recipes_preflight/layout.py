@@ -25,6 +25,7 @@ KEYS = {
     "chunks": "model.pipeline_model_parallel_layout",
     "pattern": "model.hybrid_layer_pattern",
 }
+_FIRST_SPLIT_FIELD = list(KEYS).index("first_layers")
 _read = attrgetter(*KEYS.values())
 
 
@@ -59,6 +60,11 @@ class Layout(NamedTuple):
         return " ".join(f"{name}={size}" for name, size in sizes.items() if (size or 0) > 1) or "-"
 
     @property
+    def split(self) -> tuple[object, ...]:
+        """Every field that bears on how the layers are split. Equal splits give equal tuples."""
+        return (self.pp, self.vp, *self[_FIRST_SPLIT_FIELD:])
+
+    @property
     def dp(self) -> int:
         """The data-parallel size, or 0 when the GPUs do not make whole replicas."""
         replicas, left_over = divmod(self.num_gpus, self.tp * self.pp * self.cp)
@@ -69,6 +75,11 @@ class Layout(NamedTuple):
         """How many each replica runs in a step, or 0 when the batch does not divide."""
         per_pass = self.micro_batch * self.dp
         return self.global_batch // per_pass if per_pass and not self.global_batch % per_pass else 0
+
+    @property
+    def tokens_per_gpu(self) -> float:
+        """In one step."""
+        return self.global_batch * self.seq_length / self.num_gpus
 
     @property
     def expert_tp(self) -> int:

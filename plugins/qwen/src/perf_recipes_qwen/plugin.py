@@ -19,7 +19,7 @@ def perf_recipes_model_from_hf(hf_config: dict[str, Any]) -> ConfigContainer | N
     if hf_config.get("architectures") not in [[name] for name in models.ARCHITECTURES]:
         return None
     cfg = common.pretrain(models.from_hf(hf_config), 8, "h100", "bf16")
-    cfg.train.global_batch_size = 256
+    cfg.train.global_batch_size = 64
     if cfg.model.has_experts:
         tuning.use_hybridep(cfg, sms=32)
     return cfg

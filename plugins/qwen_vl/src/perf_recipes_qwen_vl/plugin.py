@@ -25,6 +25,6 @@ def perf_recipes_model_from_hf(hf_config: dict[str, Any]) -> ConfigContainer | N
     cfg = common.pretrain(models.from_hf(hf_config), 8, "h100", "bf16")
     cfg.dataset.hf_processor_path = sibling.hf_model_id  # All sizes share one image processor.
     cfg.model.freeze_language_model = cfg.model.freeze_vision_model = False
-    cfg.train.global_batch_size = 256
+    cfg.train.global_batch_size = 64
     tuning.use_hybridep(cfg, sms=32)
     return cfg

@@ -1,0 +1,24 @@
+"""Estimate a config's memory and speed without a GPU, and plan the best layout."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from perf_recipes_planner.advice import ways_to_fit
+    from perf_recipes_planner.estimates import Estimate, estimate
+    from perf_recipes_planner.planning import Candidate, Plan, plan, plan_smallest
+
+__all__ = ["Candidate", "Estimate", "Plan", "estimate", "plan", "plan_smallest", "ways_to_fit"]
+
+# This package's entry point loads with every registry, so its names load only on first use.
+_MODULES = {
+    **dict.fromkeys(("Estimate", "estimate"), "estimates"),
+    **dict.fromkeys(("Candidate", "Plan", "plan", "plan_smallest"), "planning"),
+    "ways_to_fit": "advice",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

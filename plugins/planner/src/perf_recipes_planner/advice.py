@@ -1,0 +1,58 @@
+"""The cheapest changes that make a config fit."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from perf_recipes import ConfigContainer, tuning
+from perf_recipes_planner.estimates import estimate
+from perf_recipes_planner.planning import Candidate, plan, plan_smallest
+from perf_recipes_planner.search.choices import Choice, configure, own_saver, savers
+from perf_recipes_preflight import ConfigError, Layout, balanced_split, divisors
+
+_MOST_WAYS = 3
+
+
+def ways_to_fit(config: ConfigContainer) -> list[Candidate]:
+    """Configs that fit with headroom, the fastest first.
+
+    Single changes come first. If none is enough, another layout; failing that, more GPUs.
+    """
+    found = []
+    for changed in _single_changes(config):
+        try:
+            result = estimate(changed)
+        except ConfigError:
+            continue
+        if result.verdict == "fits":
+            found.append(Candidate(changed, result))
+    found.sort(key=lambda candidate: -candidate.estimate.tokens_per_second_per_gpu)
+    batch = config.train.global_batch_size
+    return (
+        found[:_MOST_WAYS]
+        or plan(config, global_batch_size=batch, top=1).candidates
+        or plan_smallest(config, top=1).candidates
+    )
+
+
+def _single_changes(config: ConfigContainer) -> Iterator[ConfigContainer]:
+    layout = Layout.of(config)
+    own = Choice(layout, own_saver(config), config.ddp.use_megatron_fsdp)
+    choices = [own._replace(saver=saver) for saver in savers(config)]
+    choices += [own._replace(layout=layout._replace(**fields)) for fields in _resizings(config, layout)]
+    choices += [own._replace(uses_fsdp=True)] * (layout.pp == 1 and not config.peft)
+    yield from (configure(config, choice)[0] for choice in choices if choice != own)
+    narrow = config.copy()
+    tuning.use_bf16_moments(narrow)
+    yield narrow
+
+
+def _resizings(config: ConfigContainer, layout: Layout) -> Iterator[dict[str, Any]]:
+    yield from ({"micro_batch": size} for size in divisors(layout.micro_batch)[-3:-1])
+    yield {"tp": 2 * layout.tp, "sequence_parallel": True}
+    yield {"cp": 2 * layout.cp}
+    if config.model.has_experts:
+        yield {"ep": 2 * layout.ep}
+    vp = layout.virtual_stages
+    halved = vp // 2 if vp and vp > 3 else vp
+    if split := balanced_split(config.model, 2 * layout.pp, halved):
+        yield {"pp": 2 * layout.pp, "vp": halved, **split}

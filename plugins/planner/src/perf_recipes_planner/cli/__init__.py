@@ -1,0 +1,1 @@
+"""`perf-recipes estimate` and `perf-recipes plan`."""

@@ -1,0 +1,71 @@
+"""`perf-recipes estimate`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from perf_recipes import ConfigContainer, registry
+from perf_recipes_cli import ConfigRequest, config_arguments, output
+from perf_recipes_planner.advice import ways_to_fit
+from perf_recipes_planner.cli import display
+from perf_recipes_planner.cli.budget import budget, budget_options
+from perf_recipes_planner.cli.pictures import draw_estimate
+from perf_recipes_planner.estimates import Estimate, estimate
+from perf_recipes_preflight import as_overrides, check
+
+
+@click.command("estimate")
+@config_arguments()
+@budget_options
+@output.plot_option("memory and step time")
+def estimate_command(
+    request: ConfigRequest, as_json: bool, tokens: float | None, price: float | None, plot: Path | None
+) -> None:
+    """Estimate whether a config fits, and how fast it runs."""
+    config = request.config()
+    result = estimate(config)
+    output.print_problems(check(config), stderr=True)
+    outlay = budget(result, tokens, price)
+    ways = [
+        (
+            {key: new for key, (_, new) in config.diff(way.config).items()},
+            way.estimate.tokens_per_second_per_gpu,
+        )
+        for way in ([] if result.fits else ways_to_fit(config))
+    ]
+    cluster = f"{config.cluster.num_gpus} x {config.cluster.gpu}, {config.mixed_precision.name}"
+    title = f"{config.model.hf_model_id or 'Model'} on {cluster}: {display.describe_layout(config)}"
+    if as_json:
+        fitting = [{"changes": changes, "tokens_per_second_per_gpu": speed} for changes, speed in ways]
+        output.print_json(display.as_data(result) | outlay | {"ways_to_fit": fitting})
+    else:
+        click.secho(title, bold=True)
+        click.echo(display.band(result) + "\n")
+        output.print_facts(_facts(config, result, outlay))
+        display.print_memory(result)
+        display.print_time(result)
+        if not result.fits:
+            click.echo("\nTo make it fit:" if ways else "\nNo layout fits, on up to 16,384 GPUs.")
+        for changes, speed in ways:
+            click.echo(f"  {as_overrides(changes)}  ({speed:,.0f} tokens/s a GPU)")
+    if plot:
+        draw_estimate(result, title, plot)
+
+
+def _facts(config: ConfigContainer, result: Estimate, outlay: dict[str, float]) -> dict[str, Any]:
+    published = registry.published_for(config)
+    overheads = {name: s for name, s in result.time._asdict().items() if name != "compute"}
+    largest = display.TIME_LABELS[max(overheads, key=overheads.__getitem__)]
+    return {
+        "Parameters": f"{result.parameters / 1e9:,.2f} B, {result.active_parameters / 1e9:,.2f} B "
+        f"active; {result.flops_per_token / 1e9:,.1f} GFLOP a token",
+        "Speed": f"{result.tokens_per_second_per_gpu:,.0f} tokens/s a GPU, "
+        f"{result.model_tflops_per_gpu:,.0f} TFLOP/s, MFU {result.mfu:.0%}",
+        "Published": published and f"{published.tokens_per_second_per_gpu:,.0f} tokens/s a GPU "
+        f"({output.describe_source(published)})",
+        "Bottleneck": display.TIME_LABELS[result.bottleneck]
+        + f", then {largest}" * (result.bottleneck == "compute"),
+        "Training": outlay and f"{outlay['days']:,.1f} days"
+        + (f", costing {outlay['cost']:,.0f}" if "cost" in outlay else ""),
+    }

@@ -1,0 +1,1 @@
+"""The physical model: what a layer is, and what it costs on a GPU."""

@@ -1,0 +1,88 @@
+"""What a block holds on one GPU."""
+
+from typing import NamedTuple
+
+from perf_recipes import ConfigContainer
+from perf_recipes_planner.cost.architecture import Architecture
+from perf_recipes_planner.cost.block_time import Shard
+from perf_recipes_planner.cost.blocks import BF16_BYTES, Block, Saved
+from perf_recipes_planner.cost.formats import Formats
+
+
+class Weights(NamedTuple):
+    dense_bytes: float
+    expert_bytes: float
+    dense_trained: float
+    """Parameters that have gradients and optimizer state."""
+    expert_trained: float
+
+
+class Activations(NamedTuple):
+    """For one micro-batch."""
+
+    kept_bytes: float
+    offloaded_bytes: float
+    whole_bytes: float
+    """With nothing recomputed or offloaded, as when the backward pass is at this block."""
+
+
+class BlockSizer:
+    def __init__(self, config: ConfigContainer, architecture: Architecture) -> None:
+        self._model, self._architecture = config.model, architecture
+        self._formats = Formats.of(config)
+
+    def weights(self, block: Block, shard: Shard) -> Weights:
+        """TP divides dense weights. EP and ETP divide the experts, and TP does not."""
+        dense, dense_bytes = float(block.other_parameters), block.other_parameters * 2.0
+        for matmul in block.matmuls:
+            parameters = matmul.parameters / (1 if matmul.split == "tokens" else shard.tp)
+            dense += parameters
+            dense_bytes += parameters * (self._formats.weight_bytes if matmul.is_quantized else 2)
+        experts = block.experts * block.parameters_per_expert / (shard.ep * shard.etp)
+        adapters = self._architecture.adapter_parameters(block) / shard.tp
+        is_trained = not self._architecture.is_frozen(block)
+        return Weights(
+            dense_bytes + adapters * BF16_BYTES,
+            experts * self._formats.weight_bytes,
+            dense * is_trained + adapters,
+            experts * is_trained,
+        )
+
+    def activations(self, block: Block, shard: Shard, tokens_per_sample: int | None) -> Activations:
+        model = self._model
+        tokens = shard.micro_batch * (tokens_per_sample or model.seq_length / shard.cp)
+        own_tokens = tokens / shard.tp if shard.splits_sequence and not tokens_per_sample else tokens
+        # However large EP is, each GPU's experts receive as many tokens as it sends.
+        routed = own_tokens * block.top_k * self._expert_slack()
+        rows = {
+            "residual": own_tokens,
+            "split": tokens / shard.tp,
+            "routed": routed * shard.etp,
+            "routed split": routed,
+        }
+        recomputed, offloaded = set(model.recomputed_modules), set(model.offloaded_modules)
+        kept = moved = whole = 0.0
+        for saved in block.saved:
+            size = rows[saved.place] * saved.width * self._value_bytes(block, saved)
+            whole += size
+            if recomputed.isdisjoint(saved.recomputed_by):
+                is_kept = offloaded.isdisjoint(saved.offloaded_as)
+                kept, moved = (kept + size, moved) if is_kept else (kept, moved + size)
+        return Activations(kept, moved, whole)
+
+    def _expert_slack(self) -> float:
+        """Room for more tokens than balanced routing sends. The paged stash gives most of it back."""
+        model = self._model
+        if model.moe_pad_expert_input_to_capacity:
+            return model.moe_expert_capacity_factor or 1
+        if model.moe_paged_stash:
+            return model.moe_paged_stash_buffer_size_factor_cuda or 1.1
+        return model.moe_expert_rank_capacity_factor or 1
+
+    def _value_bytes(self, block: Block, saved: Saved) -> float:
+        if not saved.feeds:
+            return BF16_BYTES
+        matmul = next(m for m in (*block.matmuls, *block.expert_matmuls) if m.name == saved.feeds)
+        if self._architecture.is_frozen(block):
+            return BF16_BYTES * self._architecture.is_adapted(matmul)
+        return self._formats.operand_bytes if matmul.is_quantized else BF16_BYTES

@@ -1,0 +1,51 @@
+"""What each pipeline stage holds, and how much of it is in flight under the 1F1B schedules."""
+
+import functools
+import itertools
+from typing import NamedTuple
+
+
+class Stage(NamedTuple):
+    number: int
+    counts: tuple[int, ...]
+    """Of each kind of layer, then of each recomputed kind, then of the front and the back."""
+    chunk_sizes: tuple[int, ...]
+
+
+@functools.lru_cache(maxsize=4096)
+def stages_of(
+    layers: tuple[str, ...], sizes: tuple[int, ...], pp: int, recomputed_per_chunk: int
+) -> tuple[Stage, ...]:
+    kinds = list(dict.fromkeys(layers))
+    starts = list(itertools.accumulate(sizes, initial=0))
+    stages = []
+    for number in range(pp):
+        counts = [0] * (2 * len(kinds))
+        for chunk in range(number, len(sizes), pp):
+            for place, layer in enumerate(layers[starts[chunk] : starts[chunk + 1]]):
+                counts[kinds.index(layer) + len(kinds) * (place < recomputed_per_chunk)] += 1
+        stages.append(Stage(number, (*counts, number == 0, number == pp - 1), sizes[number::pp]))
+    return tuple(stages)
+
+
+def distinct(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
+    """Of stages that hold the same, the earliest: it takes as long, and has most in flight."""
+    return tuple({stage.counts: stage for stage in reversed(stages)}.values())
+
+
+@functools.lru_cache(maxsize=2**16)
+def micro_batches_in_flight(stage: Stage, pp: int, micro_batches: int, *, one_ahead: bool) -> float:
+    """The peak of a stage's waiting activations, in units of one micro-batch through all of it."""
+    sizes, later_stages = stage.chunk_sizes, pp - stage.number - 1
+    vp = len(sizes)
+    if vp == 1 or not sum(sizes):
+        return min(later_stages + 1, micro_batches)
+    # PP micro-batches go through each chunk in turn, and return in the opposite order of chunks.
+    warm_up = 2 * later_stages + (vp - 1) * pp + one_ahead
+    held = peak = 0
+    for forward in range(min(micro_batches * vp, warm_up + pp * vp + 1)):
+        held += sizes[forward // pp % vp]
+        peak = max(peak, held)
+        if forward >= warm_up:
+            held -= sizes[-1 - (forward - warm_up) // pp % vp]
+    return peak / sum(sizes)

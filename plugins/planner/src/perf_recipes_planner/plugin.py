@@ -1,0 +1,31 @@
+"""The plugin's hooks. It loads with every registry, so each hook imports what it needs."""
+
+from typing import Any
+
+from perf_recipes import ConfigContainer, hookimpl
+
+
+@hookimpl
+def perf_recipes_commands() -> list[Any]:
+    from perf_recipes_planner.cli.estimating import estimate_command
+    from perf_recipes_planner.cli.planning import plan_command
+
+    return [estimate_command, plan_command]
+
+
+@hookimpl
+def perf_recipes_expected_throughput(config: ConfigContainer) -> float | None:
+    from perf_recipes_planner.estimates import estimate
+    from perf_recipes_preflight import ConfigError
+
+    try:
+        return estimate(config).tokens_per_second_per_gpu
+    except ConfigError:
+        return None
+
+
+@hookimpl
+def perf_recipes_flops_per_token(config: ConfigContainer) -> float:
+    from perf_recipes_planner.cost.architecture import Architecture
+
+    return Architecture(config).flops_per_token()

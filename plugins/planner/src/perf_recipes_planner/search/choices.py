@@ -1,0 +1,84 @@
+"""A point of the search as a config: its layout, its memory saver, and the switches that follow."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from perf_recipes import ConfigContainer, tuning
+from perf_recipes_preflight import Layout, Problem, as_settings, follow_tp_preset, settle
+
+Saver = dict[str, Any]
+"""Recompute and offload settings."""
+
+FSDP = "ddp.use_megatron_fsdp"
+_NO_SAVER: Saver = {
+    "model.recompute_granularity": None,
+    "model.recompute_method": None,
+    "model.recompute_num_layers": None,
+    "model.cpu_offloading": False,
+    "model.fine_grained_activation_offloading": False,
+}
+_MODULES = "model.recompute_modules"
+_FUSER = "model.use_transformer_engine_op_fuser"
+
+
+class Choice(NamedTuple):
+    layout: Layout
+    saver: Saver
+    uses_fsdp: bool
+
+
+def own_saver(config: ConfigContainer) -> Saver:
+    return {key: getattr(config.model, key.removeprefix("model.")) for key in (*_NO_SAVER, _MODULES)}
+
+
+def savers(config: ConfigContainer) -> list[Saver]:
+    """From the cheapest in time to the most thorough, with the config's own among them."""
+    model, own = config.model, own_saver(config)
+    selective = _NO_SAVER | {"model.recompute_granularity": "selective"}
+    cheap = ["layernorm", "moe_act"] * model.has_experts + ["gdn_norm_out"] * model.has_gated_delta_net
+    dear = ["layernorm", "moe"] if model.has_experts else ["mlp"]
+    ladder = [
+        _NO_SAVER,
+        *([selective | {_MODULES: cheap}] if cheap else []),
+        selective | {_MODULES: dear},
+        _NO_SAVER
+        | {
+            "model.recompute_granularity": "full",
+            "model.recompute_method": "uniform",
+            "model.recompute_num_layers": 1,
+        },
+    ]
+    if any(own[key] for key in _NO_SAVER):
+        ladder.insert(-2, own)
+    return ladder
+
+
+def configure(
+    base: ConfigContainer, choice: Choice, keep: Collection[str] = ()
+) -> tuple[ConfigContainer, list[Problem]]:
+    """The config for a choice, and the errors that no switch could remove."""
+    config, layout = base.copy(), choice.layout
+    config.update(as_settings(layout._asdict()) | choice.saver)
+    if choice.uses_fsdp and not base.ddp.use_megatron_fsdp:
+        tuning.use_fsdp(config)
+    elif base.ddp.use_megatron_fsdp and not choice.uses_fsdp:
+        config.ddp.use_megatron_fsdp = config.model.init_model_with_meta_device = False
+    # The recipe's word on TP overlap stands only if it has TP. NVIDIA's NVFP4 recipes go without.
+    is_new = layout.tp > 1 == base.model.tensor_model_parallel_size
+    if is_new and not config.mixed_precision.fp4 and "comm_overlap.tp_comm_overlap" not in keep:
+        config.comm_overlap.tp_comm_overlap = True
+    follow_tp_preset(config, base, keep=keep)
+    return config, settle(config, keep={*keep, *choice.saver, FSDP, _FUSER})
+
+
+def switch_key(layout: Layout, nvlink_domain: int) -> tuple[bool, ...]:
+    """All that `configure` reads from a layout: layouts that agree here get the same switches."""
+    return (
+        layout.tp > 1,
+        layout.pp > 1,
+        layout.vp is None,
+        layout.cp > 1,
+        layout.ep > 1,
+        layout.ep > nvlink_domain,
+        layout.expert_tp > 1,
+    )
