@@ -1,6 +1,5 @@
 """The base of every section: validated assignment, and second spellings."""
 
-import copy
 import functools
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -11,6 +10,17 @@ from perf_recipes.config.values import convert
 from perf_recipes.errors import UnknownSettingError, nearest
 
 _Section = TypeVar("_Section", bound="Section")
+_MUTABLE = (list, dict)
+_set = object.__setattr__
+
+
+def _copied(value: Any) -> Any:
+    """A deep copy of plain data, many times faster than the general one."""
+    if type(value) not in _MUTABLE:
+        return value
+    if isinstance(value, list):
+        return [_copied(item) for item in value]
+    return {name: _copied(entry) for name, entry in value.items()}
 
 
 @functools.cache
@@ -36,14 +46,13 @@ class Section:
         twin = object.__new__(type(self))
         for field in fields_of(type(self)).values():
             value = getattr(self, field.name)
-            is_mutable = isinstance(value, list | dict)
-            object.__setattr__(twin, field.name, copy.deepcopy(value) if is_mutable else value)
+            _set(twin, field.name, _copied(value) if type(value) in _MUTABLE else value)
         return twin
 
     def to_dict(self) -> dict[str, Any]:
         """Every setting, as plain data."""
-        twin = self.copy()
-        return {name: getattr(twin, field.name) for name, field in fields_of(type(self)).items()}
+        fields = fields_of(type(self)).items()
+        return {name: _copied(getattr(self, field.name)) for name, field in fields}
 
     def _key(self, name: str) -> str:
         return f"{self.KEY}.{name}".lstrip(".")
@@ -51,7 +60,7 @@ class Section:
     def _store(self, field: "attrs.Attribute[Any]", value: Any) -> None:
         if value is not field.default:
             value = convert(self._key(str(field.alias)), field.type, value)
-        object.__setattr__(self, field.name, value)
+        _set(self, field.name, value)
 
     def _owner(self, name: str) -> tuple["Section", str]:
         """The section and field behind a name that is no field here."""

@@ -67,8 +67,8 @@ class Layout(NamedTuple):
     @property
     def dp(self) -> int:
         """The data-parallel size, or 0 when the GPUs do not make whole replicas."""
-        replicas, left_over = divmod(self.num_gpus, self.tp * self.pp * self.cp)
-        return 0 if left_over else replicas
+        replica = self.tp * self.pp * self.cp
+        return 0 if self.num_gpus % replica else self.num_gpus // replica
 
     @property
     def micro_batches(self) -> int:

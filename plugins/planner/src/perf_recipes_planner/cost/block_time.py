@@ -64,9 +64,17 @@ class BlockTimer:
         if precision.fp8 and precision.fp8_dot_product_attention:
             self._attention_rate *= _FP8_ATTENTION_SPEEDUP
 
-    def forward_share(self, block: Block) -> float:
-        """How much longer a block takes when it is recomputed."""
-        return 1 / 2 if self._architecture.is_frozen(block) else 1 / 3
+    def recomputed(self, time: BlockTime, block: Block) -> BlockTime:
+        """With its forward pass run twice: a third of the arithmetic, but half of all else."""
+        arithmetic = 1 + (1 / 2 if self._architecture.is_frozen(block) else 1 / 3)
+        return BlockTime(
+            time.compute_seconds * arithmetic,
+            time.launch_seconds * 1.5,
+            time.stall_seconds * 2,  # Only the forward pass routes.
+            time.tp_seconds * 1.5,
+            time.cp_seconds * arithmetic,
+            time.ep_seconds * 1.5,
+        )
 
     def time(self, block: Block, shard: Shard, tokens_per_sample: int | None) -> BlockTime:
         model = self._model
@@ -109,7 +117,7 @@ class BlockTimer:
             return time
         is_delta_net = block.kind == "attn" and block.scan_width
         if ("gdn" if is_delta_net else block.kind) in modules:
-            return BlockTime(*(part * (1 + self.forward_share(block)) for part in time))
+            return self.recomputed(time, block)
         redone = sum(
             saved.width * (block.top_k if saved.place.startswith("routed") else 1)
             for saved in block.saved

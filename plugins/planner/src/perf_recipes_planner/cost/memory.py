@@ -12,7 +12,9 @@ Verdict = Literal["fits", "tight", "does not fit"]
 OUTSIDE_PYTORCH_BYTES = 2.5 * 2**30
 """The CUDA context, NCCL and the dispatchers. Assumed: logs show only PyTorch's memory."""
 HEADROOM = 0.05
-_RESERVED_OVER_ALLOCATED = {"expandable": 1.05, "plain": 1.10}
+# Reserved over allocated. Measured: 1.045 without a pipeline, and 1.175 in a pipeline with experts,
+# whose tensors of many sizes live for different times. What the plain allocator adds is assumed.
+_RESERVE, _RESERVE_IN_EXPERT_PIPELINE, _PLAIN_ALLOCATOR_ADDS = 1.05, 1.17, 0.05
 _FSDP_SHARDS = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
 
 
@@ -60,10 +62,12 @@ class MemoryModel:
         offloaded_layers = model.cpu_offloading_num_layers * model.cpu_offloading
         self.share_on_gpu = 1 - offloaded_layers / model.num_layers
         is_expandable = "expandable_segments:True" in str(config.env_vars.get("PYTORCH_CUDA_ALLOC_CONF"))
-        self._reserve = _RESERVED_OVER_ALLOCATED["expandable" if is_expandable else "plain"]
+        added = 0 if is_expandable else _PLAIN_ALLOCATOR_ADDS
+        self._reserve = _RESERVE + added
+        self._pipeline_reserve = (_RESERVE_IN_EXPERT_PIPELINE if model.has_experts else _RESERVE) + added
 
     def stage(
-        self, load: Load, parts: Parts, in_flight: float, replicas: int, expert_replicas: int
+        self, load: Load, parts: Parts, in_flight: float, pp: int, replicas: int, expert_replicas: int
     ) -> StageMemory:
         formats, sharded, constants = self._formats, self._sharded, self._constants
         dense, expert = load.dense_trained, load.expert_trained
@@ -96,4 +100,5 @@ class MemoryModel:
             buffers,
         )
         allocated = sum(sizes)
-        return StageMemory(*sizes, allocated, allocated * self._reserve)
+        reserved = allocated * (self._pipeline_reserve if pp > 1 else self._reserve)
+        return StageMemory(*sizes, allocated, reserved)

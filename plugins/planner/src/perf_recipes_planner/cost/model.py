@@ -1,6 +1,5 @@
 """Memory and time of a config's switches, under any layout."""
 
-from operator import mul
 from typing import NamedTuple
 
 from perf_recipes import ConfigContainer
@@ -10,7 +9,7 @@ from perf_recipes_planner.cost.calibration import Constants, fitted_constants
 from perf_recipes_planner.cost.memory import MemoryModel, StageMemory
 from perf_recipes_planner.cost.parts import Load, PartCosts, Parts
 from perf_recipes_planner.cost.schedule import Stage, distinct, micro_batches_in_flight, stages_of
-from perf_recipes_planner.cost.step_time import StepTime, StepTimeModel
+from perf_recipes_planner.cost.step_time import Pass, StepTime, StepTimeModel
 from perf_recipes_preflight import Layout, chunk_sizes, overlaps_tp, splits_sequence
 
 
@@ -20,10 +19,13 @@ class Cost(NamedTuple):
 
 
 class _Split(NamedTuple):
-    stages: tuple[Stage, ...]
-    distinct_stages: tuple[Stage, ...]
-    copies: tuple[int, ...]
-    """How many stages each distinct one stands for."""
+    """Stages, each with the number of stages that it stands for."""
+
+    every: list[tuple[Stage, int]]
+    distinct: list[tuple[Stage, int]]
+
+
+_KnownStages = dict[tuple[object, ...], tuple[Pass, Load]]
 
 
 class CostModel:
@@ -42,29 +44,28 @@ class CostModel:
         if model.recompute_granularity == "full":
             is_block = model.recompute_method == "block"
             self._recomputed_per_chunk = (model.recompute_num_layers or 0) if is_block else model.num_layers
-        self._parts: dict[tuple[object, ...], Parts] = {}
+        self._parts: dict[tuple[object, ...], tuple[Parts, _KnownStages]] = {}
         self._splits: dict[tuple[object, ...], _Split] = {}
 
     def cost(self, layout: Layout, *, every_stage: bool = False) -> Cost:
         """For a layout that passes the rules. Stages that cannot be the worst are left out."""
-        parts, split = self._parts_for(layout), self._split_for(layout)
-        pp = layout.pp
+        (parts, known_stages), split = self._parts_for(layout), self._split_for(layout)
+        pp, count = layout.pp, layout.micro_batches
         replicas = layout.dp * layout.cp
         expert_replicas = layout.num_gpus // (pp * layout.ep * layout.expert_tp) or 1
         # More micro-batches than this no longer raise the peak, so they share a cache entry.
-        micro_batches = min(layout.micro_batches, 4 * pp)
-        loads, memory = {}, []
-        for stage in split.stages if every_stage else split.distinct_stages:
-            counts = stage.counts
-            loads[counts] = load = Load._make([sum(map(mul, counts, c)) for c in parts.columns])
-            in_flight = micro_batches_in_flight(stage, pp, micro_batches, one_ahead=self._runs_ahead)
-            memory.append(self._memory.stage(load, parts, in_flight, replicas, expert_replicas))
-        passes = [
-            (self._time.one_pass(load := loads[stage.counts], layout, replicas, expert_replicas), load)
-            for stage in split.distinct_stages
-        ]
+        enough = min(count, 4 * pp)
+        memory, passes, all_passes = [], [], 0.0
+        for stage, copies in split.every if every_stage else split.distinct:
+            if (known := known_stages.get(key := (stage.counts, pp, replicas))) is None:
+                load = parts.of_stage(stage.counts)
+                one_pass = self._time.one_pass(load, layout, replicas, expert_replicas)
+                known = known_stages[key] = (one_pass, load)
+            passes.append(known)
+            all_passes += known[0].total * copies
+            in_flight = micro_batches_in_flight(stage, pp, enough, self._runs_ahead)
+            memory.append(self._memory.stage(known[1], parts, in_flight, pp, replicas, expert_replicas))
         slowest, load = max(passes)
-        all_passes = sum([one.total * n for (one, _), n in zip(passes, split.copies, strict=True)])
         time = self._time.step(
             layout,
             load,
@@ -76,20 +77,18 @@ class CostModel:
         )
         return Cost(time, memory)
 
-    def _parts_for(self, layout: Layout) -> Parts:
+    def _parts_for(self, layout: Layout) -> tuple[Parts, _KnownStages]:
         sizes = (layout.micro_batch, layout.tp, layout.cp, layout.ep, layout.expert_tp)
         key = (*sizes, layout.sequence_parallel, layout.pp > 1)
         if (parts := self._parts.get(key)) is None:
             config = self._config
             shard = Shard(*sizes, splits_sequence(config.model, layout), overlaps_tp(config, layout))
-            parts = self._parts[key] = self._part_costs.parts(shard, is_pipelined=layout.pp > 1)
+            parts = self._parts[key] = (self._part_costs.parts(shard, is_pipelined=layout.pp > 1), {})
         return parts
 
     def _split_for(self, layout: Layout) -> _Split:
         if (split := self._splits.get(key := layout.split)) is None:
             sizes = tuple(chunk_sizes(self._config.model, layout))
             stages = stages_of(self.architecture.layers, sizes, layout.pp, self._recomputed_per_chunk)
-            unlike = distinct(stages)
-            copies = tuple(sum(s.counts == one.counts for s in stages) for one in unlike)
-            split = self._splits[key] = _Split(stages, unlike, copies)
+            split = self._splits[key] = _Split([(stage, 1) for stage in stages], distinct(stages))
         return split

@@ -53,4 +53,5 @@ class Network:
         else:
             over_nvlink, over_nic = top_k * (local - 1) / ranks, top_k * (1 - local / ranks)
         latency = local * _NVLINK_LATENCY_SECONDS + (domains - 1) * _NIC_LATENCY_SECONDS
-        return token_bytes * (over_nvlink / self._dispatch + over_nic / self._nic) + latency
+        # The two kinds of link carry their shares at the same time.
+        return token_bytes * max(over_nvlink / self._dispatch, over_nic / self._nic) + latency

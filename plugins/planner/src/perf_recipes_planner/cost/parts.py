@@ -1,6 +1,6 @@
 """The costs of a model's layers, its front and its back, summed over their blocks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from perf_recipes import ConfigContainer
@@ -30,15 +30,31 @@ class Load(NamedTuple):
     """Logits and multi-token prediction, whose backward pass follows at once."""
 
 
+_NO_LOAD = Load()
+
+
 class Parts(NamedTuple):
-    columns: tuple[tuple[float, ...], ...]
-    """For each field of Load, its value for each entry of `Stage.counts`."""
+    loads: list[Load]
+    """One for each entry of `Stage.counts`."""
     working_bytes: float
     """What the backward pass of the largest layer needs beside the waiting activations."""
     layer_weight_bytes: float
     """The largest layer's, which FSDP gathers."""
     boundary_bytes: float
     """The hidden state between two layers."""
+
+    def of_stage(self, counts: tuple[int, ...]) -> Load:
+        total: Sequence[float] = _NO_LOAD
+        for count, load in zip(counts, self.loads, strict=True):
+            if count:
+                total = [so_far + count * part for so_far, part in zip(total, load, strict=False)]
+        return Load._make(total)
+
+
+class _BlockCost(NamedTuple):
+    plain: Load
+    recomputed: Load
+    whole_bytes: float
 
 
 class PartCosts:
@@ -48,35 +64,44 @@ class PartCosts:
         self._model, self._architecture = config.model, architecture
         self._timer = BlockTimer(config, architecture, constants)
         self._sizer = BlockSizer(config, architecture)
+        self._costs: dict[tuple[object, ...], _BlockCost] = {}
+        self._ends: dict[tuple[Shard, bool], tuple[Load, Load]] = {}
 
     def parts(self, shard: Shard, *, is_pipelined: bool) -> Parts:
         model, architecture = self._model, self._architecture
         tokens = shard.micro_batch * model.seq_length / shard.cp
         boundary = tokens * model.hidden_size * BF16_BYTES / (shard.tp if shard.splits_sequence else 1)
         group = (model.recompute_num_layers or 1) if model.recompute_method == "uniform" else 1
+        is_full = model.recompute_granularity == "full"
         plain, recomputed, working = [], [], 0.0
         for letters in dict.fromkeys(architecture.layers):
-            blocks = [architecture.blocks[letter] for letter in letters]
-            load = _total(self._load(Use(block), shard) for block in blocks)
-            longer = 1 + self._timer.forward_share(blocks[0])
-            plain.append(load)
-            recomputed.append(
-                Load(*(t * longer for t in load[:6]), *load[6:10], activation_bytes=boundary / group)
-            )
-            whole = sum(self._sizer.activations(block, shard, None).whole_bytes for block in blocks)
+            costs = [self._cost(Use(architecture.blocks[letter]), shard) for letter in letters]
+            plain.append(load := _total(cost.plain for cost in costs))
+            layer_input = Load(activation_bytes=boundary / group)
+            recomputed.append(_total([layer_input, *(cost.recomputed for cost in costs)]))
             # Gradients as large as its activations, and those again if they had been dropped.
-            is_full = model.recompute_granularity == "full"
+            whole = sum(cost.whole_bytes for cost in costs)
             working = max(working, whole + (whole * group if is_full else whole - load.activation_bytes))
-        loads = [*plain, *recomputed, self._front(shard), self._back(shard, is_pipelined)]
+        dense_shard = shard if architecture.mtp else _without_experts(shard)
+        if (ends := self._ends.get(key := (dense_shard, is_pipelined))) is None:
+            ends = self._ends[key] = (self._front(dense_shard), self._back(dense_shard, is_pipelined))
+        loads = [*plain, *recomputed, *ends]
         largest = max(load.dense_weight_bytes + load.expert_weight_bytes for load in plain)
-        return Parts(tuple(zip(*loads, strict=True)), working, largest, boundary)
+        return Parts(loads, working, largest, boundary)
 
-    def _load(self, use: Use, shard: Shard) -> Load:
+    def _cost(self, use: Use, shard: Shard) -> _BlockCost:
         block, runs, copies, tokens = use
-        time, weights = self._timer.time(block, shard, tokens), self._sizer.weights(block, shard)
-        kept, offloaded, _ = self._sizer.activations(block, shard, tokens)
-        times, sizes = [part * runs for part in time], [part * copies for part in weights]
-        return Load(*times, *sizes, kept * runs, offloaded * runs)
+        key = (id(block), runs, copies, shard if block.experts else _without_experts(shard))
+        if (cost := self._costs.get(key)) is None:
+            time = self._timer.time(block, shard, tokens)
+            sizes = [size * copies for size in self._sizer.weights(block, shard)]
+            kept, offloaded, whole = self._sizer.activations(block, shard, tokens)
+            cost = self._costs[key] = _BlockCost(
+                Load._make([*(t * runs for t in time), *sizes, kept * runs, offloaded * runs, 0.0]),
+                Load._make([*self._timer.recomputed(time, block), *sizes, 0.0, 0.0, 0.0]),
+                whole,
+            )
+        return cost
 
     def _embedding(self, shard: Shard, copies: int = 1) -> Load:
         parameters = copies * self._architecture.embedding_parameters / shard.tp
@@ -84,7 +109,7 @@ class PartCosts:
         return Load(dense_weight_bytes=parameters * BF16_BYTES, dense_trained=parameters * is_trained)
 
     def _front(self, shard: Shard) -> Load:
-        vision = (self._load(use, shard) for use in self._architecture.vision)
+        vision = (self._cost(use, shard).plain for use in self._architecture.vision)
         return _total([self._embedding(shard), *vision])
 
     def _back(self, shard: Shard, is_pipelined: bool) -> Load:
@@ -94,10 +119,15 @@ class PartCosts:
             further_embeddings = 0 if is_pipelined else -1
         else:
             further_embeddings = int(is_pipelined and bool(architecture.mtp))
-        loads = [self._load(use, shard) for use in (architecture.output, *architecture.mtp)]
+        loads = [self._cost(use, shard).plain for use in (architecture.output, *architecture.mtp)]
         total = _total([self._embedding(shard, further_embeddings), *loads])
         return total._replace(activation_bytes=0.0, loss_bytes=total.activation_bytes)
 
 
 def _total(loads: Iterable[Load]) -> Load:
     return Load._make(map(sum, zip(*loads, strict=True)))
+
+
+def _without_experts(shard: Shard) -> Shard:
+    """EP and ETP change nothing in a part that has no experts, so such parts share a cache entry."""
+    return Shard(shard.micro_batch, shard.tp, shard.cp, 1, 1, shard.splits_sequence, shard.overlaps_tp)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections import Counter
 from typing import NamedTuple
 
 
@@ -28,13 +29,15 @@ def stages_of(
     return tuple(stages)
 
 
-def distinct(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
-    """Of stages that hold the same, the earliest: it takes as long, and has most in flight."""
-    return tuple({stage.counts: stage for stage in reversed(stages)}.values())
+def distinct(stages: tuple[Stage, ...]) -> list[tuple[Stage, int]]:
+    """Of stages that hold the same, the earliest, which has most in flight, and their number."""
+    copies = Counter(stage.counts for stage in stages)
+    earliest = {stage.counts: stage for stage in reversed(stages)}
+    return [(stage, copies[counts]) for counts, stage in earliest.items()]
 
 
 @functools.lru_cache(maxsize=2**16)
-def micro_batches_in_flight(stage: Stage, pp: int, micro_batches: int, *, one_ahead: bool) -> float:
+def micro_batches_in_flight(stage: Stage, pp: int, micro_batches: int, one_ahead: bool) -> float:
     """The peak of a stage's waiting activations, in units of one micro-batch through all of it."""
     sizes, later_stages = stage.chunk_sizes, pp - stage.number - 1
     vp = len(sizes)

@@ -12,6 +12,8 @@ from perf_recipes_preflight import Layout
 
 # Assumed: PCIe 5 x16, and half of a Grace CPU's memory bandwidth for each of its two GPUs.
 _PCIE_BYTES_PER_SECOND, _GRACE_BYTES_PER_SECOND = 50e9, 180e9
+_FSDP_TRAFFIC_FACTOR = 4
+"""Memory traffic over the weights' size: unpacking them, and clearing and packing gradients."""
 _OPTIMIZER_TRAFFIC_BYTES = 44
 """For each parameter: Adam's state both ways, and the copies, norm and casts around it."""
 
@@ -66,8 +68,12 @@ class StepTimeModel:
         fsdp = 0.0
         if self._sharded >= 2:  # Gradients are reduced, and weights gathered, in every pass.
             reduce, gather = self._sync_seconds(load, layout, replicas, expert_replicas)
-            traffic = reduce + 2 * gather * (self._sharded == 3)
-            fsdp = max(traffic * constants.dp_overlap_exposed, traffic - on_gpu)
+            fsdp = reduce + 2 * gather * (self._sharded == 3)
+            # Assumed: beside experts nothing hides it, as no measured run shows that anything does.
+            if not load.expert_weight_bytes:
+                fsdp = max(fsdp * constants.dp_overlap_exposed, fsdp - on_gpu)
+            gathered_bytes = load.dense_weight_bytes + load.expert_weight_bytes
+            fsdp += gathered_bytes * _FSDP_TRAFFIC_FACTOR / self._streaming
         return Pass(on_gpu + host + fsdp, host, exchange, fsdp)
 
     def step(

@@ -58,7 +58,9 @@ def configure(
 ) -> tuple[ConfigContainer, list[Problem]]:
     """The config for a choice, and the errors that no switch could remove."""
     config, layout = base.copy(), choice.layout
-    config.update(as_settings(layout._asdict()) | choice.saver)
+    now = as_settings(Layout.of(base)._asdict()) | own_saver(base)
+    wanted = as_settings(layout._asdict()) | choice.saver
+    config.update({key: value for key, value in wanted.items() if value != now[key]})
     if choice.uses_fsdp and not base.ddp.use_megatron_fsdp:
         tuning.use_fsdp(config)
     elif base.ddp.use_megatron_fsdp and not choice.uses_fsdp:
@@ -71,14 +73,16 @@ def configure(
     return config, settle(config, keep={*keep, *choice.saver, FSDP, _FUSER})
 
 
-def switch_key(layout: Layout, nvlink_domain: int) -> tuple[bool, ...]:
+def switch_key(base: ConfigContainer, layout: Layout) -> tuple[bool, ...]:
     """All that `configure` reads from a layout: layouts that agree here get the same switches."""
+    cluster = base.cluster
+    is_domain_a_limit = cluster.fabric == "efa" or cluster.hardware.has_multi_node_nvlink
     return (
         layout.tp > 1,
         layout.pp > 1,
         layout.vp is None,
-        layout.cp > 1,
+        layout.cp > 1 and base.dataset.kind != "pretrain",
         layout.ep > 1,
-        layout.ep > nvlink_domain,
+        is_domain_a_limit and layout.ep > cluster.nvlink_domain,
         layout.expert_tp > 1,
     )

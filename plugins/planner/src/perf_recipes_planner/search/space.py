@@ -13,7 +13,7 @@ _T = TypeVar("_T")
 _MOST_TP, _MOST_PP, _MOST_CP = 16, 64, 64
 _LEAST_TOKENS_PER_CP_RANK = 2048
 _MOST_TOKENS_PER_PASS = 65_536
-_LAYERS_PER_CHUNK = (1, 2, 3, 4, 6, 8, 12, 16)
+_LAYERS_PER_CHUNK = (1, 2, 3, 4, 6, 12)
 _SPLIT_FIELDS = Layout._fields[Layout._fields.index("first_layers") :]
 
 

@@ -1,6 +1,7 @@
 """Putting every worthwhile layout through the cost model."""
 
 from collections.abc import Collection, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from perf_recipes import ConfigContainer
@@ -8,7 +9,10 @@ from perf_recipes_planner.cost.memory import StageMemory, verdict
 from perf_recipes_planner.cost.model import CostModel
 from perf_recipes_planner.search.choices import FSDP, Choice, configure, own_saver, savers, switch_key
 from perf_recipes_planner.search.space import Space
-from perf_recipes_preflight import Layout, Problem, as_settings, layout_is_valid, multiples_around
+from perf_recipes_preflight import KEYS, Layout, Problem, layout_is_valid, multiples_around
+
+_ALLOCATED = attrgetter("peak_allocated_bytes")
+_NOT_READ_BY_THE_MODEL = {*KEYS.values(), "comm_overlap.tp_comm_overlap_cfg"}
 
 
 class Trial(NamedTuple):
@@ -24,7 +28,7 @@ class Sweep:
         self.refusals: dict[str, Problem] = {}
         """Errors that ruled choices out, by code."""
         self._base, self._fixed, self._keeps_batch = base, fixed, keeps_batch
-        self._capacity, self._domain = base.cluster.hardware.memory_bytes, base.cluster.nvlink_domain
+        self._capacity = base.cluster.hardware.memory_bytes
         own = own_saver(base)
         self._savers = savers(base) if own.keys().isdisjoint(fixed) else [own]
         self._by_switches: dict[tuple[object, ...], CostModel | None] = {}
@@ -38,7 +42,7 @@ class Sweep:
                     trials = list(self._by_micro_batch(layout, uses_fsdp))
                     yield from trials
                     # No other split moves enough weights to save such a grid.
-                    if trials and trials[0].fullest.state_bytes > 1.5 * self._capacity:
+                    if trials and trials[0].fullest.state_bytes > 1.2 * self._capacity:
                         break
 
     def _fsdp_choices(self, pp: int) -> list[bool]:
@@ -50,11 +54,12 @@ class Sweep:
         return [False, True] if pp == 1 and is_trained else [False]
 
     def _by_micro_batch(self, layout: Layout, uses_fsdp: bool) -> Iterator[Trial]:
+        switches = switch_key(self._base, layout)
         for micro_batch in self.space.micro_batches(layout.cp):
             sized = self._with_batch(layout, micro_batch)
             if not layout_is_valid(self._base.model, sized):
                 return
-            switches, trial = switch_key(sized, self._domain), None
+            trial = None
             for rung, saver in enumerate(self._savers):
                 choice = Choice(sized, saver, uses_fsdp)
                 if model := self._model((rung, uses_fsdp, switches), choice):
@@ -76,7 +81,7 @@ class Sweep:
 
     def _try(self, model: CostModel, choice: Choice) -> Trial:
         time, stages = model.cost(choice.layout)
-        fullest = max(stages, key=lambda stage: stage.peak_allocated_bytes)
+        fullest = max(stages, key=_ALLOCATED)
         speed = choice.layout.tokens_per_gpu / sum(time)
         return Trial(speed, fullest, verdict(fullest, self._capacity) == "fits", choice)
 
@@ -89,10 +94,7 @@ class Sweep:
 
     def _shared_model(self, config: ConfigContainer) -> CostModel:
         """Configs that differ only in their layout share a model, and so its caches."""
-        plain = config.copy()
-        plain.update(as_settings(Layout.of(self._base)._asdict()))
-        plain.comm_overlap.tp_comm_overlap_cfg = None
-        key = repr(plain)
+        key = repr([v for name, v in config.settings().items() if name not in _NOT_READ_BY_THE_MODEL])
         if key not in self._by_settings:
-            self._by_settings[key] = CostModel(plain)
+            self._by_settings[key] = CostModel(config)
         return self._by_settings[key]

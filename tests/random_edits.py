@@ -1,0 +1,77 @@
+"""Edits of the kinds that people make, about half of which the engine refuses."""
+
+from perf_recipes_preflight import as_settings, balanced_split
+from reference import CP, EP, ETP, GBS, GPUS, MBS, PP, TP, VP
+
+MODULES = ["core_attn", "layernorm", "mlp", "moe", "moe_act", "shared_experts", "gdn_norm_out"]
+GRAPHED = ["attn", "mlp", "moe", "moe_router", "moe_preprocess", "mamba"]
+OFFLOADED = ["attn_norm", "core_attn", "attn_proj", "expert_fc1", "moe_act"]
+SWITCHES = [
+    "comm_overlap.overlap_moe_expert_parallel_comm",
+    "comm_overlap.delay_wgrad_compute",
+    "comm_overlap.tp_comm_overlap",
+    "comm_overlap.overlap_param_gather_with_optimizer_step",
+    "ddp.use_megatron_fsdp",
+    "model.account_for_embedding_in_pipeline_split",
+    "model.account_for_loss_in_pipeline_split",
+    "model.cpu_offloading",
+    "model.moe_paged_stash",
+    "model.moe_shared_expert_overlap",
+    "model.sequence_parallel",
+    "model.use_transformer_engine_op_fuser",
+    "optimizer.use_precision_aware_optimizer",
+    "rerun_state_machine.check_for_nan_in_loss",
+]
+
+
+def random_edit(config, rng):
+    def pipeline():
+        pp, vp = rng.choice([1, 2, 3, 4, 8]), rng.choice([None, None, 1, 2, 3, 4, 5])
+        split = balanced_split(config.model, pp, vp, relief=rng.randint(0, 2))
+        return {PP: pp, VP: vp} | (as_settings(split) if split and rng.random() < 0.6 else {})
+
+    def ends():
+        return {
+            f"model.num_layers_in_{end}_pipeline_stage": rng.choice([None, 2, 4, 6, 10, 12])
+            for end in ("first", "last")
+        } | {PP: rng.choice([2, 4])}
+
+    def recompute():
+        return {
+            "model.recompute_granularity": (kind := rng.choice(["full", "selective", None])),
+            "model.recompute_method": rng.choice(["uniform", "block"]) if kind == "full" else None,
+            "model.recompute_num_layers": rng.choice([1, 2, None]) if kind == "full" else None,
+            "model.recompute_modules": rng.sample(MODULES, 2),
+        }
+
+    def graphs():
+        impl = rng.choice(["none", "transformer_engine", "transformer_engine", "local", "full_iteration"])
+        return {"model.cuda_graph_impl": impl, "model.cuda_graph_modules": rng.sample(GRAPHED, rng.randint(0, 2))}
+
+    def offload():
+        return {
+            "model.fine_grained_activation_offloading": True,
+            "model.offload_modules": rng.sample(OFFLOADED, rng.randint(0, 2)),
+        }
+
+    def dispatcher():
+        return {
+            "model.moe_token_dispatcher_type": rng.choice(["flex", "flex", "alltoall"]),
+            "model.moe_flex_dispatcher_backend": rng.choice(["deepep", "hybridep", "ncclep", None]),
+        }
+
+    kinds = [
+        pipeline, pipeline, ends, recompute, graphs, offload,
+        lambda: {TP: rng.choice([1, 2, 4, 8, 16]), "model.sequence_parallel": True},
+        lambda: {CP: rng.choice([2, 4]), "model.seq_length": rng.choice([4096, 4100, 16384])},
+        lambda: {GPUS: (n := rng.choice([16, 48, 64, 256])), GBS: n * rng.choice([1, 6, 16])},
+        lambda: {MBS: rng.choice([1, 2, 3])},
+        lambda: {rng.choice(SWITCHES): rng.random() < 0.6},
+        lambda: {rng.choice(SWITCHES): rng.random() < 0.6},
+        lambda: {"mixed_precision": rng.choice(["bf16", "fp8cs", "fp8ds", "fp8mx", "nvfp4"])},
+        lambda: {"cluster.gpu": rng.choice(["h200", "b200", "gb200"])},
+        lambda: {"env_vars.CUDA_DEVICE_MAX_CONNECTIONS": 1},
+    ]  # fmt: skip
+    if config.model.has_experts:
+        kinds += [dispatcher, lambda: {EP: rng.choice([1, 2, 8, 16, 24]), ETP: rng.choice([None, 1, 2])}]
+    return {key: value for kind in rng.sample(kinds, rng.randint(1, 2)) for key, value in kind().items()}
