@@ -27,7 +27,9 @@ class PluginSite:
         (self.folder / f"{distribution}.py").write_text(textwrap.dedent(source))
         info = self.folder / f"{distribution}-1.0.dist-info"
         info.mkdir()
-        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {distribution}\nVersion: 1.0\n")
+        (info / "METADATA").write_text(
+            f"Metadata-Version: 2.1\nName: {distribution}\nVersion: 1.0\n"
+        )
         (info / "entry_points.txt").write_text(f"[perf_recipes]\n{name} = {distribution}\n")
 
     def python(self, *words, **variables):

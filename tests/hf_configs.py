@@ -15,9 +15,19 @@ _ULTRA_PATTERN = (
 )
 HF_CONFIGS = {
     "Qwen/Qwen3-8B": _QWEN3
-    | {"hidden_size": 4096, "intermediate_size": 12288, "num_attention_heads": 32, "num_hidden_layers": 36},
+    | {
+        "hidden_size": 4096,
+        "intermediate_size": 12288,
+        "num_attention_heads": 32,
+        "num_hidden_layers": 36,
+    },
     "Qwen/Qwen3-32B": _QWEN3
-    | {"hidden_size": 5120, "intermediate_size": 25600, "num_attention_heads": 64, "num_hidden_layers": 64},
+    | {
+        "hidden_size": 5120,
+        "intermediate_size": 25600,
+        "num_attention_heads": 64,
+        "num_hidden_layers": 64,
+    },
     "meta-llama/Llama-3.2-1B": {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",
@@ -38,7 +48,9 @@ HF_CONFIGS = {
         "head_dim": 128,
         "hidden_size": 8192,
         "intermediate_size": 5120,
-        "layers_block_type": [{"M": "mamba", "E": "moe", "*": "attention"}[c] for c in _ULTRA_PATTERN],
+        "layers_block_type": [
+            {"M": "mamba", "E": "moe", "*": "attention"}[c] for c in _ULTRA_PATTERN
+        ],
         "mamba_head_dim": 64,
         "mamba_num_heads": 256,
         "moe_intermediate_size": 5120,

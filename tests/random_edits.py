@@ -45,8 +45,13 @@ def random_edit(config, rng):
         }
 
     def graphs():
-        impl = rng.choice(["none", "transformer_engine", "transformer_engine", "local", "full_iteration"])
-        return {"model.cuda_graph_impl": impl, "model.cuda_graph_modules": rng.sample(GRAPHED, rng.randint(0, 2))}
+        impl = rng.choice(
+            ["none", "transformer_engine", "transformer_engine", "local", "full_iteration"]
+        )
+        return {
+            "model.cuda_graph_impl": impl,
+            "model.cuda_graph_modules": rng.sample(GRAPHED, rng.randint(0, 2)),
+        }
 
     def offload():
         return {
@@ -73,5 +78,10 @@ def random_edit(config, rng):
         lambda: {"env_vars.CUDA_DEVICE_MAX_CONNECTIONS": 1},
     ]  # fmt: skip
     if config.model.has_experts:
-        kinds += [dispatcher, lambda: {EP: rng.choice([1, 2, 8, 16, 24]), ETP: rng.choice([None, 1, 2])}]
-    return {key: value for kind in rng.sample(kinds, rng.randint(1, 2)) for key, value in kind().items()}
+        kinds += [
+            dispatcher,
+            lambda: {EP: rng.choice([1, 2, 8, 16, 24]), ETP: rng.choice([None, 1, 2])},
+        ]
+    return {
+        key: value for kind in rng.sample(kinds, rng.randint(1, 2)) for key, value in kind().items()
+    }

@@ -34,7 +34,9 @@ def time_llm_analysis():
     seconds = evaluated = 0
     for tp, pp, recompute in list(itertools.product((1, 2, 4), (2, 4, 8, 16), (0, 1, 2))) * 100:
         start = time.perf_counter()
-        sizes = theirs.ParallelismConfig(tp_size=tp, pp_size=pp, dp_size=1024 // tp // pp, ep_size=8)
+        sizes = theirs.ParallelismConfig(
+            tp_size=tp, pp_size=pp, dp_size=1024 // tp // pp, ep_size=8
+        )
         try:
             LLMAnalysis(model, gpu, parallelism_config=sizes).training(
                 batch_size_per_gpu=1,

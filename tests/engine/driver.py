@@ -5,9 +5,9 @@ import enum
 import functools
 import tempfile
 
-import cpu_engine
 import transformers
 
+import cpu_engine
 from perf_recipes_megatron import to_bridge
 
 ANY_FOLDER = tempfile.gettempdir()

@@ -3,8 +3,8 @@
 import random
 
 import pytest
-from driver import start
 
+from driver import start
 from perf_recipes import registry
 from perf_recipes_preflight import check
 from random_edits import random_edit

@@ -4,9 +4,9 @@ import re
 
 import pytest
 import torch
-from driver import ANY_FOLDER, start
 
 import manual
+from driver import ANY_FOLDER, start
 from perf_recipes import RecipeError, parse_overrides, registry
 from perf_recipes_megatron import to_bridge
 from perf_recipes_preflight import check, for_training
@@ -21,7 +21,12 @@ NEXT = "qwen3_next_80b_a3b_pretrain_64gpu_b300_bf16"
 def test_architecture_edits_reach_the_engine(name):
     config = registry.get(name)
     model = config.model
-    edits = {"hidden_size": 3072, "num_attention_heads": 48, "num_query_groups": 8, "kv_channels": 64}
+    edits = {
+        "hidden_size": 3072,
+        "num_attention_heads": 48,
+        "num_query_groups": 8,
+        "kv_channels": 64,
+    }
     if model.has_experts:
         edits |= {"num_moe_experts": 256, "moe_router_topk": 4, "moe_ffn_hidden_size": 640}
     if model.has_mamba:
@@ -49,14 +54,20 @@ def test_counting_the_ends_works_on_a_model_with_paired_positions():
 
 
 def test_fewer_layers_shorten_the_linear_attention_schedule():
-    assert start(edited(NEXT, {"model.num_layers": 8})).model.linear_attention_freq == [1, 1, 1, 0] * 2
+    assert (
+        start(edited(NEXT, {"model.num_layers": 8})).model.linear_attention_freq == [1, 1, 1, 0] * 2
+    )
 
 
 def test_a_second_spelling_takes_effect():
-    resolved = start(edited(LLAMA_8B, {"ddp.grad_reduce_in_fp32": True, "dataset.seq_length": 2048}))
+    resolved = start(
+        edited(LLAMA_8B, {"ddp.grad_reduce_in_fp32": True, "dataset.seq_length": 2048})
+    )
     assert resolved.ddp.grad_reduce_in_fp32 is True
     assert resolved.model.seq_length == resolved.dataset.seq_length == 2048
-    assert start(edited(QWEN_30B, {"ddp.overlap_grad_reduce": False})).ddp.overlap_grad_reduce is False
+    assert (
+        start(edited(QWEN_30B, {"ddp.overlap_grad_reduce": False})).ddp.overlap_grad_reduce is False
+    )
 
 
 def test_fsdp_shards_unless_told_otherwise():

@@ -1,8 +1,8 @@
 """What the planner proposes starts in the engine."""
 
 import pytest
-from driver import start
 
+from driver import start
 from hf_configs import HF_CONFIGS
 from perf_recipes import registry
 from perf_recipes_planner import plan

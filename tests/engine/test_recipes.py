@@ -5,9 +5,9 @@ import json
 import os
 
 import pytest
-from driver import flatten, job, start, with_checkpoint
 from megatron.bridge.training.config import runtime_config_update
 
+from driver import flatten, job, start, with_checkpoint
 from perf_recipes import registry
 from perf_recipes_megatron.handoff import hf_values
 from reference import RECIPES
@@ -80,9 +80,9 @@ def test_recipe_that_bridge_cannot_vouch_for_equals_the_reference(name):
     expected = dict(RECIPES[name]["settings"])
     expected.pop("model.quant_recipe", None)
     expected["validation.eval_iters"] = expected.pop("train.eval_iters")
-    expected["validation.eval_interval"] = expected.pop("train.eval_interval", None) or expected[
-        "validation.eval_interval"
-    ]
+    expected["validation.eval_interval"] = (
+        expected.pop("train.eval_interval", None) or expected["validation.eval_interval"]
+    )
     if "model.cuda_graph_scope" in expected:
         expected["model.cuda_graph_modules"] = expected.pop("model.cuda_graph_scope")
     if "model.moe_hybridep_num_sms" in expected:
@@ -110,5 +110,7 @@ def test_nvfp4_super_keeps_sensitive_modules_in_wider_formats():
     assert training_recipe("decoder.layers.7.self_attention.linear_qkv") == {}
     assert training_recipe("decoder.layers.1.mlp.fc2_latent_proj") == {}
     assert training_recipe("mtp.layers.0.mixer.out_proj") == {}
-    assert training_recipe("decoder.layers.0.mixer.out_proj") == {"fp8_quantization_recipe": "mxfp8"}
+    assert training_recipe("decoder.layers.0.mixer.out_proj") == {
+        "fp8_quantization_recipe": "mxfp8"
+    }
     assert training_recipe("decoder.layers.1.mlp.experts.linear_fc1") is None

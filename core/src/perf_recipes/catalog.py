@@ -76,7 +76,7 @@ class Registry:
         return None
 
     def from_hf(self, hf_config: Mapping[str, Any]) -> ConfigContainer:
-        """A config for the values of a Hugging Face `config.json`, from the family that knows it."""
+        """A config for the values of a Hugging Face `config.json`, from a family that knows it."""
         hook = hookspecs.perf_recipes_model_from_hf
         for plugin, config in self.plugins.call(hook, hf_config=dict(hf_config)):
             if isinstance(config, ConfigContainer):

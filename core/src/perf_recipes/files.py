@@ -97,8 +97,9 @@ def _build(data: dict[str, Any], registry: Registry) -> ConfigContainer:
         config = ConfigContainer(origin=convert("recipe", str | None, data.pop("recipe", None)))
     else:
         raise RecipeError(
-            "a short file needs `base: <recipe>`; a full one needs format_version, model and cluster"
+            "a short file needs `base: <recipe>`; a full one, format_version, model and cluster"
         )
     # A heading with nothing under it, such as one whose lines are commented out, changes nothing.
-    config.update({key: value for key, value in data.items() if value != "" or "." in key})
+    sections = config.to_dict()
+    config.update({key: value for key, value in data.items() if value != "" or key not in sections})
     return config

@@ -13,7 +13,7 @@ from perf_recipes.plugins import installed_plugins
 class Gpu:
     """A GPU type. Peaks are dense; a precision that it lacks has None."""
 
-    name: str = attrs.field(converter=str.lower)
+    name: str = attrs.field(converter=lambda name: name.lower())
     memory_gib: float  # What CUDA offers, which is less than the label.
     bf16_tflops: float
     fp8_tflops: float | None

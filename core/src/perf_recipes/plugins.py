@@ -2,7 +2,6 @@
 
 import os
 import threading
-import types
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -131,7 +130,7 @@ class Plugins:
 
     def _specify(self, spec: Callable[..., Any]) -> None:
         try:
-            self._manager.add_hookspecs(types.SimpleNamespace(**{spec.__name__: spec}))
+            self._manager.add_hookspecs(type("Spec", (), {spec.__name__: staticmethod(spec)}))
         except pluggy.PluginValidationError as error:
             key = str(self._manager.get_name(error.plugin))
             self._by_key[key].report(f"has a wrong hook: {error}")

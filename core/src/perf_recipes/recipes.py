@@ -75,7 +75,9 @@ class Recipe:
         parts = RecipeName.parse(short_name(full_name))
         if fault or parts is None:
             raise RecipeError(f"recipe {full_name} {fault}")
-        return cls(short_name(full_name), parts, family, function, **getattr(function, _DETAILS, {}))
+        return cls(
+            short_name(full_name), parts, family, function, **getattr(function, _DETAILS, {})
+        )
 
     def __str__(self) -> str:
         return self.name

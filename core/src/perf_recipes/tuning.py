@@ -113,7 +113,7 @@ def recompute_layers(cfg: ConfigContainer, count: int) -> None:
 
 
 def use_hybridep(cfg: ConfigContainer, *, sms: int, combine_chunk: int = 128) -> None:
-    """Dispatch with HybridEP, which sends a token to each node once, however many experts it has."""
+    """Dispatch with HybridEP, which sends a token to a node only once for all its experts."""
     cfg.model.moe_token_dispatcher_type = "flex"
     cfg.model.moe_flex_dispatcher_backend = "hybridep"
     cfg.model.moe_flex_dispatcher_num_sms = sms

@@ -129,7 +129,10 @@ def main() -> None:
     constants = constants_at(best)
     in_sample = [ratios(run, constants) for run in runs]
     for run, (speed, memory) in zip(runs, in_sample, strict=True):
-        print(f"{run.row['id']:45} speed {speed - 1:+6.1%}", f"memory {memory - 1:+.1%}" if memory else "")
+        print(
+            f"{run.row['id']:45} speed {speed - 1:+6.1%}",
+            f"memory {memory - 1:+.1%}" if memory else "",
+        )
     result = {
         "constants": {name: float(f"{getattr(constants, name):.4g}") for name in PRIORS},
         "covered": sorted({trait for run in runs for trait in traits_of(run.config)}),
@@ -139,9 +142,12 @@ def main() -> None:
     if "--quick" not in sys.argv:
         others = [[other for other in runs if other is not run] for run in runs]
         left_out = [
-            ratios(run, constants_at(fit(rest, best))) for run, rest in zip(runs, others, strict=True)
+            ratios(run, constants_at(fit(rest, best)))
+            for run, rest in zip(runs, others, strict=True)
         ]
-        FITTED.write_text(json.dumps(result | {"left_out": error_table(runs, left_out)}, indent=2) + "\n")
+        FITTED.write_text(
+            json.dumps(result | {"left_out": error_table(runs, left_out)}, indent=2) + "\n"
+        )
         print("left out:", error_table(runs, left_out)["all"])
 
 

@@ -168,7 +168,7 @@ class ConfigContainer(Section):
 
 @functools.cache
 def _sections() -> dict[str, type]:
-    declared = [field.type for field in attrs.fields(ConfigContainer)]
+    declared: list[Any] = [field.type for field in attrs.fields(ConfigContainer)]
     return {kind.KEY: kind for kind in [*declared, training.Lora] if hasattr(kind, "KEY")}
 
 

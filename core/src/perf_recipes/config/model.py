@@ -26,7 +26,7 @@ Pattern = Annotated[str, limit_length]
 
 @attrs.define(kw_only=True)
 class Model(Section):
-    """Names are Megatron Bridge's. A kernel switch that is None is as Bridge sets it for the model."""
+    """Names are Megatron Bridge's. A kernel switch left None is as Bridge has it."""
 
     KEY = "model"
 
@@ -57,7 +57,7 @@ class Model(Section):
     should_pad_vocab: bool = False
     seq_length: Count = 4096
     hybrid_layer_pattern: Pattern | None = None
-    """One letter a layer: M Mamba, * attention, - MLP, E experts, G gated delta net; | ends a stage."""
+    """A letter a layer: M Mamba, * attention, - MLP, E experts, G delta net. | ends a chunk."""
     num_moe_experts: Count | None = None
     moe_router_topk: Count | None = None
     moe_ffn_hidden_size: Count | None = None

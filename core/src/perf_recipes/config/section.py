@@ -1,6 +1,7 @@
 """The base of every section: validated assignment, and second spellings."""
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import attrs
@@ -23,10 +24,12 @@ def _copied(value: Any) -> Any:
     return {name: _copied(entry) for name, entry in value.items()}
 
 
-@functools.cache
-def fields_of(section_type: type) -> dict[str, "attrs.Attribute[Any]"]:
+def _fields_of(section_type: type) -> dict[str, "attrs.Attribute[Any]"]:
     """A section's fields by their public names."""
     return {field.alias: field for field in attrs.fields(section_type)}
+
+
+fields_of: Callable[[type], dict[str, "attrs.Attribute[Any]"]] = functools.cache(_fields_of)
 
 
 class Section:

@@ -4,4 +4,11 @@ from perf_recipes_cli import output
 from perf_recipes_cli.arguments import config_arguments, json_option, save_option
 from perf_recipes_cli.request import ConfigRequest, differences
 
-__all__ = ["ConfigRequest", "config_arguments", "differences", "json_option", "output", "save_option"]
+__all__ = [
+    "ConfigRequest",
+    "config_arguments",
+    "differences",
+    "json_option",
+    "output",
+    "save_option",
+]

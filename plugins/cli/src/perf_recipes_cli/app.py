@@ -23,7 +23,10 @@ def _plugin_commands() -> dict[str, click.Command]:
         for command in answer if isinstance(answer, list | tuple) else [answer]:
             if not isinstance(command, click.Command) or not command.name:
                 plugin.report(f"perf_recipes_commands gave {command!r}, which is no click command")
-            elif command.name in BUILT_IN or commands.setdefault(command.name, command) is not command:
+            elif (
+                command.name in BUILT_IN
+                or commands.setdefault(command.name, command) is not command
+            ):
                 plugin.report(f"the command {command.name} is taken")
     return commands
 

@@ -33,7 +33,10 @@ _OPTIONS = (
     ),
     click.option("--tokenizer", metavar="ID", help="With --data. Default: the model's own."),
     click.option(
-        "--steps", type=click.IntRange(1), metavar="N", help=f"With --data. Default: {DEFAULT_STEPS}."
+        "--steps",
+        type=click.IntRange(1),
+        metavar="N",
+        help=f"With --data. Default: {DEFAULT_STEPS}.",
     ),
     click.option(
         "--checkpoint-dir", metavar="DIR", help=f"With --data. Default: {DEFAULT_CHECKPOINT_DIR}."
@@ -42,7 +45,9 @@ _OPTIONS = (
 )
 
 
-def complete_config(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+def complete_config(
+    context: click.Context, parameter: click.Parameter, typed: str
+) -> list[CompletionItem]:
     names = [CompletionItem(name) for name in registry.names() if name.startswith(typed)]
     return names or [CompletionItem(typed, type="file")]
 
@@ -57,7 +62,9 @@ def config_arguments(
         def with_request(source: str | None, overrides: tuple[str, ...], **options: Any) -> Any:
             if not required and source and "=" in source:
                 source, overrides = None, (source, *overrides)
-            training = {name: options.pop(name) for name in ("tokenizer", "steps", "checkpoint_dir")}
+            training = {
+                name: options.pop(name) for name in ("tokenizer", "steps", "checkpoint_dir")
+            }
             request = ConfigRequest(
                 source=source,
                 overrides=overrides,
@@ -66,14 +73,14 @@ def config_arguments(
             )
             return command(request=request, **options)
 
-        source = click.argument(
+        source_argument = click.argument(
             "source",
             required=required,
             metavar=metavar if required else f"[{metavar}]",
             shell_complete=complete_config,
         )
         decorated: Command = with_request
-        for parameter in reversed((source, *_OPTIONS)):
+        for parameter in reversed((source_argument, *_OPTIONS)):
             decorated = parameter(decorated)
         return decorated
 

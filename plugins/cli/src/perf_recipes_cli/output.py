@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,7 +35,9 @@ def print_json(data: Any) -> None:
     click.echo(json.dumps(data, indent=2))
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]], *, numbers: str = "") -> None:
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[Any]], *, numbers: str = ""
+) -> None:
     """`numbers` has a mark for each column, and "#" for one that aligns right."""
     table = Table(box=None, show_header=any(headers), header_style="bold", pad_edge=False)
     for index, header in enumerate(headers):
@@ -69,12 +71,14 @@ def problems_as_data(problems: Iterable[Problem]) -> list[dict[str, Any]]:
 
 def describe_source(published: Published) -> str:
     """Who measured a published result, in which container, and with which other switches."""
-    container = f"container {published.container}" if published.container else "container not stated"
+    container = (
+        f"container {published.container}" if published.container else "container not stated"
+    )
     switches = f"; measured with {as_overrides(published.switches)}" if published.switches else ""
     return f"{published.source}, {container}{switches}"
 
 
-def plot_option(what: str) -> Any:
+def plot_option(what: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def require_format(context: click.Context, option: click.Parameter, path: Path | None) -> Any:
         if path and path.suffix.lower() not in (".png", ".svg"):
             raise click.BadParameter("the file's name must end in .png or .svg")

@@ -58,7 +58,9 @@ class Resolved:
             recipe = registry.get(recipe.origin or "")
         from_file, since = recipe.diff(self.opened), differences(self.opened, self.config)
         return [
-            Change(key, old, new, "file" if key in from_file and key not in since else self._by(key))
+            Change(
+                key, old, new, "file" if key in from_file and key not in since else self._by(key)
+            )
             for key, (old, new) in differences(recipe, self.config).items()
         ]
 

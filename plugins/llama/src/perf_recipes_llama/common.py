@@ -2,7 +2,16 @@
 
 from perf_recipes import ConfigContainer, Dataset, Lora, Model, tuning
 
-__all__ = ["ARCHIVE", "ConfigContainer", "fsdp", "lora", "overlap_tp", "pretrain", "sft", "widen_p2p_chunks"]
+__all__ = [
+    "ARCHIVE",
+    "ConfigContainer",
+    "fsdp",
+    "lora",
+    "overlap_tp",
+    "pretrain",
+    "sft",
+    "widen_p2p_chunks",
+]
 
 ARCHIVE = "NVIDIA-NeMo/Megatron-Bridge docs/performance-summary-archive.md"
 

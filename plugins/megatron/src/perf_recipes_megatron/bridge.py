@@ -26,7 +26,9 @@ def engine_settings(config: ConfigContainer) -> dict[str, Any]:
         counts_ends = layout.counts_embedding or layout.counts_loss
         if counts_ends and preflight.layout_is_valid(model, layout):
             sizes = preflight.chunk_sizes(model, layout)
-            layout = layout._replace(chunks=preflight.layout_string(sizes, model.mtp_num_layers or 0))
+            layout = layout._replace(
+                chunks=preflight.layout_string(sizes, model.mtp_num_layers or 0)
+            )
             model.account_for_embedding_in_pipeline_split = False
             model.account_for_loss_in_pipeline_split = False
         model.pipeline_model_parallel_layout = layout.chunks and expand_repeats(layout.chunks)

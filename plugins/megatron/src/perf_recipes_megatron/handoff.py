@@ -22,7 +22,7 @@ _DESCRIPTIVE = (
     "hf_model_id", "hf_config", "forward_step", "positions_per_layer", "supports_virtual_stages",
     "forces_sequence_parallel",
 )  # fmt: skip
-# Model fields from which Bridge derives lists, one entry a layer. They go in as Hugging Face values.
+# Model fields from which Bridge derives lists, one entry a layer. They go in with hf_config.
 _DERIVED_FROM_HF = ("num_layers", "linear_attention_freq")
 # Model fields whose None is a value. Elsewhere None leaves the engine's own.
 _NULLABLE = ("vocab_size", "offload_modules", "moe_flex_dispatcher_backend")
@@ -61,18 +61,30 @@ class HandoffError(Exception):
 
 def build_config(settings: Settings, environment: dict[str, str]) -> Any:
     """Bridge's own config, not yet finalized, for the sections of a saved config."""
-    _require_engine()
+    version = _engine_version()
+    if re.split(r"[+a-z]", version)[0].rstrip(".") != TESTED_VERSION:
+        message = f"Megatron Bridge {version} is untested; perf-recipes follows {TESTED_VERSION}"
+        warnings.warn(message, stacklevel=2)
+    try:
+        return _container(copy.deepcopy(settings), environment)
+    except ImportError as error:
+        message = f"Megatron Bridge {version} lacks something that {TESTED_VERSION} has: {error}"
+        raise HandoffError(message) from error
+
+
+def _container(settings: Settings, environment: dict[str, str]) -> Any:
     from megatron.bridge.peft.lora import LoRA
     from megatron.bridge.training import config as bridge
     from megatron.bridge.training.mixed_precision import MixedPrecisionConfig
 
-    settings = copy.deepcopy(settings)
     precision = settings["mixed_precision"]
     for name in ("quant_recipe", "moe_router_padding_for_quantization"):
         settings["model"][name] = precision.pop(name)
     settings["model"]["use_te_rng_tracker"] = settings["rng"]["te_rng_tracker"]
     settings["optimizer"]["bf16"] = precision["bf16"]
-    settings["ddp"]["use_distributed_optimizer"] = settings["optimizer"]["use_distributed_optimizer"]
+    settings["ddp"]["use_distributed_optimizer"] = settings["optimizer"][
+        "use_distributed_optimizer"
+    ]
     settings["ddp"] |= {name: settings["comm_overlap"][name] for name in _DATA_PARALLEL_OVERLAP}
 
     sections = {
@@ -111,7 +123,7 @@ def hf_values(model: Settings) -> Settings:
     return resolve(model["hf_config"])
 
 
-def _require_engine() -> None:
+def _engine_version() -> str:
     try:
         importlib.import_module("megatron.bridge")
     except ImportError as error:
@@ -120,10 +132,7 @@ def _require_engine() -> None:
             "Use a NeMo container, or install megatron-bridge."
         ) from error
     found = next(iter(importlib.metadata.distributions(name="megatron-bridge")), None)
-    version = found.version if found else "of an unknown version"
-    if re.split(r"[+a-z]", version)[0].rstrip(".") != TESTED_VERSION:
-        message = f"Megatron Bridge {version} is untested; perf-recipes follows {TESTED_VERSION}"
-        warnings.warn(message, stacklevel=3)
+    return found.version if found else "of an unknown version"
 
 
 def _model(settings: Settings) -> Any:
@@ -214,7 +223,9 @@ def _sft_dataset(settings: Settings, length: int, context_parallel_size: int) ->
     dataset = GPTSFTDatasetConfig(seq_length=length)
     if name := settings.pop("dataset_name"):
         dataset.hf_dataset = HFDatasetSourceConfig(dataset_name=name)
-    columns = {key: settings.pop(key) for key in ("prompt_column", "completion_column", "separator")}
+    columns = {
+        key: settings.pop(key) for key in ("prompt_column", "completion_column", "separator")
+    }
     if any(value is not None for value in columns.values()):
         dataset.preprocessing = _fill("dataset", PromptCompletionSFTPreprocessingConfig(), columns)
     if (pad := settings.pop("pad_to_max_length")) is not None:

@@ -38,7 +38,9 @@ def _single_changes(config: ConfigContainer) -> Iterator[ConfigContainer]:
     layout = Layout.of(config)
     own = Choice(layout, own_saver(config), config.ddp.use_megatron_fsdp)
     choices = [own._replace(saver=saver) for saver in savers(config)]
-    choices += [own._replace(layout=layout._replace(**fields)) for fields in _resizings(config, layout)]
+    choices += [
+        own._replace(layout=layout._replace(**fields)) for fields in _resizings(config, layout)
+    ]
     choices += [own._replace(uses_fsdp=True)] * (layout.pp == 1 and not config.peft)
     yield from (configure(config, choice)[0] for choice in choices if choice != own)
     narrow = config.copy()

@@ -61,7 +61,9 @@ def estimate(config: ConfigContainer) -> Estimate:
     speed = layout.tokens_per_gpu / sum(time)
     flops = model.architecture.flops_per_token()
     precision = config.mixed_precision
-    peak = (precision.fp4 and gpu.fp4_tflops) or (precision.fp8 and gpu.fp8_tflops) or gpu.bf16_tflops
+    peak = (
+        (precision.fp4 and gpu.fp4_tflops) or (precision.fp8 and gpu.fp8_tflops) or gpu.bf16_tflops
+    )
     fullest = max(stages, key=lambda stage: stage.peak_allocated_bytes)
     errors = fitted()["left_out"]
     return Estimate(

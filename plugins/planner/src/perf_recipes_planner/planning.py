@@ -155,15 +155,18 @@ def _why_none(
     cluster = f"{base.cluster.num_gpus} x {base.cluster.gpu}"
     if trials and not ranked:
         least = min(trials, key=lambda trial: trial.fullest.peak_allocated_bytes)
-        memory = least.fullest
+        reserved = least.fullest.peak_reserved_bytes / 2**30
+        state = least.fullest.state_bytes / 2**30
         return (
             f"nothing fits {cluster} with headroom. The smallest of {len(trials):,} layouts "
-            f"({least.choice.layout}) reserves an estimated {memory.peak_reserved_bytes / 2**30:,.0f} "
-            f"GiB of {base.cluster.hardware.memory_gib:.0f}, and {memory.state_bytes / 2**30:,.0f} GiB "
-            "of that are weights, gradients and optimizer state. --smallest finds a cluster that fits."
+            f"({least.choice.layout}) reserves an estimated {reserved:,.0f} GiB of "
+            f"{base.cluster.hardware.memory_gib:.0f}, and {state:,.0f} GiB of that are weights, "
+            "gradients and optimizer state. --smallest finds a cluster that fits."
         )
     refused = configure(base, ranked[0].choice, fixed)[0] if ranked else base
     errors = list(sweep.refusals.values()) if not ranked else []
     errors = errors or [problem for problem in check(refused) if problem.is_error]
     batch = Layout.of(base).global_batch
-    return "\n".join([f"no layout passes the checks on {cluster} at a batch of {batch}.", *map(str, errors)])
+    return "\n".join(
+        [f"no layout passes the checks on {cluster} at a batch of {batch}.", *map(str, errors)]
+    )

@@ -62,7 +62,9 @@ def _layout_problems(config: ConfigContainer, layout: Layout) -> Iterator[Proble
     misfits = [(rule, misfit) for rule in LAYOUT_RULES if (misfit := rule.test(model, layout))]
     failing = {rule.test for rule, _ in misfits}
     for rule, misfit in misfits:
-        found = find_remedies(model, layout, rule.test, misfit, failing, config.cluster.gpus_per_node)
+        found = find_remedies(
+            model, layout, rule.test, misfit, failing, config.cluster.gpus_per_node
+        )
         remedies: list[Remedy] = [as_settings(fields) for fields in found]
         fix = describe_remedies(remedies) or "change the settings that the message names"
         if "global_batch" in misfit.knobs and (scaled := _batch_of_origin(config, layout)):

@@ -2,7 +2,14 @@
 
 from perf_recipes import ConfigContainer, Dataset, Model, tuning
 
-__all__ = ["UNMEASURED", "ConfigContainer", "expose_token_exchange", "pretrain", "qwen35_vl", "weigh_tokens_equally"]
+__all__ = [
+    "UNMEASURED",
+    "ConfigContainer",
+    "expose_token_exchange",
+    "pretrain",
+    "qwen35_vl",
+    "weigh_tokens_equally",
+]
 
 UNMEASURED = "The speed of this corrected recipe has not been measured."
 

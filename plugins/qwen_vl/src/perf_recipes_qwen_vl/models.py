@@ -32,7 +32,9 @@ _VISION = {
 
 def from_hf(values: Mapping[str, Any], model_id: str | None = None) -> Model:
     """Any model of this family."""
-    text = {key: v for key, v in dict(values.get("text_config", {})).items() if key != "layer_types"}
+    text = {
+        key: v for key, v in dict(values.get("text_config", {})).items() if key != "layer_types"
+    }
     is_qwen35 = values["architectures"] == [QWEN35_VL]
     if is_qwen35:
         text.setdefault("full_attention_interval", 4)

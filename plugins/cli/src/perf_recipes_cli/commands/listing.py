@@ -41,7 +41,9 @@ def list_command(text: str, published: bool, as_json: bool, **filters: Any) -> N
             )
             for row in rows
         ]
-        output.print_table(("recipe", "layout", "GBS", "published tokens/s/GPU"), cells, numbers="..##")
+        output.print_table(
+            ("recipe", "layout", "GBS", "published tokens/s/GPU"), cells, numbers="..##"
+        )
     if not rows:
         output.say(f"No recipe matches.{_what_exists(filters)}")
 
@@ -83,7 +85,7 @@ def plugins_command(as_json: bool) -> None:
     recipes = registry.find()
     known_gpus()
     registry.plugins.implementations(check_hookspec)
-    rows = [
+    rows: list[dict[str, Any]] = [
         attrs.asdict(plugin) | {"recipes": sum(r.family == plugin.name for r in recipes)}
         for plugin in registry.plugins
     ]

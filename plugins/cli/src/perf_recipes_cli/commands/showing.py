@@ -79,9 +79,14 @@ def _facts(config: ConfigContainer) -> dict[str, Any]:
     }
     ends = f"first stage {layout.first_layers}, last stage {layout.last_layers} layers"
     return {
-        "Model": f"{model.hf_model_id or model.hf_config.get('model_type')}: {_architecture(model)}",
+        "Model": _architecture(model),
         "Task": f"{config.task}, {config.train.train_iters:,} steps on "
-        + (", ".join(dataset.data_path or ()) or dataset.dataset_root or dataset.dataset_name or "mock data"),
+        + (
+            ", ".join(dataset.data_path or ())
+            or dataset.dataset_root
+            or dataset.dataset_name
+            or "mock data"
+        ),
         "Cluster": f"{cluster.num_gpus} x {cluster.gpu}, {cluster.gpus_per_node} a node",
         "Precision": config.mixed_precision.name,
         "Layout": f"{layout}{', FSDP' * config.ddp.use_megatron_fsdp}",
@@ -92,7 +97,9 @@ def _facts(config: ConfigContainer) -> dict[str, Any]:
         "Recompute": recompute,
         "Offload": ", ".join(model.offloaded_modules)
         or (model.cpu_offloading and f"{model.cpu_offloading_num_layers} layers"),
-        "CUDA graphs": "whole step" if model.graphs_whole_iteration else ", ".join(model.graphed_modules),
+        "CUDA graphs": "whole step"
+        if model.graphs_whole_iteration
+        else ", ".join(model.graphed_modules),
         "Overlap": ", ".join(name for name, is_on in overlaps.items() if is_on),
     }
 
@@ -107,7 +114,8 @@ def _architecture(model: Model) -> str:
         "multi-token prediction": model.mtp_num_layers,
         "vision tower": model.has_vision,
     }
-    return ", ".join(trait for trait, has_it in traits.items() if has_it)
+    name = model.hf_model_id or model.hf_config.get("model_type")
+    return f"{name}: {', '.join(trait for trait, has_it in traits.items() if has_it)}"
 
 
 def _explain(resolved: Resolved, *, as_comments: bool) -> None:

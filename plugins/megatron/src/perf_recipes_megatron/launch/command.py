@@ -16,7 +16,7 @@ from perf_recipes_megatron.launch.job import Job, use_mock_tokenizer
 from perf_recipes_megatron.launch.kubeflow import kubeflow_files
 from perf_recipes_megatron.launch.notices import notices
 from perf_recipes_megatron.launch.quoting import refuse_control_characters
-from perf_recipes_megatron.launch.scripts import SBATCH_FILE, SLURM_LOG, slurm_files, torchrun_files
+from perf_recipes_megatron.launch.scripts import SBATCH_FILE, slurm_files, slurm_log, torchrun_files
 from perf_recipes_megatron.launch.site import PROFILES_VARIABLE, Site, read_site
 from perf_recipes_preflight import ConfigError
 
@@ -102,7 +102,7 @@ def launch_command(
     result = {"folder": str(out), "files": sorted(files), "downloads": job.downloads}
     if submit:
         job_id = _submit(out)
-        log = job.folder / SLURM_LOG.replace("%j", job_id)
+        log = slurm_log(job, job_id)
         result |= {"job_id": job_id, "log": str(log)}
         summary = f"Submitted job {job_id}. Its log: {log}"
     else:
@@ -117,7 +117,9 @@ def _config_on_site(request: ConfigRequest, site: Site) -> tuple[ConfigContainer
     """Fit the config to the site's hardware. What the command line sets wins over the site."""
     typed = parse_overrides(request.overrides)
     shape = {"cluster.gpus_per_node": site.gpus_per_node, "cluster.fabric": site.fabric}
-    extra = [f"{key}={value}" for key, value in shape.items() if value is not None and key not in typed]
+    extra = [
+        f"{key}={value}" for key, value in shape.items() if value is not None and key not in typed
+    ]
     gpu = request.gpu or (None if "cluster.gpu" in typed else site.gpu)
     config = attrs.evolve(request, gpu=gpu, overrides=(*request.overrides, *extra)).config()
     env = {name: value for name, value in site.env.items() if f"env_vars.{name}" not in typed}
@@ -126,7 +128,11 @@ def _config_on_site(request: ConfigRequest, site: Site) -> tuple[ConfigContainer
 
 def _submit(folder: Path) -> str:
     done = subprocess.run(
-        ["sbatch", "--parsable", SBATCH_FILE], cwd=folder, capture_output=True, text=True, check=False
+        ["sbatch", "--parsable", SBATCH_FILE],
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        check=False,
     )
     if done.returncode:
         raise ConfigError(f"Slurm refused the job, whose folder is kept:\n{done.stderr.strip()}")

@@ -36,7 +36,10 @@ def main() -> None:
         config = handoff.build_config(job["settings"], environment)
     except handoff.HandoffError as error:
         sys.exit(f"error: {error}")
-    train, forward_step = load(job["train_function"]), load(job["settings"]["model"]["forward_step"])
+    train, forward_step = (
+        load(job["train_function"]),
+        load(job["settings"]["model"]["forward_step"]),
+    )
     if not arguments.dry_run:
         train(config, forward_step)
         return

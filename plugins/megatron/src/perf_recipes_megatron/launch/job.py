@@ -101,7 +101,10 @@ class Job:
         }
         record = {
             "made_with": dict(sorted(packages.items())),
-            "made_for": {"megatron-bridge": handoff.TESTED_VERSION, "container": self.site.container},
+            "made_for": {
+                "megatron-bridge": handoff.TESTED_VERSION,
+                "container": self.site.container,
+            },
             "config_sha256": hashlib.sha256(config_text.encode()).hexdigest(),
             "train_function": self.train_function,
             "environment": self.environment,

@@ -14,7 +14,13 @@ _JOB_MOUNT = "/perf-recipes"
 _LABEL = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 # Kubernetes allows 63, but the pods' host names add a suffix such as -node-0-1234.
 _LONGEST_DEFAULT_NAME = 50
-_RESERVED = ("PET_NNODES", "PET_NPROC_PER_NODE", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT")
+_RESERVED = (
+    "PET_NNODES",
+    "PET_NPROC_PER_NODE",
+    "PET_NODE_RANK",
+    "PET_MASTER_ADDR",
+    "PET_MASTER_PORT",
+)
 
 
 def kubeflow_files(job: Job) -> dict[str, str]:
@@ -25,7 +31,12 @@ def kubeflow_files(job: Job) -> dict[str, str]:
         raise RecipeError(f"{reserved[0]} is set by Kubeflow's controller, which refuses it here")
     name = _name(job)
     metadata = {"name": name} | ({"namespace": site.namespace} if site.namespace else {})
-    files = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": job.shared_files()}
+    files = {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": metadata,
+        "data": job.shared_files(),
+    }
     train_job = {
         "apiVersion": "trainer.kubeflow.org/v1alpha1",
         "kind": "TrainJob",

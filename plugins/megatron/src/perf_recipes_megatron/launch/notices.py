@@ -14,7 +14,8 @@ def notices(job: Job, *, has_chosen_container: bool) -> Iterator[str]:
         yield (
             f"The job will download from Hugging Face: {'; '.join(job.downloads)}. "
             "HF_TOKEN is passed on by name, for gated ones."
-            + " --mock-tokenizer avoids the download." * can_mock
+            + " --mock-tokenizer avoids the download."
+            * can_mock
         )
     else:
         yield "The job downloads nothing from Hugging Face."
@@ -26,7 +27,7 @@ def notices(job: Job, *, has_chosen_container: bool) -> Iterator[str]:
     if site.launcher == "torchrun" and site.container:
         yield f"run.sh starts no container: run it inside {site.container}."
     if config.task == "sft" and not config.checkpoint.pretrained_checkpoint:
-        yield "Without checkpoint.pretrained_checkpoint, this SFT benchmark starts from random weights."
+        yield "Without checkpoint.pretrained_checkpoint, this SFT starts from random weights."
     yield from _unreachable_paths(job)
 
 
@@ -36,7 +37,9 @@ def _unreachable_paths(job: Job) -> Iterator[str]:
     mounted = [parse_mount(mount).target for mount in site.mounts]
     mounted += [str(job.folder)] * (site.launcher != "kubeflow")
     paths = [*(config.dataset.data_path or ()), config.dataset.dataset_root]
-    for path in filter(None, [*paths, config.checkpoint.pretrained_checkpoint, config.checkpoint.save]):
+    for path in filter(
+        None, [*paths, config.checkpoint.pretrained_checkpoint, config.checkpoint.save]
+    ):
         if path.replace(".", "", 1).isdigit():  # A blend's weight.
             continue
         if not path.startswith("/") and site.launcher != "kubeflow":

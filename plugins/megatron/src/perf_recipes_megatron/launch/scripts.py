@@ -1,5 +1,6 @@
 """The shell scripts for Slurm and torchrun."""
 
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -10,7 +11,6 @@ from perf_recipes_megatron.launch.mounts import Mount, parse_mount
 from perf_recipes_preflight import Layout, divisors
 
 SBATCH_FILE = "job.sbatch"
-SLURM_LOG = f"{LOG_FOLDER}/slurm.%j.log"
 _RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT")
 
 
@@ -41,13 +41,30 @@ def _directives(job: Job) -> list[str]:
         "gpus-per-node": not site.gres and resource,
         "segment": _segment(job),
         "chdir": job.folder,
-        "output": SLURM_LOG,
+        "output": _output_pattern(job),
+        "open-mode": "append",  # A requeued job keeps the log of its first attempt.
     }
     lines = [f"--{name}={quoting.sbatch(value)}" for name, value in options.items() if value]
     lines += ["--exclusive"] * (gpus == cluster.gpus_per_node)
     for option, value in map(quoting.split_option, site.sbatch):
         lines.append(option if value is None else option + quoting.sbatch(value))
     return lines
+
+
+def slurm_log(job: Job, job_id: str) -> Path:
+    # One backslash in the path turns all of Slurm's % patterns off, so the name has no job id.
+    return (
+        job.folder
+        / LOG_FOLDER
+        / ("slurm.log" if "\\" in str(job.folder) else f"slurm.{job_id}.log")
+    )
+
+
+def _output_pattern(job: Job) -> str:
+    log = slurm_log(job, "%j")
+    if "\\" in str(log):
+        return str(log).replace("\\", "\\\\")
+    return f"{str(log.parent).replace('%', '%%')}/{log.name}"
 
 
 def _segment(job: Job) -> int | None:
@@ -74,7 +91,9 @@ def _srun(job: Job) -> list[str]:
             "--container-writable",
             "--no-container-mount-home",
         ]
-    return options + [option + (value or "") for option, value in map(quoting.split_option, site.srun)]
+    return options + [
+        option + (value or "") for option, value in map(quoting.split_option, site.srun)
+    ]
 
 
 def _render(name: str, job: Job, **values: Any) -> str:
@@ -86,4 +105,6 @@ def _render(name: str, job: Job, **values: Any) -> str:
     )
     templates.filters["shell"] = quoting.shell
     template = templates.get_template(f"{name}.jinja")
-    return template.render(job=job, cluster=job.config.cluster, layout=Layout.of(job.config), **values)
+    return template.render(
+        job=job, cluster=job.config.cluster, layout=Layout.of(job.config), **values
+    )

@@ -81,7 +81,7 @@ def _read_profile(cluster: str | None, path: Path | None) -> dict[str, Any]:
         profiles = data.pop("clusters", None)
         if data or not isinstance(profiles, dict):
             raise RecipeError("expected only `clusters:`, with a mapping for each cluster under it")
-        name = cluster or (next(iter(profiles)) if len(profiles) == 1 else None)
+        name = cluster or (next(iter(profiles)) if len(profiles) == 1 else "")
         if name not in profiles:
             raise RecipeError(f"--cluster must be {one_of(profiles)}, not {cluster}")
         return _typed(name, profiles[name])
@@ -95,7 +95,9 @@ def _typed(cluster: str, profile: Any) -> dict[str, Any]:
         raise RecipeError(f"clusters.{cluster} must be a mapping")
     for key in profile:
         if key not in fields:
-            raise RecipeError(f"unknown key {key} in {cluster}; did you mean {nearest(key, fields)}?")
+            raise RecipeError(
+                f"unknown key {key} in {cluster}; did you mean {nearest(key, fields)}?"
+            )
     # JSON cannot leave a value's type to the field, and a variable's value is always text.
     if isinstance(env := profile.get("env"), dict):
         profile["env"] = {name: str(v) if type(v) in (int, float) else v for name, v in env.items()}

@@ -15,20 +15,26 @@ from perf_recipes_megatron.report.picture import draw
 from perf_recipes_megatron.report.verdict import Report, judge
 
 
-def _parse_window(context: click.Context, option: click.Parameter, text: str | None) -> range | None:
+def _parse_window(
+    context: click.Context, option: click.Parameter, text: str | None
+) -> range | None:
     if text is None:
         return None
     match = re.fullmatch(r"(\d{1,12}) ?(?:-|:|\.\.) ?(\d{1,12})", text.strip())
     window = range(int(match[1]), int(match[2]) + 1) if match else None
     if not window or len(window) > MAX_STEPS:
-        raise click.BadParameter(f"write FIRST-LAST, such as 35-44, over at most {MAX_STEPS:,} steps")
+        raise click.BadParameter(
+            f"write FIRST-LAST, such as 35-44, over at most {MAX_STEPS:,} steps"
+        )
     return window
 
 
 @click.command("report")
 @config_arguments(metavar="RECIPE-FILE-OR-JOB-FOLDER")
 @click.option("--log", "logs", multiple=True, metavar="FILE...", help="The logs, oldest first.")
-@click.option("--window", metavar="FIRST-LAST", callback=_parse_window, help="Iterations to measure.")
+@click.option(
+    "--window", metavar="FIRST-LAST", callback=_parse_window, help="Iterations to measure."
+)
 @click.option(
     "--min-ratio",
     type=click.FloatRange(0, 100),
@@ -56,7 +62,9 @@ def report_command(
         output.print_facts(_facts(report))
         output.print_problems(report.problems)
         if min_ratio is not None:
-            click.echo(f"{'PASS' if passes else 'FAIL'}: needs a whole run at {min_ratio:.0%} or more.")
+            click.echo(
+                f"{'PASS' if passes else 'FAIL'}: needs a whole run at {min_ratio:.0%} or more."
+            )
     if plot:
         draw(report, plot)
     click.get_current_context().exit(0 if passes else 1)

@@ -111,7 +111,7 @@ def suspicions(
 def _unsettled(measured: Measurement) -> tuple[str, str, str] | None:
     if (first := measured.window[0].iteration) > SETTLING_ITERATIONS:
         return None
-    message = f"the window starts at iteration {first}; step time can take {SETTLING_ITERATIONS} to settle."
+    message = f"the window starts at iteration {first}; settling can take {SETTLING_ITERATIONS}."
     return "unsettled", message, "run at least 50 iterations"
 
 
@@ -121,10 +121,12 @@ def _slow_steps(steps: list[Step]) -> tuple[str, str, str] | None:
     if not (slow := [step for step in settled if step.seconds > _OUTLIER_RATIO * typical]):
         return None
     worst = sorted(slow, key=lambda step: -step.seconds)[:5]
-    listed = ", ".join(f"{step.iteration} ({step.seconds / typical:.1f}x)" for step in sorted(worst))
+    listed = ", ".join(
+        f"{step.iteration} ({step.seconds / typical:.1f}x)" for step in sorted(worst)
+    )
     return (
         "slow-steps",
-        f"{len(slow)} of {len(settled)} settled steps are slow outliers, such as iteration {listed}.",
+        f"{len(slow)} of {len(settled)} settled steps are slow outliers: iteration {listed}.",
         "if they are regular, look at checkpoints, evaluation and garbage collection; if not, at "
         "storage, the network or one slow node",
     )

@@ -104,7 +104,9 @@ class RunLog:
             if head.start() >= end:
                 break
             stop = heads[index + 1].start() if index + 1 < len(heads) else len(text)
-            record = text[head.end() - 1 : min(stop, head.end() + _RECORD_BYTES)].partition(b"\n")[0]
+            record = text[head.end() - 1 : min(stop, head.end() + _RECORD_BYTES)].partition(b"\n")[
+                0
+            ]
             # Reversed, so that a field of another record on this line cannot replace this one's.
             fields = dict(_FIELD.findall(record)[::-1])
             if b"elapsed time per iteration (ms)" in fields:
@@ -127,7 +129,12 @@ class RunLog:
             tflops = _finite(fields.get(b"throughput per GPU (TFLOP/s/GPU)"))
             batch = _finite(fields.get(b"global batch size"))
             self._steps[iteration] = Step(
-                iteration, seconds, tflops, _finite(fields.get(b"lm loss")), batch and int(batch) or None, is_first
+                iteration,
+                seconds,
+                tflops,
+                _finite(fields.get(b"lm loss")),
+                (batch and int(batch)) or None,
+                is_first,
             )
             if len(self._steps) > MAX_STEPS:
                 self._steps.popitem(last=False)

@@ -39,7 +39,10 @@ def measure(config: ConfigContainer, log: RunLog, window: list[Step]) -> Measure
         mean_step_seconds=statistics.fmean(seconds),
         step_seconds_stdev=statistics.pstdev(seconds),
         global_batch=batch,
-        tokens_per_second_per_gpu=batch * config.model.seq_length / median / config.cluster.num_gpus,
+        tokens_per_second_per_gpu=batch
+        * config.model.seq_length
+        / median
+        / config.cluster.num_gpus,
         logged_tflops_per_gpu=_logged_tflops(log, window, median),
     )
 

@@ -99,7 +99,9 @@ def _ask_plugins(hook: Callable[..., Any], config: ConfigContainer) -> float | N
 
 def _why_no_steps(log: RunLog, window: range | None, last: int) -> str:
     if window and last:
-        return f"no step is in the window {window[0]}-{window[-1]}; the log ends at iteration {last}"
+        return (
+            f"no step is in the window {window[0]}-{window[-1]}; the log ends at iteration {last}"
+        )
     if "nemo2" in log.signs:
         return "this is a NeMo 2 log; only Megatron Bridge's and Megatron-LM's formats are read"
     if "traceback" in log.signs:

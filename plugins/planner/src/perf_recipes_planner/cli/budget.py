@@ -11,11 +11,15 @@ from perf_recipes_planner.estimates import Estimate
 _SCALES = {"": 1, "K": 1e3, "M": 1e6, "B": 1e9, "G": 1e9, "T": 1e12}
 
 
-def _parse_tokens(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+def _parse_tokens(
+    context: click.Context, option: click.Parameter, text: str | None
+) -> float | None:
     if text is None:
         return None
     plain = text.upper().replace("_", "").strip()
-    match = re.fullmatch(r"((?:\d{1,20}|\d{1,3}(?:,\d{3})+)(?:\.\d+)?(?:E\+?\d{1,2})?) ?([KMBGT]?)", plain)
+    match = re.fullmatch(
+        r"((?:\d{1,20}|\d{1,3}(?:,\d{3})+)(?:\.\d+)?(?:E\+?\d{1,2})?) ?([KMBGT]?)", plain
+    )
     if not match or not (count := float(match[1].replace(",", ""))):
         raise click.BadParameter("write a count such as 300B, 1.5T or 2e12")
     return count * _SCALES[match[2]]
@@ -26,7 +30,10 @@ def budget_options(command: Callable[..., Any]) -> Callable[..., Any]:
         "--tokens", metavar="COUNT", callback=_parse_tokens, help="Train on this many, such as 1T."
     )
     price = click.option(
-        "--price", type=click.FloatRange(0, 1e6), metavar="PRICE", help="Of a GPU hour. With --tokens."
+        "--price",
+        type=click.FloatRange(0, 1e6),
+        metavar="PRICE",
+        help="Of a GPU hour. With --tokens.",
     )
     return tokens(price(command))
 

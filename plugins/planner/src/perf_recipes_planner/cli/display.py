@@ -51,8 +51,9 @@ def band(estimate: Estimate) -> str:
         f"An estimate, not a measurement: speed +/-{estimate.speed_error:.0%} (nine runs in ten), "
         f"memory +/-{estimate.memory_error:.0%}."
     )
-    outside = f"\nOutside what was calibrated, so it may be further off: {'; '.join(estimate.uncalibrated)}."
-    return text + outside * bool(estimate.uncalibrated)
+    if outside := "; ".join(estimate.uncalibrated):
+        text += f"\nOutside what was calibrated, so it may be further off: {outside}."
+    return text
 
 
 def as_data(estimate: Estimate) -> dict[str, Any]:
@@ -69,21 +70,28 @@ def print_memory(estimate: Estimate) -> None:
     verdict = click.style(estimate.verdict, fg=_VERDICT_COLOURS[estimate.verdict], bold=True)
     click.echo(
         f"\nMemory: {verdict}. {estimate.peak_allocated_bytes / GIB:.1f} GiB allocated and "
-        f"{estimate.peak_reserved_bytes / GIB:.1f} reserved, of {estimate.capacity_bytes / GIB:.1f} (|)"
+        f"{estimate.peak_reserved_bytes / GIB:.1f} reserved, "
+        f"of {estimate.capacity_bytes / GIB:.1f} (|)"
     )
     width = min(60, max(20, shutil.get_terminal_size().columns - 24))
     per_cell = max(estimate.capacity_bytes, estimate.peak_allocated_bytes) / width
     for number, stage in enumerate(estimate.stages):
         cells: list[str] = []
         filled = 0.0
-        for size, mark, colour in zip(memory_parts(stage).values(), _MEMORY_MARKS, _MEMORY_COLOURS, strict=True):
+        for size, mark, colour in zip(
+            memory_parts(stage).values(), _MEMORY_MARKS, _MEMORY_COLOURS, strict=True
+        ):
             filled += size
             cells += [click.style(mark, fg=colour)] * (round(filled / per_cell) - len(cells))
         cells += ["."] * (width - len(cells))
         cells.insert(round(estimate.capacity_bytes / per_cell), "|")
         click.echo(f"  stage {number:<2} {''.join(cells)} {stage.peak_allocated_bytes / GIB:6.1f}")
     fullest = max(estimate.stages, key=lambda stage: stage.peak_allocated_bytes)
-    in_experts = (fullest.expert_weight_bytes, fullest.expert_gradient_bytes, fullest.expert_optimizer_bytes)
+    in_experts = (
+        fullest.expert_weight_bytes,
+        fullest.expert_gradient_bytes,
+        fullest.expert_optimizer_bytes,
+    )
     rows = [
         (f"  {mark} {name}", f"{size / GIB:.1f}", f"{experts / GIB:.1f}" if experts else "")
         for mark, (name, size), experts in zip(

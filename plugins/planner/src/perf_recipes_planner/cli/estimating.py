@@ -20,7 +20,11 @@ from perf_recipes_preflight import as_overrides, check
 @budget_options
 @output.plot_option("memory and step time")
 def estimate_command(
-    request: ConfigRequest, as_json: bool, tokens: float | None, price: float | None, plot: Path | None
+    request: ConfigRequest,
+    as_json: bool,
+    tokens: float | None,
+    price: float | None,
+    plot: Path | None,
 ) -> None:
     """Estimate whether a config fits, and how fast it runs."""
     config = request.config()
@@ -37,7 +41,9 @@ def estimate_command(
     cluster = f"{config.cluster.num_gpus} x {config.cluster.gpu}, {config.mixed_precision.name}"
     title = f"{config.model.hf_model_id or 'Model'} on {cluster}: {display.describe_layout(config)}"
     if as_json:
-        fitting = [{"changes": changes, "tokens_per_second_per_gpu": speed} for changes, speed in ways]
+        fitting = [
+            {"changes": changes, "tokens_per_second_per_gpu": speed} for changes, speed in ways
+        ]
         output.print_json(display.as_data(result) | outlay | {"ways_to_fit": fitting})
     else:
         click.secho(title, bold=True)
@@ -62,10 +68,12 @@ def _facts(config: ConfigContainer, result: Estimate, outlay: dict[str, float]) 
         f"active; {result.flops_per_token / 1e9:,.1f} GFLOP a token",
         "Speed": f"{result.tokens_per_second_per_gpu:,.0f} tokens/s a GPU, "
         f"{result.model_tflops_per_gpu:,.0f} TFLOP/s, MFU {result.mfu:.0%}",
-        "Published": published and f"{published.tokens_per_second_per_gpu:,.0f} tokens/s a GPU "
+        "Published": published
+        and f"{published.tokens_per_second_per_gpu:,.0f} tokens/s a GPU "
         f"({output.describe_source(published)})",
         "Bottleneck": display.TIME_LABELS[result.bottleneck]
         + f", then {largest}" * (result.bottleneck == "compute"),
-        "Training": outlay and f"{outlay['days']:,.1f} days"
+        "Training": outlay
+        and f"{outlay['days']:,.1f} days"
         + (f", costing {outlay['cost']:,.0f}" if "cost" in outlay else ""),
     }

@@ -59,17 +59,28 @@ def _draw_time(axes: Any, estimate: Estimate) -> None:
 
 def _draw_trials(axes: Any, plan: Plan) -> None:
     capacity = plan.candidates[0].estimate.capacity_bytes / GIB
-    for has_headroom, label, colour in ((False, "no headroom", "silver"), (True, "fits", "tab:blue")):
+    for has_headroom, label, colour in (
+        (False, "no headroom", "silver"),
+        (True, "fits", "tab:blue"),
+    ):
         trials = [trial for trial in plan.trials if trial.has_headroom == has_headroom]
         sizes = [trial.fullest.peak_reserved_bytes / GIB for trial in trials]
         speeds = [trial.tokens_per_second_per_gpu for trial in trials]
         axes.scatter(sizes, speeds, s=6, color=colour, alpha=0.5, label=label, rasterized=True)
-    marked = (("best", plan.candidates[0], "*", "tab:red"), ("own layout", plan.own, "D", "tab:orange"))
+    marked = (
+        ("best", plan.candidates[0], "*", "tab:red"),
+        ("own layout", plan.own, "D", "tab:orange"),
+    )
     for label, candidate, marker, colour in marked:
         if candidate:
-            point = candidate.estimate.peak_reserved_bytes / GIB, candidate.estimate.tokens_per_second_per_gpu
+            point = (
+                candidate.estimate.peak_reserved_bytes / GIB,
+                candidate.estimate.tokens_per_second_per_gpu,
+            )
             size = 220 if marker == "*" else 60
-            axes.scatter(*point, s=size, marker=marker, color=colour, edgecolor="black", label=label)
+            axes.scatter(
+                *point, s=size, marker=marker, color=colour, edgecolor="black", label=label
+            )
     axes.axvline(capacity, color="black", linestyle="--", label="capacity")
     axes.set(xlabel="GiB reserved on the fullest stage", ylabel="tokens/s a GPU")
     axes.set(title=f"{plan.evaluated:,} layouts", xlim=(0, _SHOWN_CAPACITIES * capacity), ylim=0)

@@ -45,7 +45,7 @@ def plan_command(
         raise click.UsageError("give either RECIPE-OR-FILE or --hf-config")
     if smallest and request.gpus:
         raise click.UsageError("give either --gpus or --smallest")
-    resolved = attrs.evolve(request, gpus=None).resolve(hf_config and _from_hf(hf_config))
+    resolved = attrs.evolve(request, gpus=None).resolve(_from_hf(hf_config) if hf_config else None)
     resolved.announce()
     config, fixed, top = resolved.config, resolved.typed_keys, max(top, pick)
     batch = config.train.global_batch_size if resolved.batch_is_given else None
@@ -89,7 +89,9 @@ def _from_hf(path: Path) -> ConfigContainer:
 @contextlib.contextmanager
 def _progress_bar() -> Iterator[Progress]:
     screen = output.console(stderr=True)
-    with rich.progress.Progress(console=screen, transient=True, disable=not sys.stderr.isatty()) as bar:
+    with rich.progress.Progress(
+        console=screen, transient=True, disable=not sys.stderr.isatty()
+    ) as bar:
         task = bar.add_task("Searching", total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
@@ -133,14 +135,17 @@ def _print_ranking(
 def _describe_saver(config: ConfigContainer) -> str:
     model = config.model
     parts = ["full"] if model.recompute_granularity == "full" else [*model.recomputed_modules]
-    return ",".join(parts + ["offload"] * bool(model.cpu_offloading or model.offloaded_modules)) or "-"
+    return (
+        ",".join(parts + ["offload"] * bool(model.cpu_offloading or model.offloaded_modules)) or "-"
+    )
 
 
 def _as_data(found: Plan, tokens: float | None, price: float | None) -> dict[str, Any]:
     def describe(candidate: Candidate) -> dict[str, Any]:
         return {
             "layout": display.describe_layout(candidate.config),
-            "estimate": display.as_data(candidate.estimate) | budget(candidate.estimate, tokens, price),
+            "estimate": display.as_data(candidate.estimate)
+            | budget(candidate.estimate, tokens, price),
             "config": candidate.config.to_dict(),
         }
 

@@ -9,7 +9,7 @@ from perf_recipes_planner.cost.blocks import Block, Matmul
 from perf_recipes_preflight import main_pattern
 
 PACKED_SAMPLE_TOKENS = 256
-"""Attention stays inside a pack's samples, and those of the benchmarks' SQuAD are about this long."""
+"""Attention stays inside a pack's samples, and the benchmarks' are taken to be this long."""
 _BLOCKS = {
     "*": blocks.attention,
     "-": blocks.mlp,
@@ -62,7 +62,11 @@ class Architecture:
 
     def parameters(self, *, active: bool = False) -> int:
         """All of them, or those that one token passes through."""
-        total = 0 if self._config.model.share_embeddings_and_output_weights else self.embedding_parameters
+        total = (
+            0
+            if self._config.model.share_embeddings_and_output_weights
+            else self.embedding_parameters
+        )
         for block, _, copies, _ in self.uses():
             experts = block.top_k if active else block.experts
             total += copies * (block.dense_parameters + experts * block.parameters_per_expert)
@@ -73,7 +77,9 @@ class Architecture:
         model = self._config.model
         if self._config.peft or block.kind == "projection":
             return self._config.peft is not None
-        return bool(model.freeze_vision_model if block.kind == "vision" else model.freeze_language_model)
+        return bool(
+            model.freeze_vision_model if block.kind == "vision" else model.freeze_language_model
+        )
 
     def is_adapted(self, matmul: Matmul) -> bool:
         peft = self._config.peft
@@ -104,7 +110,9 @@ class Architecture:
             reach = tokens or (self.attended_tokens() if is_lora else length)
             forward = 2 * block.attention_width * reach + block.other_counted_flops
             forward += 2 * self.adapter_parameters(block)
-            total += runs * (tokens or length) / length * (3 * forward + (4 if is_lora else 6) * weights)
+            total += (
+                runs * (tokens or length) / length * (3 * forward + (4 if is_lora else 6) * weights)
+            )
         return total
 
 

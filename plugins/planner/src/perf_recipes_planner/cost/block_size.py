@@ -51,7 +51,9 @@ class BlockSizer:
     def activations(self, block: Block, shard: Shard, tokens_per_sample: int | None) -> Activations:
         model = self._model
         tokens = shard.micro_batch * (tokens_per_sample or model.seq_length / shard.cp)
-        own_tokens = tokens / shard.tp if shard.splits_sequence and not tokens_per_sample else tokens
+        own_tokens = (
+            tokens / shard.tp if shard.splits_sequence and not tokens_per_sample else tokens
+        )
         # However large EP is, each GPU's experts receive as many tokens as it sends.
         routed = own_tokens * block.top_k * self._expert_slack()
         rows = {
@@ -71,7 +73,7 @@ class BlockSizer:
         return Activations(kept, moved, whole)
 
     def _expert_slack(self) -> float:
-        """Room for more tokens than balanced routing sends. The paged stash gives most of it back."""
+        """Room for more tokens than balanced routing sends. The paged stash needs less of it."""
         model = self._model
         if model.moe_pad_expert_input_to_capacity:
             return model.moe_expert_capacity_factor or 1

@@ -97,7 +97,9 @@ class BlockTimer:
         if block.experts:
             compute += self._expert_seconds(block, shard, own_tokens, passes)
             exchange = self._exchange_seconds(block, shard, own_tokens)
-            has_fixed_shapes = model.moe_expert_rank_capacity_factor or model.moe_pad_expert_input_to_capacity
+            has_fixed_shapes = (
+                model.moe_expert_rank_capacity_factor or model.moe_pad_expert_input_to_capacity
+            )
             stall = 0 if has_fixed_shapes else self._constants.routing_stall_seconds
         time = BlockTime(
             compute,
@@ -135,7 +137,12 @@ class BlockTimer:
         operand = self._formats.operand_bytes if matmul.is_quantized else BF16_BYTES
         # Each pass reads two tensors and writes a third; the weight gradient is read and written.
         traffic = rows * (inputs + outputs) * ((passes - 1) * operand + BF16_BYTES)
-        traffic += groups * inputs * outputs * (2 * operand + 2 * self._formats.gradient_bytes * (passes - 2))
+        traffic += (
+            groups
+            * inputs
+            * outputs
+            * (2 * operand + 2 * self._formats.gradient_bytes * (passes - 2))
+        )
         exposed = traffic / self._hbm * self._constants.matmul_traffic_exposed
         return matmul.copies * (2 * passes * rows * inputs * outputs / rate + exposed)
 
@@ -143,7 +150,9 @@ class BlockTimer:
         if not matmul.is_quantized:
             return 0.0
         # The unsplit side is quantized before it is gathered, so TP divides both sides.
-        values = rows * (matmul.inputs + matmul.outputs) / (1 if matmul.split == "tokens" else shards)
+        values = (
+            rows * (matmul.inputs + matmul.outputs) / (1 if matmul.split == "tokens" else shards)
+        )
         return values * self._formats.cast_bytes / self._streaming
 
     def _attention_seconds(
@@ -166,14 +175,21 @@ class BlockTimer:
         routed = tokens * block.top_k * (padding or 1)
         rows, local_experts = routed * shard.etp, block.experts / shard.ep
         up, down = block.expert_matmuls
-        seconds = sum(
-            self._matmul_seconds(matmul, rows, shard.etp, passes, local_experts)
-            for matmul in (up, down)
-        ) / self._constants.expert_matmul
+        seconds = (
+            sum(
+                self._matmul_seconds(matmul, rows, shard.etp, passes, local_experts)
+                for matmul in (up, down)
+            )
+            / self._constants.expert_matmul
+        )
         # Sorting tokens by expert and back, in both passes. Alltoall sorts again on arrival.
         sorts = 2 if model.dispatcher in ("alltoall", "allgather") else 1
         sorts *= _UNFUSED_PERMUTE_FACTOR if model.moe_permute_fusion is False else 1
-        streamed = 0 if model.moe_permute_fusion_into_hybridep and sorts == 1 else 8 * sorts * rows * up.inputs
+        streamed = (
+            0
+            if model.moe_permute_fusion_into_hybridep and sorts == 1
+            else 8 * sorts * rows * up.inputs
+        )
         if model.use_transformer_engine_op_fuser:  # Only its input and output are still cast.
             seconds += 2 * rows * up.inputs * self._formats.cast_bytes / self._streaming
         else:
@@ -230,7 +246,11 @@ class BlockTimer:
         model, graphed = self._model, self._model.graphed_modules
         is_layer = block.kind in ("attn", "mlp", "mamba", "moe")
         graphs_layers = model.cuda_graph_impl != "none" and not model.cuda_graph_modules
-        if model.graphs_whole_iteration or block.kind in graphed or (graphs_layers and is_layer and not block.experts):
+        if (
+            model.graphs_whole_iteration
+            or block.kind in graphed
+            or (graphs_layers and is_layer and not block.experts)
+        ):
             return 0
         casts = _CASTS_PER_MATMUL * bool(self._formats.cast_bytes)
         dense = block.kernels + casts * sum(m.is_quantized for m in block.matmuls)
@@ -239,7 +259,7 @@ class BlockTimer:
             return dense
         router = _FUSED_ROUTER_KERNELS if model.moe_router_fusion else _ROUTER_KERNELS
         is_grouped = model.moe_use_grouped_tensor or model.use_transformer_engine_op_fuser
-        # Otherwise each expert has kernels of its own, which C++ launches at a quarter of the cost.
+        # Otherwise each expert has kernels of its own, launched from C++ at a quarter the cost.
         launches = 1 if is_grouped else 1 + block.experts / shard.ep / 4
         experts = _DISPATCH_KERNELS + 2 * (3 + casts) * launches
         return experts if "moe_router" in graphed else experts + router + dense

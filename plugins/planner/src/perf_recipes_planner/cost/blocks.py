@@ -35,9 +35,9 @@ class Saved(NamedTuple):
 
     width: float
     place: Literal["residual", "split", "routed", "routed split"]
-    """residual: divided by TP only under sequence parallelism. routed: one for each chosen expert."""
+    """residual: TP divides it only under sequence parallelism. routed: one for each expert."""
     feeds: str = ""
-    """The matmul that alone needs it, so that it is kept in its format, and not if that is frozen."""
+    """The matmul that alone needs it: kept in its format, and not at all if that is frozen."""
     recomputed_by: tuple[str, ...] = ()
     offloaded_as: tuple[str, ...] = ()
 
@@ -74,7 +74,9 @@ class Block:
 
 def _normed_input(model: Model, matmul: str, offloaded_as: str = "") -> tuple[Saved, Saved]:
     hidden = model.hidden_size
-    return Saved(hidden, "residual", offloaded_as=(offloaded_as,)), Saved(hidden, "residual", matmul)
+    return Saved(hidden, "residual", offloaded_as=(offloaded_as,)), Saved(
+        hidden, "residual", matmul
+    )
 
 
 def _norm_and_residual_width(model: Model) -> int:
@@ -169,7 +171,9 @@ def experts(model: Model) -> Block:
             Saved(_gates(model) * width, "routed split", "", whole, ("moe_act", fused)),
             Saved(width, "routed split", "linear_fc2", (*whole, "moe_act"), (fused,)),
         ),
-        streamed_width=_norm_and_residual_width(model) + activation_width(model, shared) + 40 * count,
+        streamed_width=_norm_and_residual_width(model)
+        + activation_width(model, shared)
+        + 40 * count,
         kernels=20 * bool(shared) + 12 * bool(latent),
     )
 
@@ -201,7 +205,11 @@ def mamba(model: Model) -> Block:
 
 
 def gated_delta_net(model: Model) -> Block:
-    hidden, heads, head = model.hidden_size, model.linear_num_value_heads, model.linear_value_head_dim
+    hidden, heads, head = (
+        model.hidden_size,
+        model.linear_num_value_heads,
+        model.linear_value_head_dim,
+    )
     keys, values = model.linear_num_key_heads * model.linear_key_head_dim, heads * head
     convolved = 2 * keys + values
     convolution = model.linear_conv_kernel_dim * convolved
@@ -230,11 +238,15 @@ def gated_delta_net(model: Model) -> Block:
 
 def output_layer(model: Model, vocab_size: int) -> Block:
     """The final norm, the logits and the loss."""
-    is_in_place = model.cross_entropy_fusion_impl == "te" and model.cross_entropy_loss_fusion is not False
+    is_in_place = (
+        model.cross_entropy_fusion_impl == "te" and model.cross_entropy_loss_fusion is not False
+    )
     copies = 1 if is_in_place else 3  # Otherwise an FP32 softmax lives beside the logits.
     return Block(
         kind="loss",
-        matmuls=(Matmul("output_layer", model.hidden_size, vocab_size, "outputs", is_quantized=False),),
+        matmuls=(
+            Matmul("output_layer", model.hidden_size, vocab_size, "outputs", is_quantized=False),
+        ),
         other_parameters=model.hidden_size,
         saved=(*_normed_input(model, "output_layer"), Saved(copies * vocab_size, "split")),
         streamed_width=5 * copies**2 * vocab_size,
@@ -276,7 +288,10 @@ def vision_tower(model: Model) -> Block:
         ),
         other_parameters=depth * (9 * hidden + width)
         + hidden * (1 + values.get("num_position_embeddings", 0)),
-        saved=(Saved(depth * 4 * hidden, "residual"), Saved(depth * (4 * hidden + 2 * width), "split")),
+        saved=(
+            Saved(depth * 4 * hidden, "residual"),
+            Saved(depth * (4 * hidden + 2 * width), "split"),
+        ),
         streamed_width=depth * (34 * hidden + 5 * width),
         kernels=50 * depth,
         attention_width=2 * depth * hidden,  # Not causal, so twice the work.

@@ -67,7 +67,9 @@ class Constants:
         return gpu.hbm_gb_per_second * 1e9 * share
 
     def scan_seconds(self, gpu: Gpu) -> float:
-        return self.scan_seconds_hopper if gpu.compute_capability < 10 else self.scan_seconds_blackwell
+        return (
+            self.scan_seconds_hopper if gpu.compute_capability < 10 else self.scan_seconds_blackwell
+        )
 
     def attention_efficiency(self, gpu: Gpu) -> float:
         if gpu.compute_capability < 10:

@@ -6,7 +6,13 @@ from perf_recipes import ConfigContainer
 
 _DTYPE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
 # With the block scales.
-_OPERAND_BYTES = {"bf16": 2.0, "fp8cs": 1.0, "fp8ds": 1.0, "fp8mx": 1 + 1 / 32, "nvfp4": 0.5 + 1 / 16}
+_OPERAND_BYTES = {
+    "bf16": 2.0,
+    "fp8cs": 1.0,
+    "fp8ds": 1.0,
+    "fp8mx": 1 + 1 / 32,
+    "nvfp4": 0.5 + 1 / 16,
+}
 # Quantizing reads BF16, perhaps twice for its maximum, and writes rows and columns.
 _CAST_BYTES = {"bf16": 0.0, "fp8cs": 6.0, "fp8ds": 4.0, "fp8mx": 4.0, "nvfp4": 7.0}
 

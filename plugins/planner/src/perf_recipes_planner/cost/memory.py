@@ -61,13 +61,23 @@ class MemoryModel:
         self._sharded = sharded_states(config)
         offloaded_layers = model.cpu_offloading_num_layers * model.cpu_offloading
         self.share_on_gpu = 1 - offloaded_layers / model.num_layers
-        is_expandable = "expandable_segments:True" in str(config.env_vars.get("PYTORCH_CUDA_ALLOC_CONF"))
+        is_expandable = "expandable_segments:True" in str(
+            config.env_vars.get("PYTORCH_CUDA_ALLOC_CONF")
+        )
         added = 0 if is_expandable else _PLAIN_ALLOCATOR_ADDS
         self._reserve = _RESERVE + added
-        self._pipeline_reserve = (_RESERVE_IN_EXPERT_PIPELINE if model.has_experts else _RESERVE) + added
+        self._pipeline_reserve = (
+            _RESERVE_IN_EXPERT_PIPELINE if model.has_experts else _RESERVE
+        ) + added
 
     def stage(
-        self, load: Load, parts: Parts, in_flight: float, pp: int, replicas: int, expert_replicas: int
+        self,
+        load: Load,
+        parts: Parts,
+        in_flight: float,
+        pp: int,
+        replicas: int,
+        expert_replicas: int,
     ) -> StageMemory:
         formats, sharded, constants = self._formats, self._sharded, self._constants
         dense, expert = load.dense_trained, load.expert_trained
@@ -80,7 +90,10 @@ class MemoryModel:
             dense, expert = dense_state, expert_state
             buffers += 4 * parts.layer_weight_bytes  # Two layers' weights and gradients, whole.
         if sharded == 3:
-            dense_weights, expert_weights = dense_weights / replicas, expert_weights / expert_replicas
+            dense_weights, expert_weights = (
+                dense_weights / replicas,
+                expert_weights / expert_replicas,
+            )
         activations = load.activation_bytes * in_flight * self.share_on_gpu + parts.working_bytes
         activations *= constants.activation_overhead
         logits = load.loss_bytes * constants.activation_overhead

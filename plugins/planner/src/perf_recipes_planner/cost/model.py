@@ -43,7 +43,9 @@ class CostModel:
         self._recomputed_per_chunk = 0
         if model.recompute_granularity == "full":
             is_block = model.recompute_method == "block"
-            self._recomputed_per_chunk = (model.recompute_num_layers or 0) if is_block else model.num_layers
+            self._recomputed_per_chunk = (
+                (model.recompute_num_layers or 0) if is_block else model.num_layers
+            )
         self._parts: dict[tuple[object, ...], tuple[Parts, _KnownStages]] = {}
         self._splits: dict[tuple[object, ...], _Split] = {}
 
@@ -64,7 +66,9 @@ class CostModel:
             passes.append(known)
             all_passes += known[0].total * copies
             in_flight = micro_batches_in_flight(stage, pp, enough, self._runs_ahead)
-            memory.append(self._memory.stage(known[1], parts, in_flight, pp, replicas, expert_replicas))
+            memory.append(
+                self._memory.stage(known[1], parts, in_flight, pp, replicas, expert_replicas)
+            )
         slowest, load = max(passes)
         time = self._time.step(
             layout,
@@ -82,13 +86,20 @@ class CostModel:
         key = (*sizes, layout.sequence_parallel, layout.pp > 1)
         if (parts := self._parts.get(key)) is None:
             config = self._config
-            shard = Shard(*sizes, splits_sequence(config.model, layout), overlaps_tp(config, layout))
-            parts = self._parts[key] = (self._part_costs.parts(shard, is_pipelined=layout.pp > 1), {})
+            shard = Shard(
+                *sizes, splits_sequence(config.model, layout), overlaps_tp(config, layout)
+            )
+            parts = self._parts[key] = (
+                self._part_costs.parts(shard, is_pipelined=layout.pp > 1),
+                {},
+            )
         return parts
 
     def _split_for(self, layout: Layout) -> _Split:
         if (split := self._splits.get(key := layout.split)) is None:
             sizes = tuple(chunk_sizes(self._config.model, layout))
-            stages = stages_of(self.architecture.layers, sizes, layout.pp, self._recomputed_per_chunk)
+            stages = stages_of(
+                self.architecture.layers, sizes, layout.pp, self._recomputed_per_chunk
+            )
             split = self._splits[key] = _Split([(stage, 1) for stage in stages], distinct(stages))
         return split

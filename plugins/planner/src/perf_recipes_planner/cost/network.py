@@ -42,7 +42,7 @@ class Network:
     def exchange_seconds(
         self, token_bytes: float, top_k: int, ranks: int, stride: int, *, is_fused: bool
     ) -> float:
-        """One all-to-all of a GPU's tokens. A fused dispatcher sends a token to a place only once."""
+        """One all-to-all of a GPU's tokens. A fused dispatcher sends each place one copy."""
         if ranks == 1:
             return 0.0
         local = min(ranks, self.domain // stride or 1)

@@ -70,7 +70,9 @@ class PartCosts:
     def parts(self, shard: Shard, *, is_pipelined: bool) -> Parts:
         model, architecture = self._model, self._architecture
         tokens = shard.micro_batch * model.seq_length / shard.cp
-        boundary = tokens * model.hidden_size * BF16_BYTES / (shard.tp if shard.splits_sequence else 1)
+        boundary = (
+            tokens * model.hidden_size * BF16_BYTES / (shard.tp if shard.splits_sequence else 1)
+        )
         group = (model.recompute_num_layers or 1) if model.recompute_method == "uniform" else 1
         is_full = model.recompute_granularity == "full"
         plain, recomputed, working = [], [], 0.0
@@ -81,10 +83,15 @@ class PartCosts:
             recomputed.append(_total([layer_input, *(cost.recomputed for cost in costs)]))
             # Gradients as large as its activations, and those again if they had been dropped.
             whole = sum(cost.whole_bytes for cost in costs)
-            working = max(working, whole + (whole * group if is_full else whole - load.activation_bytes))
+            working = max(
+                working, whole + (whole * group if is_full else whole - load.activation_bytes)
+            )
         dense_shard = shard if architecture.mtp else _without_experts(shard)
         if (ends := self._ends.get(key := (dense_shard, is_pipelined))) is None:
-            ends = self._ends[key] = (self._front(dense_shard), self._back(dense_shard, is_pipelined))
+            ends = self._ends[key] = (
+                self._front(dense_shard),
+                self._back(dense_shard, is_pipelined),
+            )
         loads = [*plain, *recomputed, *ends]
         largest = max(load.dense_weight_bytes + load.expert_weight_bytes for load in plain)
         return Parts(loads, working, largest, boundary)
@@ -106,7 +113,9 @@ class PartCosts:
     def _embedding(self, shard: Shard, copies: int = 1) -> Load:
         parameters = copies * self._architecture.embedding_parameters / shard.tp
         is_trained = not self._architecture.is_frozen(self._architecture.output.block)
-        return Load(dense_weight_bytes=parameters * BF16_BYTES, dense_trained=parameters * is_trained)
+        return Load(
+            dense_weight_bytes=parameters * BF16_BYTES, dense_trained=parameters * is_trained
+        )
 
     def _front(self, shard: Shard) -> Load:
         vision = (self._cost(use, shard).plain for use in self._architecture.vision)
@@ -129,5 +138,7 @@ def _total(loads: Iterable[Load]) -> Load:
 
 
 def _without_experts(shard: Shard) -> Shard:
-    """EP and ETP change nothing in a part that has no experts, so such parts share a cache entry."""
-    return Shard(shard.micro_batch, shard.tp, shard.cp, 1, 1, shard.splits_sequence, shard.overlaps_tp)
+    """EP and ETP change nothing in a part without experts, so it needs only one cache entry."""
+    return Shard(
+        shard.micro_batch, shard.tp, shard.cp, 1, 1, shard.splits_sequence, shard.overlaps_tp
+    )

@@ -48,7 +48,9 @@ class StepTimeModel:
         self._constants, self._formats = constants, Formats.of(config)
         self._network = Network(config.cluster, constants)
         self._streaming = constants.streaming_bytes_per_second(gpu)
-        self._host_link = _GRACE_BYTES_PER_SECOND if gpu.has_multi_node_nvlink else _PCIE_BYTES_PER_SECOND
+        self._host_link = (
+            _GRACE_BYTES_PER_SECOND if gpu.has_multi_node_nvlink else _PCIE_BYTES_PER_SECOND
+        )
         self._share_offloaded = 1 - share_on_gpu
         self._sharded = sharded_states(config)
         self._overlaps_experts = bool(overlap.overlap_moe_expert_parallel_comm)
@@ -61,7 +63,7 @@ class StepTimeModel:
         if self._overlaps_experts:
             exchange -= (1 - constants.expert_overlap_exposed) * min(exchange, busy)
         on_gpu = busy + exchange
-        # The host runs ahead where it can, so it costs little until it is nearly as slow as the GPU.
+        # The host runs ahead where it can, so it costs little until it is as slow as the GPU.
         host = (on_gpu**3 + load.launch_seconds**3) ** (1 / 3) - on_gpu + load.stall_seconds
         if offloaded := load.offloaded_bytes + load.activation_bytes * self._share_offloaded:
             host += max(0.0, 2 * offloaded / self._host_link - on_gpu)
@@ -105,7 +107,8 @@ class StepTimeModel:
             count * load.tp_seconds,
             count * load.cp_seconds,
             count * slowest.ep,
-            count * slowest.fsdp + self._exposed_sync(load, layout, replicas, expert_replicas, cover),
+            count * slowest.fsdp
+            + self._exposed_sync(load, layout, replicas, expert_replicas, cover),
             count * sends,
             (pp - 1) * (mean_pass_seconds + sends) / vp,
             state * _OPTIMIZER_TRAFFIC_BYTES / self._streaming,

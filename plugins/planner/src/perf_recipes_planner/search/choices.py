@@ -28,14 +28,18 @@ class Choice(NamedTuple):
 
 
 def own_saver(config: ConfigContainer) -> Saver:
-    return {key: getattr(config.model, key.removeprefix("model.")) for key in (*_NO_SAVER, _MODULES)}
+    return {
+        key: getattr(config.model, key.removeprefix("model.")) for key in (*_NO_SAVER, _MODULES)
+    }
 
 
 def savers(config: ConfigContainer) -> list[Saver]:
     """From the cheapest in time to the most thorough, with the config's own among them."""
     model, own = config.model, own_saver(config)
     selective = _NO_SAVER | {"model.recompute_granularity": "selective"}
-    cheap = ["layernorm", "moe_act"] * model.has_experts + ["gdn_norm_out"] * model.has_gated_delta_net
+    cheap = ["layernorm", "moe_act"] * model.has_experts + [
+        "gdn_norm_out"
+    ] * model.has_gated_delta_net
     dear = ["layernorm", "moe"] if model.has_experts else ["mlp"]
     ladder = [
         _NO_SAVER,

@@ -72,14 +72,18 @@ class Space:
         counts: list[int | None] = [None]
         if pp > 1 and model.supports_virtual_stages:
             per_stage = -(-model.num_layers // pp)
-            counts += sorted({vp for size in _LAYERS_PER_CHUNK if 1 < (vp := per_stage // size) <= 256})
+            counts += sorted(
+                {vp for size in _LAYERS_PER_CHUNK if 1 < (vp := per_stage // size) <= 256}
+            )
         splits = [
             (vp, tuple(fields[name] for name in _SPLIT_FIELDS))
             for vp in self._values("vp", counts)
             for relief in (0, self._relief)
             if (fields := balanced_split(model, pp, vp, relief=relief * (pp > 1)))
         ]
-        return list(dict.fromkeys(splits + [own_split] * (pp == own.pp and KEYS["vp"] not in self._fixed)))
+        return list(
+            dict.fromkeys(splits + [own_split] * (pp == own.pp and KEYS["vp"] not in self._fixed))
+        )
 
 
 def _loss_in_layers(config: ConfigContainer) -> int:
@@ -88,7 +92,10 @@ def _loss_in_layers(config: ConfigContainer) -> int:
 
     def active(uses: Iterable[Any]) -> float:
         return float(
-            sum(u.runs * (u.block.dense_parameters + u.block.top_k * u.block.parameters_per_expert) for u in uses)
+            sum(
+                u.runs * (u.block.dense_parameters + u.block.top_k * u.block.parameters_per_expert)
+                for u in uses
+            )
         )
 
     ends = active([architecture.output, *architecture.mtp])

@@ -7,7 +7,14 @@ from typing import NamedTuple
 from perf_recipes import ConfigContainer
 from perf_recipes_planner.cost.memory import StageMemory, verdict
 from perf_recipes_planner.cost.model import CostModel
-from perf_recipes_planner.search.choices import FSDP, Choice, configure, own_saver, savers, switch_key
+from perf_recipes_planner.search.choices import (
+    FSDP,
+    Choice,
+    configure,
+    own_saver,
+    savers,
+    switch_key,
+)
 from perf_recipes_planner.search.space import Space
 from perf_recipes_preflight import KEYS, Layout, Problem, layout_is_valid, multiples_around
 
@@ -94,7 +101,9 @@ class Sweep:
 
     def _shared_model(self, config: ConfigContainer) -> CostModel:
         """Configs that differ only in their layout share a model, and so its caches."""
-        key = repr([v for name, v in config.settings().items() if name not in _NOT_READ_BY_THE_MODEL])
+        key = repr(
+            [v for name, v in config.settings().items() if name not in _NOT_READ_BY_THE_MODEL]
+        )
         if key not in self._by_settings:
             self._by_settings[key] = CostModel(config)
         return self._by_settings[key]

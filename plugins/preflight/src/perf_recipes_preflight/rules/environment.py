@@ -6,7 +6,11 @@ from perf_recipes_preflight.rulebook import Finding, error, warning
 from perf_recipes_preflight.rules.overlap import overlaps_tp
 
 _CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
-_ATTENTION = {"flash": "NVTE_FLASH_ATTN", "fused": "NVTE_FUSED_ATTN", "unfused": "NVTE_UNFUSED_ATTN"}
+_ATTENTION = {
+    "flash": "NVTE_FLASH_ATTN",
+    "fused": "NVTE_FUSED_ATTN",
+    "unfused": "NVTE_UNFUSED_ATTN",
+}
 _HYBRIDEP = ("NUM_OF_HYBRID_EP_RANKS_PER_NVLINK_DOMAIN", "NVLINK_DOMAIN_SIZE", "USE_MNNVL")
 
 
@@ -38,7 +42,9 @@ def attention_environment(cfg: ConfigContainer, layout: Layout) -> Finding | Non
         return None
     backend = cfg.model.attention_backend or ("flash" if layout.pattern else "auto")
     needed = {name: int(backend in (kernel, "auto")) for kernel, name in _ATTENTION.items()}
-    if not (wrong := [name for name in needed if cfg.env_vars.get(name, needed[name]) != needed[name]]):
+    if not (
+        wrong := [name for name in needed if cfg.env_vars.get(name, needed[name]) != needed[name]]
+    ):
         return None
     return Finding(
         f"{wrong[0]} is pinned to {cfg.env_vars[wrong[0]]}, but the {backend} attention backend "
@@ -65,7 +71,9 @@ def connections_defeat_overlap(cfg: ConfigContainer, layout: Layout) -> Finding 
         effect = f"lets {cfg.cluster.gpu} reorder TP's collectives, which then overlap poorly"
     else:
         return None
-    return Finding(f"{_CONNECTIONS}={pinned} {effect}; {best} suits this layout.", _unpin(_CONNECTIONS))
+    return Finding(
+        f"{_CONNECTIONS}={pinned} {effect}; {best} suits this layout.", _unpin(_CONNECTIONS)
+    )
 
 
 @warning

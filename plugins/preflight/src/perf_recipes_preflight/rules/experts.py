@@ -20,7 +20,9 @@ def router_top_k(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     experts, top_k = cfg.model.num_moe_experts, cfg.model.moe_router_topk
     if not experts or not top_k or top_k <= experts:
         return None
-    return Finding(f"top-{top_k} routing among {experts} experts.", {"model.moe_router_topk": experts})
+    return Finding(
+        f"top-{top_k} routing among {experts} experts.", {"model.moe_router_topk": experts}
+    )
 
 
 @error
@@ -31,7 +33,9 @@ def dispatcher(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     if is_flex and backend is None:
         return Finding("the flex dispatcher has no backend.", _ALL_TO_ALL, _HYBRIDEP)
     if backend == "ncclep" and not is_flex:
-        message = f"the ncclep backend is set, but the dispatcher is {model.moe_token_dispatcher_type}."
+        message = (
+            f"the ncclep backend is set, but the dispatcher is {model.moe_token_dispatcher_type}."
+        )
         return Finding(message, {"model.moe_flex_dispatcher_backend": None})
     if model.dispatcher in ("deepep", "ncclep") and layout.ep * layout.expert_tp == 1:
         return Finding(f"{backend} needs ETP x EP above 1.", _ALL_TO_ALL)
@@ -129,7 +133,7 @@ def rank_capacity(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def paged_stash(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """The paged stash needs fixed expert buffers and fused kernels, and no offload in the experts."""
+    """The paged stash needs fixed expert buffers, fused kernels, and no offload in experts."""
     model = cfg.model
     if not model.moe_paged_stash:
         return None

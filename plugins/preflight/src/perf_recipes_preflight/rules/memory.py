@@ -29,7 +29,10 @@ def recompute_settings(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     if model.recompute_granularity == "full" and not (method and count):
         return Finding(
             f"full recompute needs a method and a layer count; they are {method} and {count}.",
-            {"model.recompute_method": method or "uniform", "model.recompute_num_layers": count or 1},
+            {
+                "model.recompute_method": method or "uniform",
+                "model.recompute_num_layers": count or 1,
+            },
         )
     if model.recompute_granularity == "selective" and count:
         return Finding(
@@ -59,7 +62,7 @@ def recompute_modules(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     model = cfg.model
     if not (modules := set(model.recomputed_modules)):
         return None
-    reasons = {}
+    reasons: dict[str, str] = {}
     if cfg.mixed_precision.name == "fp8ds":
         reasons |= dict.fromkeys(("layernorm", "moe_act"), "under FP8 delayed scaling")
     if not (model.has_gated_delta_net or model.is_hybrid):
@@ -83,7 +86,8 @@ def layer_offload(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     obstacles = {
         f"PP={layout.pp}": layout.pp > 1,
         "recompute": model.recompute_granularity is not None,
-        "CUDA graphs by layer": model.cuda_graph_impl != "none" and not model.graphs_whole_iteration,
+        "CUDA graphs by layer": model.cuda_graph_impl != "none"
+        and not model.graphs_whole_iteration,
         "fine-grained offload": model.fine_grained_activation_offloading,
         "the paged stash": model.moe_paged_stash,
         f"{model.cpu_offloading_num_layers} of {model.num_layers} layers (one must stay)": (

@@ -29,7 +29,11 @@ def schedule_range(cfg: ConfigContainer, layout: Layout) -> Finding | None:
         return None
     faults = {
         "optimizer.min_lr": (min_lr > lr, f"min_lr={min_lr} is above lr={lr}.", lr / 10),
-        "scheduler.end_weight_decay": (start > end, f"weight decay falls from {start} to {end}.", start),
+        "scheduler.end_weight_decay": (
+            start > end,
+            f"weight decay falls from {start} to {end}.",
+            start,
+        ),
     }
     found = {key: rest for key, (applies, *rest) in faults.items() if applies}
     return Finding(

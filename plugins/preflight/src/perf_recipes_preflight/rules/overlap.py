@@ -139,7 +139,9 @@ def optimizer_step_overlap(cfg: ConfigContainer, layout: Layout) -> Finding | No
     overlap = cfg.comm_overlap
     if not overlap.overlap_param_gather_with_optimizer_step:
         return None
-    gathers = layout.dp > 1 if overlap.overlap_param_gather is None else overlap.overlap_param_gather
+    gathers = (
+        layout.dp > 1 if overlap.overlap_param_gather is None else overlap.overlap_param_gather
+    )
     if gathers and not cfg.mixed_precision.reuse_grad_buf_for_mxfp8_param_ag:
         return None
     return Finding(

@@ -150,7 +150,7 @@ def head_groups(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def vocabulary(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """The model's vocabulary must hold the tokenizer's, and TP must divide it unless it is padded."""
+    """The vocabulary must hold the tokenizer's, and TP must divide it unless it is padded."""
     size, needed = cfg.model.vocab_size, cfg.tokenizer.vocab_size or 0
     if size and size < needed:
         message = f"a vocabulary of {size} cannot hold the tokenizer's {needed}."

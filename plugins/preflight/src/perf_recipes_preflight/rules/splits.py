@@ -4,8 +4,8 @@ from perf_recipes import ConfigContainer, Model, expand_repeats
 from perf_recipes_preflight.layout import Layout, as_settings
 from perf_recipes_preflight.pipeline import (
     balanced_split,
-    has_end_stages,
     chunk_sizes,
+    has_end_stages,
     main_pattern,
     middle_share,
 )
@@ -122,13 +122,17 @@ def _evenly_split_counts(model: Model, layout: Layout) -> list[int]:
         return []
     extra = layout.counts_embedding + layout.counts_loss
     if layout.pattern:  # The engine tests the extra places, though a pattern does not use them.
-        return [model.num_layers + extra] * bool(extra) + [model.num_layers] * (not _has_pipes(layout))
+        return [model.num_layers + extra] * bool(extra) + [model.num_layers] * (
+            not _has_pipes(layout)
+        )
     return [] if layout.chunks is not None else [model.num_layers + extra]
 
 
 def _layers(model: Model, count: int) -> str:
     extra = count - model.num_layers
-    return f"{model.num_layers} layers" + f" + {extra} for embedding and loss = {count}" * (extra > 0)
+    return f"{model.num_layers} layers" + f" + {extra} for embedding and loss = {count}" * (
+        extra > 0
+    )
 
 
 @layout_error

@@ -61,7 +61,9 @@ def qwen3_235b_a22b_pretrain_64gpu_b300_bf16_config() -> ConfigContainer:
 
 def qwen3_235b_a22b_pretrain_64gpu_b300_fp8cs_config() -> ConfigContainer:
     """Qwen3 235B-A22B pretrain: 64× B300, FP8 current scaling, PP=8 EP=8."""
-    return tuning.resized(qwen3_235b_a22b_pretrain_256gpu_b300_fp8cs_config(), 64, global_batch=2048)
+    return tuning.resized(
+        qwen3_235b_a22b_pretrain_256gpu_b300_fp8cs_config(), 64, global_batch=2048
+    )
 
 
 def qwen3_235b_a22b_pretrain_64gpu_b300_fp8mx_config() -> ConfigContainer:

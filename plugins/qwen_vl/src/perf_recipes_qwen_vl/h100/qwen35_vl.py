@@ -14,8 +14,8 @@ def _corrected(layers: int, pp: int, vp: int) -> str:
 
 
 @recipe(
-    note=f"{_corrected(40, 2, 12)} It keeps the layout that NVIDIA's summary states; NVIDIA's later "
-    "layout is qwen35_vl_35b_a3b_pretrain_16gpu_h100_bf16_tuned."
+    note=f"{_corrected(40, 2, 12)} It keeps the layout that NVIDIA's summary states; NVIDIA's "
+    "later layout is qwen35_vl_35b_a3b_pretrain_16gpu_h100_bf16_tuned."
 )
 def qwen35_vl_35b_a3b_pretrain_16gpu_h100_bf16_config() -> ConfigContainer:
     """Qwen3.5-VL 35B-A3B pretrain: 16× H100, BF16, PP=2 VP=12 EP=8."""

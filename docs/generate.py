@@ -1,0 +1,136 @@
+"""Write the pages that follow from the code: python docs/generate.py [--check]"""
+
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import attrs
+import click
+
+from perf_recipes import known_gpus, registry
+from perf_recipes_cli.app import main
+from perf_recipes_cli.output import describe_source
+from perf_recipes_planner import estimate
+from perf_recipes_planner.cli.display import describe_layout
+from perf_recipes_planner.cost.calibration import fitted
+from perf_recipes_preflight import CONFIG_RULES, ENGINE, LAYOUT_RULES
+
+HEADER = "<!-- Written by docs/generate.py. Edit that, or the code. -->\n"
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [headers, ["---"] * len(headers), *rows]
+    cells = [[str(cell).replace("|", r"\|").replace("*", r"\*") for cell in line] for line in lines]
+    return "".join(f"| {' | '.join(line)} |\n" for line in cells)
+
+
+def catalogue() -> str:
+    page = (
+        "# Recipe catalogue\n\nSettings and published results come from NVIDIA's Megatron Bridge. "
+        "Speeds are tokens/s a GPU.\nThe last two columns are [estimates](estimating.md), not "
+        "measurements.\n"
+    )
+    recipes = registry.find()
+    for family in sorted({recipe.family for recipe in recipes}):
+        rows = []
+        for recipe in registry.find(family=family):
+            result = estimate(config := recipe.build())
+            published = (
+                f"{recipe.published.tokens_per_second_per_gpu:,.0f}" if recipe.published else ""
+            )
+            speed = f"{result.tokens_per_second_per_gpu:,.0f}"
+            memory = result.verdict if result.fits else f"<b>{result.verdict}</b>"
+            name = f"`{recipe.name}`{' (note)' * bool(recipe.note)}"
+            rows.append(
+                (
+                    name,
+                    describe_layout(config),
+                    config.train.global_batch_size,
+                    published,
+                    speed,
+                    memory,
+                )
+            )
+        headers = ("Recipe", "Layout", "GBS", "Published", "Estimated", "Memory")
+        page += f"\n## {family}\n\n{table(headers, rows)}"
+    notes = dict.fromkeys(recipe.note for recipe in recipes if recipe.note)
+    page += "\n## Notes\n\n" + table(
+        ("Recipes", "Note"),
+        [("<br>".join(f"`{r.name}`" for r in recipes if r.note == note), note) for note in notes],
+    )
+    sources = [(f"`{r.name}`", describe_source(r.published)) for r in recipes if r.published]
+    return page + "\n## Sources of the published results\n\n" + table(("Recipe", "Source"), sources)
+
+
+def rules() -> str:
+    page = f"# Codes of `check`\n\nThe rules follow {ENGINE}. The codes are stable.\n"
+    every = [
+        (rule.code, rule.severity, rule.summary)
+        for group in (LAYOUT_RULES, CONFIG_RULES)
+        for rule in group
+    ]
+    for severity in ("error", "warning"):
+        rows = [(f"`{code}`", summary) for code, kind, summary in sorted(every) if kind == severity]
+        page += f"\n## {severity.title()}s\n\n{table(('Code', 'Meaning'), rows)}"
+    return page
+
+
+def commands() -> str:
+    page = (
+        "# Commands\n\nTables go to standard output, as `--json` does, and messages to standard "
+        "error. The exit status is 0\nfor success, 1 when the config or the run has an error, and "
+        "2 for input that cannot be understood.\n"
+    )
+    root = click.Context(main, info_name="perf-recipes")
+    for name in main.list_commands(root):
+        if (command := main.get_command(root, name)) is not None:
+            context = click.Context(command, root, name, terminal_width=100, max_content_width=100)
+            page += f"\n## {name}\n\n```text\n{command.get_help(context)}\n```\n"
+    return page
+
+
+def calibration() -> str:
+    def errors(group: str) -> list[object]:
+        left_out, in_sample = fitted()["left_out"][group], fitted()["in_sample"][group]
+        shares = (left_out["median"], left_out["worst"], in_sample["median"], in_sample["worst"])
+        return [group, left_out["runs"], *(f"{share:.1%}" for share in shares)]
+
+    gpus = known_gpus()
+    groups = sorted(fitted()["left_out"], key=lambda g: (g != "all", g == "memory", g in gpus, g))
+    headers = (
+        "Runs",
+        "Count",
+        "Median, left out",
+        "Worst, left out",
+        "Median, fitted",
+        "Worst, fitted",
+    )
+    hardware = (
+        "GPU", "GiB", "BF16 TFLOP/s", "FP8", "FP4", "HBM GB/s", "NVLink GB/s", "NVLink domain",
+        "NIC Gbit/s", "GPUs a node", "Compute capability",
+    )  # fmt: skip
+    return (
+        "# Calibration\n\nThe [method](estimating.md#calibration) and its limits are with the "
+        "estimate.\n\n## Error\n\nThroughput, by family and by GPU. The last row is peak allocated "
+        "memory.\n\n"
+        + table(headers, map(errors, groups))
+        + "\n## Constants\n\nEach is described in the planner's `cost/calibration.py`.\n\n"
+        + table(
+            ("Constant", "Value"),
+            [(f"`{n}`", f"{v:.3g}") for n, v in fitted()["constants"].items()],
+        )
+        + "\n## Hardware\n\nPeaks (dense) and links follow NVIDIA/dgxc-benchmarking and NVIDIA's "
+        "datasheets. Memory is what\nPyTorch reports in public logs.\n\n"
+        + table(
+            hardware, [[value or "none" for value in attrs.astuple(gpu)] for gpu in gpus.values()]
+        )
+    )
+
+
+if __name__ == "__main__":
+    for write in (catalogue, rules, commands, calibration):
+        path, text = Path(__file__).with_name(f"{write.__name__}.md"), HEADER + write()
+        if "--check" not in sys.argv:
+            path.write_text(text, encoding="utf-8")
+        elif path.read_text(encoding="utf-8") != text:
+            sys.exit(f"{path.name} is out of date: run python docs/generate.py")

@@ -1,0 +1,44 @@
+"""Time `report` on large logs, and watch its memory: python tests/benchmarks/reporting.py"""
+
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+from logs import run_lines, step_lines
+
+
+def only_steps():
+    for step in itertools.count(1):
+        yield "\n".join([*step_lines(step, 20.15, total=10**7), ""])
+
+
+def one_line():
+    yield "\n".join(run_lines())
+    yield from itertools.repeat("iteration 1 (after 2 " * 5000)
+
+
+def measure(pieces, size):
+    with tempfile.NamedTemporaryFile("w", suffix=".log") as log:
+        written = 0
+        while written < size:
+            written += log.write(next(pieces))
+        log.flush()
+        command = [sys.executable, "-m", "perf_recipes_cli", "report", "--log", log.name, "--json"]
+        start = time.perf_counter()
+        child = subprocess.Popen(
+            [*command, "qwen3_30b_a3b_pretrain_16gpu_h100_bf16"], stdout=subprocess.DEVNULL
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+        assert status == 0
+        return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+if __name__ == "__main__":
+    for pieces, size in itertools.product((only_steps, one_line), (0.25e9, 1e9)):
+        seconds, mebibytes = measure(pieces(), size)
+        print(f"report, {pieces.__name__}, {size / 1e9:g} GB: {seconds:.1f} s, {mebibytes:.0f} MiB")

@@ -1,0 +1,24 @@
+"""The engine's own Python, which stands for a stock container: it has none of our packages."""
+
+import json
+import os
+from pathlib import Path
+
+from reference import ROOT
+
+AWKWARD_TEXT = 'it\'s "$(touch pwned)" `touch pwned` 100%j \\n #x'
+
+
+def environment():
+    return {
+        "PATH": f"{Path(os.environ['PERF_RECIPES_ENGINE'], 'bin')}:{os.environ['PATH']}",
+        "PYTHONPATH": str(ROOT / "tests/rank_stand_in"),
+        "HF_HUB_OFFLINE": "1",
+        "HOME": os.environ.get("HOME", "/"),
+    }
+
+
+def ranks_in(folder):
+    """What each rank wrote down, in order of rank."""
+    records = [json.loads(path.read_text()) for path in folder.glob("rank*.json")]
+    return sorted(records, key=lambda record: record["rank"])

@@ -1,0 +1,91 @@
+import importlib
+
+import pytest
+
+from perf_recipes import RecipeError, registry
+from perf_recipes.testing import assert_recipes_match_names
+from reference import QWEN35, RECIPES, RUNS
+
+# Settings that are constants of the hand-off, or that count Qwen3.5's layers twice.
+# tests/engine holds them against Bridge.
+TRANSLATED = (
+    "dataset.dataset_kwargs",
+    "dataset.hf_dataset._",
+    "dataset.offline_packing_specs.",
+    "dataset.preprocessing.",
+    "model.quant_recipe",
+    "validation.eval_iters",
+)
+DOUBLED = ("model.pipeline_model_parallel_layout", "model.num_layers_in_")
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen", "qwen_vl", "nemotronh"])
+def test_a_family_has_its_recipes_and_each_matches_its_name(family):
+    plugin = importlib.import_module(f"perf_recipes_{family}.plugin")
+    expected = sorted(name for name, row in RECIPES.items() if row["family"] == family)
+    assert assert_recipes_match_names(plugin) == expected
+    assert importlib.import_module(f"perf_recipes_{family}.common").ConfigContainer
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_recipe_has_the_reference_settings_and_environment(name):
+    row, config = RECIPES[name], registry.get(name)
+    assert config.environment() == {key: str(value) for key, value in row["env_vars"].items()}
+    assert (config.model.hf_model_id, config.passthrough) == (row["model"], {})
+    skipped = TRANSLATED + DOUBLED * (config.model.positions_per_layer == 2)
+    settings = {key: value for key, value in row["settings"].items() if not key.startswith(skipped)}
+    if settings.get("model.cuda_graph_scope") == ["full_iteration"]:
+        settings |= {"model.cuda_graph_impl": "full_iteration", "model.cuda_graph_scope": []}
+    applied = config.copy()
+    applied.update(settings)
+    # Where ours is None, the engine derives that value from the model.
+    assert {key: pair for key, pair in config.diff(applied).items() if pair[0] is not None} == {}
+
+
+def test_published_results_are_the_runs_of_the_same_layout():
+    rows = {row["recipe"]: row for row in RUNS if row.get("same_layout_as_recipe")}
+    published = {recipe.name: recipe.published for recipe in registry.find() if recipe.published}
+    assert published.keys() == rows.keys()
+    for name, result in published.items():
+        assert result.switches == rows[name]["overrides"]
+        for key in (
+            "tokens_per_second_per_gpu",
+            "model_tflops_per_gpu",
+            "peak_allocated_bytes",
+            "container",
+            "source",
+        ):
+            assert getattr(result, key) == rows[name].get(key)
+
+
+def test_a_corrected_recipe_says_why_and_that_it_is_unmeasured():
+    for name, row in RECIPES.items():
+        note = registry.recipe(name).note
+        assert (
+            ("Differs from NVIDIA's" in note)
+            == ("not been measured" in note)
+            == (row["parity"] == "corrected")
+        )
+    assert f"{QWEN35}_tuned" in registry.recipe(QWEN35).note
+
+
+def test_imports_differ_from_bridges_only_in_their_prefix():
+    from perf_recipes_llama.b300.llama3 import llama3_70b_peft_8gpu_b300_bf16_config
+    from perf_recipes_nemotronh.h100 import nemotronh
+
+    assert llama3_70b_peft_8gpu_b300_bf16_config() == registry.get("llama3_70b_lora_8gpu_b300_bf16")
+    tokenizer = nemotronh.nemotron_3_5_lightning_pretrain_16gpu_h100_bf16_config().tokenizer
+    assert tokenizer.tokenizer_model == nemotronh._NEMOTRON_3_5_LIGHTNING_MODEL_ID
+    assert (
+        tokenizer.hf_tokenizer_kwargs["revision"]
+        == nemotronh._NEMOTRON_3_5_LIGHTNING_MODEL_REVISION
+    )
+    assert (
+        nemotronh._NEMOTRON_3_5_LIGHTNING_MODEL_REVISION
+        == "b3caaabed0263651a17dc1f2d4ce97e794f76c44"
+    )
+
+
+def test_an_unknown_architecture_is_refused_by_name():
+    with pytest.raises(RecipeError, match="DeepseekV3ForCausalLM"):
+        registry.from_hf({"architectures": ["DeepseekV3ForCausalLM"], "model_type": "deepseek_v3"})

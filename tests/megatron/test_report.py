@@ -1,0 +1,237 @@
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from logs import BRIDGE_MEMORY, run_lines
+from perf_recipes_megatron.report import log as log_reader
+from reference import GBS, LORA, QWEN_30B
+
+CLEAN = run_lines()
+SPEED = 1024 * 4096 / 16 / 20.15
+OUT_OF_MEMORY = (
+    "[rank3]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 8.00 GiB. GPU 3 has a total "
+    "capacity of 276.62 GiB of which 1.50 GiB is free. Of the allocated memory {} is allocated by "
+    "PyTorch, and {} is reserved by PyTorch but unallocated."
+)
+TIME_OUT = (
+    "[Rank 5] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7, OpType=ALLREDUCE)"
+)
+
+
+@pytest.fixture
+def report(cli):
+    def run(*logs, words=(), recipe=QWEN_30B):
+        for index, log in enumerate(logs):
+            Path(f"{index}.log").write_bytes(
+                log if isinstance(log, bytes) else "\n".join(log).encode()
+            )
+        return cli("report", recipe, "--log", *(f"{i}.log" for i in range(len(logs))), *words)
+
+    return run
+
+
+@pytest.fixture
+def verdict(report):
+    def run(*logs, words=(), **options):
+        result = report(*logs, words=[*words, "--json"], **options)
+        data = json.loads(result.stdout)
+        return data | {
+            "status": result.exit_code,
+            "codes": [problem["code"] for problem in data["problems"]],
+        }
+
+    return run
+
+
+def text(lines):
+    return "\n".join(lines).encode()
+
+
+def test_a_clean_log(verdict, report):
+    data = verdict(CLEAN)
+    assert data["tokens_per_second_per_gpu"] == pytest.approx(SPEED)
+    assert data["model_tflops_per_gpu"] == pytest.approx(299.3, abs=0.1)
+    assert (data["window"], data["peak_allocated_bytes"]) == ([41, 50], 62.166e9)
+    assert (data["status"], data["codes"], data["reference"]["kind"]) == (0, [], "published")
+    shown = report(CLEAN).stdout
+    for fact in (
+        "iterations 41-50",
+        "13,010 tokens/s",
+        "57.9 GiB allocated",
+        "100% of the published",
+        "SKILL.md",
+    ):
+        assert fact in shown
+
+
+UNTIDY = {
+    "srun": [[f" 15: {line}" for line in CLEAN]],
+    "torchrun": [[f"[default7]:[rank7]: {line}" for line in CLEAN]],
+    "nemo-run": [[f"job-name/0 [default0]:{line}" for line in CLEAN]],
+    "colour": [text(CLEAN).replace(b"(ms): ", b"(ms): \x1b[1;32m").replace(b" |", b"\x1b[0m |")],
+    "crlf": [b"\xef\xbb\xbf" + text(CLEAN).replace(b"\n", b"\r\n")],
+    "progress bars": [text(CLEAN).replace(b"\n", "\n 40%|██  | 4/10\r".encode())],
+    "stray bytes": [text(CLEAN).replace(b"\n", b"\n\xff\x00\xfe")],
+    "shared lines": [text(CLEAN).replace(b"\n", b"")],
+    "two files": [
+        [ln for ln in CLEAN if "elapsed" in ln],
+        [ln for ln in CLEAN if "elapsed" not in ln],
+    ],
+    "rank 0 only": [[line for line in CLEAN if "elapsed" not in line]],
+    "no throughput field": [[re.sub(r" throughput per GPU [^|]*\|", "", line) for line in CLEAN]],
+    "older Bridge": [text(CLEAN).replace(b"MODEL_", b"")],
+    "Megatron-LM": [
+        [line.replace("07]", "07.123456]") for line in CLEAN if "Step Time" not in line]
+    ],
+    "no timestamps": [[line.replace(" [2026-03-02 09:14:07]", "") for line in CLEAN]],
+    "other rates": [
+        [
+            *CLEAN,
+            "Job throughput: 5.0 TFLOP/s/GPU",
+            "Theoretical memory footprints: total=999999.00 MB",
+        ]
+    ],
+    "restart": [run_lines(99, range(1, 46)) + run_lines(steps=range(2, 51))],
+    "every rank logs": [[line for line in CLEAN for _ in range(1 + ("elapsed" in line))]],
+    "an enormous line": [b"iteration " * 500_000 + text(CLEAN) + b"(after 1 " * 500_000],
+}
+
+
+@pytest.mark.parametrize("logs", UNTIDY.values(), ids=UNTIDY)
+def test_an_untidy_log_gives_the_result_of_a_clean_one(verdict, logs):
+    clean, untidy = verdict(CLEAN), verdict(*logs)
+    for key in ("tokens_per_second_per_gpu", "logged_tflops_per_gpu", "peak_allocated_bytes"):
+        assert untidy[key] == pytest.approx(clean[key], rel=1e-3)
+    assert (untidy["window"], untidy["codes"]) == ([41, 50], [])
+
+
+@pytest.mark.parametrize("block_bytes", [7, 100, 333, 2048])
+def test_a_record_may_straddle_any_two_blocks(verdict, monkeypatch, block_bytes):
+    logs = [UNTIDY["shared lines"], UNTIDY["rank 0 only"]]
+    expected = [verdict(*log) for log in logs]
+    monkeypatch.setattr(log_reader, "_BLOCK_BYTES", block_bytes)
+    assert [verdict(*log) for log in logs] == expected
+
+
+def test_a_log_interval_and_a_chosen_window(verdict):
+    sparse = verdict(run_lines(steps=range(5, 51, 5)))
+    assert (sparse["tokens_per_second_per_gpu"], sparse["codes"]) == (pytest.approx(SPEED), [])
+    early = verdict(CLEAN, words=["--window", "10-20"])
+    assert (early["window"], early["codes"][0]) == ([10, 20], "unsettled")
+    assert early["step_seconds"] == pytest.approx(20.15 * 1.1)
+
+
+def test_memory_of_both_formats_is_in_one_unit(verdict):
+    line = "[Rank 6] (after 2 iterations) memory (MB) | allocated: 1.0 | max allocated: 74019.37 | max reserved: 74732.0"
+    data = verdict([*CLEAN, line])
+    assert (data["peak_allocated_bytes"], data["peak_reserved_bytes"]) == (
+        74019.37 * 2**20,
+        74732 * 2**20,
+    )
+
+
+def test_a_slow_run_is_held_against_the_published_result(report, verdict):
+    slow = run_lines(20.15 * 619 / 562, tflops=299.3 * 562 / 619)
+    shown = report(slow).stdout
+    assert "91% of the published" in shown
+    assert "the container, the environment, CPU pinning, and forced expert balance" in shown
+    assert [verdict(slow, words=["--min-ratio", r])["status"] for r in (0.9, 0.95)] == [0, 1]
+
+
+def test_the_published_runs_container_and_switches_are_named(report):
+    shown = report(run_lines(29.7, tflops=203), recipe=QWEN_30B.replace("bf16", "fp8cs")).stdout
+    assert "container 26.06; measured with model.cuda_graph_impl=none" in shown
+
+
+def test_an_edited_config_is_held_against_an_estimate_if_there_is_a_planner(report, site):
+    words = [f"{GBS}=512"]
+    assert (
+        "the planner's estimate, not a measurement"
+        in report(run_lines(10, batch=512), words=words).stdout
+    )
+    done = site.cli(
+        "report",
+        QWEN_30B,
+        *words,
+        "--log",
+        "0.log",
+        "--min-ratio",
+        0.5,
+        PERF_RECIPES_BLOCK_PLUGINS="planner",
+    )
+    assert ("no estimate" in done.stdout, "13,107 tokens/s" in done.stdout, done.returncode) == (
+        True,
+        True,
+        1,
+    )
+
+
+@pytest.mark.parametrize(
+    ("lines", "status", "codes", "said"),
+    [
+        (run_lines(nan_from=30), 1, ["nan"], "NaNs from iteration 30"),
+        ([ln.replace("nan iterations:   0", "nan iterations:   1") for ln in CLEAN], 1, ["nan"], "no valid result"),
+        (run_lines(steps=range(1, 41)), 0, ["stopped-early"], "iteration 40 of 50"),
+        ([*run_lines(steps=range(1, 41)), "JOB 7 CANCELLED DUE TO TIME LIMIT"], 1, ["stopped-early"], "time limit"),
+        ([OUT_OF_MEMORY.format("210.00 GiB", "59.00 GiB")], 1, ["out-of-memory-fragmentation"], "expandable_segments:True and env_vars.NCCL_GRAPH_REGISTER=0"),
+        ([OUT_OF_MEMORY.format("270.00 GiB", "512.00 MiB"), TIME_OUT, "task 1: Killed"], 1, ["out-of-memory"], "beyond its capacity"),
+        (["srun: error: node3: task 17: Killed"], 1, ["host-kill"], "host memory or NUMA binding, not GPU"),
+        (["slurmstepd: error: Detected 1 oom_kill event", TIME_OUT], 1, ["host-kill"], "host memory"),
+        ([TIME_OUT, "traceback : Signal 9 (SIGKILL) received"], 1, ["nccl-timeout"], "NCCL collective timed out"),
+        ([TIME_OUT, *CLEAN], 0, ["nccl-timeout"], "NCCL"),
+        (run_lines(slow=[30, 45]), 0, ["slow-steps"], "30 (3.0x), 45 (3.0x)"),
+        (run_lines(10.075, batch=512), 0, ["batch-size"], "is 512, not the config's 1024"),
+        ([ln for ln in CLEAN if "memory" not in ln] + [BRIDGE_MEMORY.format(rank=0, step=1, peak=50)], 0, ["early-memory"], "below the true peak"),
+    ],
+)  # fmt: skip
+def test_diagnoses(verdict, lines, status, codes, said):
+    data = verdict(lines)
+    assert (data["status"], data["codes"]) == (status, codes)
+    assert said in json.dumps(data["problems"])
+    assert (data["tokens_per_second_per_gpu"] is None) == ("nan" in codes or len(lines) < 5)
+
+
+def test_a_run_that_stopped_early_fails_an_acceptance_test(verdict):
+    assert verdict(run_lines(steps=range(1, 41)), words=["--min-ratio", 0.5])["status"] == 1
+
+
+def test_a_lora_run_that_logs_too_many_flops(verdict):
+    data = verdict(run_lines(6.2, batch=32, tflops=1145), recipe=LORA)
+    assert (data["codes"], data["model_tflops_per_gpu"]) == (
+        ["flop-count"],
+        pytest.approx(735, abs=1),
+    )
+    assert data["problems"][0]["fix"] == "compare tokens/s first"
+
+
+@pytest.mark.parametrize(
+    ("log", "words", "cause"),
+    [
+        (b"", [], "no training step"),
+        (bytes(range(256)) * 50, [], "as plain text"),
+        (b"Training epoch 0, iteration 3/49 | train_step_timing in s: 2.1", [], "NeMo 2 log"),
+        (b"Traceback (most recent call last):\nValueError", [], "failed before its first"),
+        (text(CLEAN), ["--window", "60-70"], "the log ends at iteration 50"),
+        (text(CLEAN), ["--window", "9-3"], "FIRST-LAST"),
+        (text(CLEAN), ["missing.log"], "missing.log: cannot be read"),
+        (text(CLEAN), ["--plot", "run.gif"], ".png or .svg"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_what_cannot_be_read_gets_its_cause(report, log, words, cause):
+    result = report(log, words=words)
+    assert (result.exit_code, cause in result.stderr) == (2, True)
+
+
+def test_a_job_folder_is_reported_on_by_its_newest_log(cli):
+    cli("launch", QWEN_30B, "--mock-tokenizer", "--out", "job")
+    assert "has no log yet" in cli("report", "job").stderr
+    Path("job/logs/slurm.9.log").write_bytes(text(run_lines(nan_from=3)))
+    os.utime("job/logs/slurm.9.log", (0, 0))
+    Path("job/logs/slurm.10.log").write_bytes(text(CLEAN))
+    result = cli("report", "job", "--min-ratio", 0.95, "--plot", "run.svg")
+    assert (result.exit_code, "100% of the published" in result.stdout) == (0, True)
+    assert "published: 20.15 s" in Path("run.svg").read_text()

@@ -1,0 +1,199 @@
+import json
+import statistics
+
+import pytest
+
+from hf_configs import HF_CONFIGS
+from perf_recipes import registry
+from perf_recipes_planner import estimate, ways_to_fit
+from perf_recipes_planner.cost.schedule import Stage, micro_batches_in_flight
+from perf_recipes_preflight import ConfigError, check
+from reference import (
+    EP,
+    ETP,
+    GBS,
+    GPUS,
+    LLAMA_8B,
+    LLAMA_70B,
+    LORA,
+    MBS,
+    NANO,
+    PARAMETERS,
+    QWEN35,
+    QWEN_30B,
+    QWEN_235B,
+    RECIPES,
+    RUNS,
+    TP,
+    edited,
+)
+
+TOO_LARGE = "qwen35_vl_35b_a3b_pretrain_8gpu_b300_bf16"
+
+
+def estimate_of(row):
+    return estimate(edited(row["recipe"], row["overrides"]))
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_parameters_and_flops(name):
+    config, row = registry.get(name), RECIPES[name]
+    result, model = estimate(config), config.model
+    # One recipe trains a smaller vocabulary than its model card has.
+    card_vocabulary = model.hf_config.get("text_config", model.hf_config)["vocab_size"]
+    unused = 2 * (card_vocabulary - config.vocab_size) * model.hidden_size
+    assert result.parameters == pytest.approx(
+        sum(PARAMETERS[row["model"]].values()) - unused, rel=1e-3
+    )
+    assert result.language_flops_per_token == pytest.approx(
+        row.get("language_flops_per_token", 278e9), rel=0.01
+    )
+    assert (result.flops_per_token > result.language_flops_per_token) == model.has_vision
+    assert (result.active_parameters < result.parameters) == model.has_experts
+    assert sum(result.time) == pytest.approx(result.step_seconds)
+    assert 0.02 < result.mfu < 0.8
+
+
+@pytest.mark.parametrize("model_id", HF_CONFIGS)
+def test_parameters_of_a_users_own_config(model_id):
+    result = estimate(registry.from_hf(HF_CONFIGS[model_id]))
+    assert result.parameters == pytest.approx(sum(PARAMETERS[model_id].values()), rel=1e-3)
+
+
+def test_throughput_on_the_measured_runs():
+    rows = [row for row in RUNS if "tokens_per_second_per_gpu" in row]
+    errors = [
+        abs(estimate_of(r).tokens_per_second_per_gpu / r["tokens_per_second_per_gpu"] - 1)
+        for r in rows
+    ]
+    assert statistics.median(errors) <= 0.05
+    assert max(errors) <= 0.25
+
+
+@pytest.mark.parametrize("row", RUNS, ids=lambda row: row["id"])
+def test_memory_on_the_measured_runs(row):
+    result = estimate_of(row)
+    assert result.verdict != "fits" if row.get("out_of_memory") else result.fits
+    for key in {"peak_allocated_bytes", "peak_reserved_bytes"} & row.keys():
+        where, tolerance = (
+            (result, 0.15) if row["stage"] is None else (result.stages[row["stage"]], 0.05)
+        )
+        assert getattr(where, key) == pytest.approx(row[key], rel=tolerance)
+
+
+def test_experts_are_sharded_by_ep_and_etp_and_ep_does_not_shrink_their_activations():
+    def stage(changes):
+        return estimate(
+            edited(QWEN_30B, {GPUS: 64, "model.sequence_parallel": True} | changes)
+        ).stages[0]
+
+    base = stage({})
+    assert base.expert_weight_bytes == 2 * 48 * 8 * 3 * 2048 * 768
+    assert stage({TP: 2}).expert_weight_bytes == base.expert_weight_bytes
+    assert (
+        stage({EP: 32}).expert_weight_bytes
+        == stage({ETP: 2}).expert_weight_bytes
+        == base.expert_weight_bytes / 2
+    )
+    assert stage({EP: 32}).activation_bytes == base.activation_bytes
+
+
+@pytest.mark.parametrize(
+    ("changes", "gradient", "optimizer"),
+    [
+        ({}, 2, 12 / 8),
+        ({"optimizer.use_precision_aware_optimizer": True}, 2, 12 / 8),
+        ({"optimizer": {"use_precision_aware_optimizer": True, "exp_avg_dtype": "bfloat16", "exp_avg_sq_dtype": "bfloat16"}}, 2, 8 / 8),
+        ({"ddp.grad_reduce_in_fp32": True}, 4, 12 / 8),
+        ({"optimizer.use_distributed_optimizer": False}, 2, 12),
+        ({"ddp.use_megatron_fsdp": True}, 2 / 8, 12 / 8),
+    ],
+)  # fmt: skip
+def test_bytes_a_parameter(changes, gradient, optimizer):
+    result = estimate(edited(LLAMA_8B, changes))
+    assert result.stages[0].dense_gradient_bytes == pytest.approx(gradient * result.parameters)
+    assert result.stages[0].dense_optimizer_bytes == pytest.approx(optimizer * result.parameters)
+
+
+@pytest.mark.parametrize(
+    "saver",
+    [
+        {"model.recompute_granularity": "selective", "model.recompute_modules": ["mlp"]},
+        {
+            "model": {
+                "recompute_granularity": "full",
+                "recompute_method": "block",
+                "recompute_num_layers": 16,
+            }
+        },
+        {"model.cpu_offloading": True, "model.cpu_offloading_num_layers": 31},
+    ],
+)
+def test_recompute_and_offload_trade_time_for_memory(saver):
+    base, saved = estimate(registry.get(LLAMA_8B)), estimate(edited(LLAMA_8B, saver))
+    assert saved.stages[0].activation_bytes < 0.8 * base.stages[0].activation_bytes
+    assert saved.step_seconds > base.step_seconds
+
+
+def test_lora_keeps_state_only_for_its_adapters():
+    stage = estimate(registry.get(LORA)).stages[1]
+    assert stage.dense_optimizer_bytes == 12 * 20 * 16 * (8192 + 10240) / 2
+
+
+@pytest.mark.parametrize(
+    ("number", "chunks", "micro_batches", "expected"),
+    [(0, (8,), 16, 4), (3, (8,), 16, 1), (0, (8,), 2, 2), (0, (2, 2), 16, 11 / 2), (3, (2, 2), 16, 5 / 2), (0, (2, 2), 4, 4)],
+)  # fmt: skip
+def test_micro_batches_in_flight_follow_the_schedule(number, chunks, micro_batches, expected):
+    assert micro_batches_in_flight(Stage(number, (), chunks), 4, micro_batches, False) == expected
+
+
+def test_a_config_with_errors_is_not_estimated(cli):
+    with pytest.raises(ConfigError, match="global-batch"):
+        estimate(edited(LLAMA_8B, {MBS: 3}))
+    assert cli("estimate", LLAMA_8B, f"{MBS}=3").exit_code == 1
+
+
+def test_what_no_run_covers_is_said():
+    assert estimate(registry.get(QWEN_235B)).uncalibrated == []
+    assert {"gated delta net", "a vision tower"} <= set(estimate(registry.get(QWEN35)).uncalibrated)
+    assert estimate(edited(LLAMA_70B, {"cluster.gpu": "h200"})).uncalibrated == [
+        "h200 with dense layers"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "key"),
+    [
+        (TOO_LARGE, {}, MBS),
+        (NANO, {MBS: 2, "model.recompute_modules": []}, "model.recompute_granularity"),
+        (LLAMA_70B, {"model.num_layers": 800, "model.pipeline_model_parallel_layout": None}, GPUS),
+    ],
+)
+def test_the_ways_to_fit_do_fit(name, changes, key):
+    config = edited(name, changes)
+    ways = ways_to_fit(config)
+    assert not estimate(config).fits
+    assert key in config.diff(ways[0].config)
+    for way in ways:
+        assert (estimate(way.config).verdict, [p for p in check(way.config) if p.is_error]) == (
+            "fits",
+            [],
+        )
+
+
+def test_the_command_labels_its_estimate_and_prices_a_run(cli, tmp_path):
+    data = json.loads(cli("estimate", QWEN_235B, "--tokens", "1.5T", "--price", 2, "--json").stdout)
+    assert data["days"] == pytest.approx(1.5e12 / data["tokens_per_second_per_gpu"] / 256 / 86400)
+    assert data["cost"] == pytest.approx(data["days"] * 24 * 256 * 2)
+    shown = cli("estimate", TOO_LARGE, "--plot", "estimate.png").stdout
+    for fact in (
+        "An estimate, not a measurement: speed +/-",
+        "does not fit",
+        "stage 0",
+        f"To make it fit:\n  {MBS}=4",
+    ):
+        assert fact in shown
+    assert (tmp_path / "estimate.png").read_bytes().startswith(b"\x89PNG")
+    assert cli("estimate", QWEN_30B, f"{GBS}=512", "--tokens", "many").exit_code == 2
+    assert cli("estimate", QWEN_30B, "--price", 2).exit_code == 2

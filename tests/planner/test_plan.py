@@ -1,0 +1,175 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from hf_configs import HF_CONFIGS
+from perf_recipes import load, registry
+from perf_recipes_planner import estimate, plan, plan_smallest
+from perf_recipes_planner.search.choices import configure
+from perf_recipes_preflight import Layout, check
+from reference import (
+    GBS,
+    LLAMA_8B,
+    LLAMA_70B,
+    LORA,
+    NANO,
+    QWEN35,
+    QWEN_30B,
+    QWEN_235B,
+    SUPER_B300,
+    TP,
+    edited,
+)
+
+PUBLISHED = [recipe.name for recipe in registry.find() if recipe.published]
+# The one layout that misses the goal of 15%. docs/estimating.md says by how much, and why.
+LEAST_SHARE_OF_THE_BEST = dict.fromkeys(PUBLISHED, 0.85) | {QWEN_235B: 0.83}
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_nvidias_layout_is_near_the_best(name):
+    found = plan(registry.get(name))
+    assert found.own.config == registry.get(name)
+    share = (
+        found.own.estimate.tokens_per_second_per_gpu
+        / found.candidates[0].estimate.tokens_per_second_per_gpu
+    )
+    assert share >= LEAST_SHARE_OF_THE_BEST[name]
+    assert share <= 1 or found.own.estimate.verdict == "tight"
+
+
+@pytest.mark.parametrize(
+    ("name", "gpus", "gpu"),
+    [(QWEN_235B, 192, "h200"), (LLAMA_70B, 40, "b200"), (QWEN35, 24, None), (LORA, 16, None), (SUPER_B300, 96, "gb200"), (NANO, 48, None)],
+)  # fmt: skip
+def test_candidates_are_ranked_pass_check_and_fit(name, gpus, gpu):
+    config = registry.get(name)
+    found = plan(config, num_gpus=gpus, gpu=gpu)
+    speeds = [candidate.estimate.tokens_per_second_per_gpu for candidate in found.candidates]
+    assert speeds == sorted(speeds, reverse=True)
+    assert (found.evaluated > len(speeds) > 2, config) == (True, registry.get(name))
+    for candidate in found.candidates:
+        layout = Layout.of(candidate.config)
+        assert not [problem for problem in check(candidate.config) if problem.is_error]
+        assert (candidate.estimate, candidate.estimate.verdict) == (
+            estimate(candidate.config),
+            "fits",
+        )
+        assert (layout.num_gpus, layout.sequence_parallel) == (gpus, layout.tp > 1)
+
+
+@pytest.mark.parametrize("name", [QWEN_30B, QWEN35, LORA, LLAMA_70B])
+def test_the_search_and_estimate_agree_on_every_kind_of_layout(name):
+    config = registry.get(name)
+    trials = plan(config).trials
+    for trial in trials[:: len(trials) // 40]:
+        result = estimate(configure(config, trial.choice)[0])
+        assert trial.tokens_per_second_per_gpu == pytest.approx(result.tokens_per_second_per_gpu)
+        assert trial.fullest.peak_allocated_bytes == pytest.approx(result.peak_allocated_bytes)
+
+
+def test_the_search_covers_every_dimension():
+    choices = [trial.choice for trial in plan(registry.get(QWEN_30B), 40, "h200").trials]
+    for field in ("tp", "pp", "vp", "cp", "ep", "etp", "micro_batch", "chunks"):
+        assert len({getattr(choice.layout, field) for choice in choices}) > 1, field
+    assert {choice.uses_fsdp for choice in choices} == {False, True}
+    assert {choice.saver["model.recompute_granularity"] for choice in choices} == {
+        None,
+        "selective",
+        "full",
+    }
+
+
+def test_the_tp_overlap_preset_follows_the_layout():
+    candidates = plan(registry.get("llama3_70b_pretrain_64gpu_h100_bf16"), 128, top=30).candidates
+    presets = {
+        c.config.model.tensor_model_parallel_size: c.config.comm_overlap.tp_comm_overlap_cfg
+        for c in candidates
+    }
+    assert (presets[4], presets[8]) == ("userbuffers_bf16_h100_h8192_tp4_mbs1_seqlen8192", None)
+
+
+def test_a_given_batch_is_kept_and_another_moves_to_the_nearest_that_works(cli):
+    assert {
+        c.config.train.global_batch_size
+        for c in plan(registry.get(LLAMA_8B), 16, None, 40).candidates
+    } == {40}
+    assert plan(registry.get(LLAMA_8B), 16).global_batch_size == 256
+    short = {GBS: 1009, "model.seq_length": 2048, "model.num_layers": 2}
+    assert "no layout passes the checks" in plan(edited(LLAMA_8B, short), 64, None, 1009).reason
+    Path("odd.json").write_text(json.dumps({"base": LLAMA_8B, "cluster.num_gpus": 64} | short))
+    assert "1008, the nearest to 1009 that works" in cli("plan", "odd.json").stderr
+
+
+def test_on_efa_the_plan_keeps_hybridep_inside_a_node():
+    for candidate in plan(edited(QWEN_30B, {"cluster.fabric": "efa"}), 32, top=40).candidates:
+        assert "hybridep-on-efa" not in [problem.code for problem in check(candidate.config)]
+
+
+def test_when_nothing_fits_it_says_why(cli):
+    result = cli("plan", QWEN_235B, "--gpus", 16)
+    assert result.exit_code == 1
+    assert "nothing fits 16 x h100" in result.stderr
+    assert "weights, gradients and optimizer state" in result.stderr
+    assert "error[precision-gpu]" in cli("plan", SUPER_B300, "--gpu", "h100").stderr
+
+
+@pytest.mark.parametrize(("name", "step"), [(LLAMA_8B, 1), (QWEN_235B, 8)])
+def test_the_smallest_cluster_fits_and_the_next_smaller_does_not(name, step):
+    found = plan_smallest(registry.get(name))
+    assert found.candidates
+    assert not plan(registry.get(name), found.num_gpus - step).candidates
+
+
+def test_the_command_keeps_what_is_given_and_saves_what_launch_takes(cli, tmp_path):
+    result = cli(
+        "plan",
+        QWEN_30B,
+        f"{TP}=4",
+        "--gpus",
+        32,
+        "--pick",
+        2,
+        "--save",
+        "best.yaml",
+        "--plot",
+        "plan.svg",
+    )
+    rows = [line.split() for line in result.stdout.splitlines() if "fits" in line]
+    assert [row[:2] for row in rows[:5]] == [[str(rank), "TP=4"] for rank in range(1, 6)]
+    assert f"{estimate(load('best.yaml')).tokens_per_second_per_gpu:,.0f}" in rows[1]
+    assert cli("launch", "best.yaml", "--out", "job").exit_code == 0
+    assert "GiB reserved on the fullest stage" in (tmp_path / "plan.svg").read_text()
+    assert cli("plan", QWEN_30B, "--gpus", 32).stdout.splitlines()[-1].split()[:2] == [
+        "own",
+        "EP=16",
+    ]
+
+
+@pytest.mark.parametrize("model_id", HF_CONFIGS)
+def test_a_users_own_hugging_face_config(cli, model_id):
+    Path("config.json").write_bytes(json.dumps(HF_CONFIGS[model_id]).encode("utf-8-sig"))
+    words = ["--hf-config", "config.json", "model.seq_length=4096", "--gpus", 64, "--gpu", "b300"]
+    data = json.loads(cli("plan", *words, "--save", "best.json", "--json").stdout)
+    assert data["candidates"][0]["config"] == load("best.json").to_dict()
+    assert cli("launch", "best.json", "--out", "job").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"architectures": ["GptOssForCausalLM"]}, "GptOssForCausalLM"),
+        ({"architectures": ["LlamaForCausalLM"]}, "lacks hidden_size"),
+        (HF_CONFIGS["Qwen/Qwen3-8B"] | {"hidden_size": "wide"}, "must be a whole number"),
+        ({"architectures": ["NemotronHForCausalLM"]}, "layers_block_type"),
+    ],
+)
+def test_a_config_that_cannot_be_planned_is_refused_by_name(cli, values, cause):
+    Path("config.json").write_text(json.dumps(values))
+    result = cli("plan", "--hf-config", "config.json", "--gpus", 8)
+    assert (result.exit_code, cause in result.stderr, "config.json" in result.stderr) == (
+        2,
+        True,
+        True,
+    )

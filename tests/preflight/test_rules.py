@@ -1,0 +1,186 @@
+import random
+
+import pytest
+
+from perf_recipes import parse_overrides, registry
+from perf_recipes_preflight import CONFIG_RULES, LAYOUT_RULES, check
+from random_edits import random_edit
+from reference import (
+    CHUNKS,
+    CP,
+    EP,
+    ETP,
+    GBS,
+    GPUS,
+    LLAMA_8B,
+    LLAMA_70B,
+    LORA,
+    MBS,
+    NANO,
+    PP,
+    QWEN35,
+    QWEN_30B,
+    QWEN_235B,
+    SFT,
+    SUPER_B300,
+    TP,
+    VERDICTS,
+    VP,
+    edited,
+)
+
+NEXT = "qwen3_next_80b_a3b_pretrain_64gpu_b300_bf16"
+LIGHTNING = "nemotron_3_5_lightning_pretrain_16gpu_h100_bf16"
+VL = "qwen3_vl_30b_a3b_pretrain_16gpu_h100_bf16"
+FSDP = "llama31_405b_pretrain_128gpu_b300_bf16"
+FIRST, LAST = (f"model.num_layers_in_{end}_pipeline_stage" for end in ("first", "last"))
+FULL = "model.recompute_granularity=full model.recompute_method=uniform model.recompute_num_layers"
+
+EXAMPLES = {
+    "attention-environment": (NANO, "env_vars.NVTE_FLASH_ATTN=1"),
+    "attention-heads": (LLAMA_8B, f"{TP}=3 {GPUS}=24"),
+    "benchmark-settings": (QWEN_30B, "dataset.data_path=/data/text"),
+    "bf16-end-layers": (
+        LLAMA_70B,
+        "model.first_last_layers_bf16=true model.num_layers_at_end_in_bf16=11",
+    ),
+    "checkpoint-format": (FSDP, "checkpoint.save=/out"),
+    "connections-defeat-overlap": (LLAMA_70B, "env_vars.CUDA_DEVICE_MAX_CONNECTIONS=32"),
+    "dataset-kind": (SFT, "dataset.split=1,0,0"),
+    "dataset-source": (SFT, "dataset.dataset_root=/data"),
+    "deferred-embedding-wgrad": (SFT, f"{PP}=1 {VP}=null"),
+    "delayed-wgrad": (QWEN_235B, "comm_overlap.overlap_moe_expert_parallel_comm=false"),
+    "delta-net-heads": (NEXT, f"{CP}=32"),
+    "dense-grid": (LLAMA_70B, f"{GPUS}=48"),
+    "dispatcher": (NEXT, f"{EP}=1"),
+    "dispatcher-gpu": (NEXT, "cluster.gpu=gb200"),
+    "end-stages": (VL, f"{FIRST}=10 {LAST}=10"),
+    "expert-capacity": (SUPER_B300, "model.moe_expert_capacity_factor=1.0"),
+    "expert-grid": (QWEN_30B, f"{EP}=32"),
+    "expert-overlap": (QWEN_235B, f"{VP}=null"),
+    "experts-need-sequence-parallel": (QWEN_30B, f"{TP}=2"),
+    "experts-per-rank": (LLAMA_8B, f"{EP}=2"),
+    "fp8-alignment": (NANO, "mixed_precision=fp8cs model.mamba_num_heads=72"),
+    "fsdp-connections": (FSDP, "env_vars.CUDA_DEVICE_MAX_CONNECTIONS=1"),
+    "fsdp-sharding": (FSDP, "ddp.data_parallel_sharding_strategy=no_shard"),
+    "fused-experts": (SUPER_B300, f"{ETP}=2"),
+    "global-batch": (LLAMA_8B, f"{MBS}=3"),
+    "graph-modules": (QWEN_30B, "model.cuda_graph_modules=[mlp,moe_preprocess]"),
+    "graph-scope": (SUPER_B300, "model.cuda_graph_modules=[attn]"),
+    "graph-with-dynamic-experts": (NEXT, "model.cuda_graph_impl=full_iteration"),
+    "graph-with-nan-check": (SUPER_B300, "rerun_state_machine.check_for_nan_in_loss=true"),
+    "graphs-with-offload": (LIGHTNING, "model.cuda_graph_impl=full_iteration"),
+    "graphs-with-recompute": (NANO, f"{FULL}=1"),
+    "head-groups": (LLAMA_8B, "model.num_query_groups=5"),
+    "hybrid-pattern": (NANO, "model.num_layers=26"),
+    "hybridep-domain": (QWEN_30B, f"cluster.gpu=gb200 {GPUS}=128 {EP}=128"),
+    "hybridep-environment": (QWEN_30B, "env_vars.USE_MNNVL=1"),
+    "hybridep-on-efa": (QWEN_30B, "cluster.fabric=efa"),
+    "interleaved-micro-batches": (LLAMA_70B, f"{GBS}=20"),
+    "layer-offload": (FSDP, f"{PP}=2"),
+    "layers-per-chunk": (QWEN_235B, f"{VP}=5"),
+    "layers-per-stage": (LLAMA_8B, f"{PP}=3 {GPUS}=24"),
+    "layout-string": (LLAMA_70B, "model.num_layers=120"),
+    "lora-targets": (LORA, "peft.target_modules=[]"),
+    "mamba-heads": (NANO, f"{TP}=16"),
+    "mlp-width": (LLAMA_70B, "model.ffn_hidden_size=28670"),
+    "model-missing": (LLAMA_8B, "model.hf_config={}"),
+    "module-offload": (LIGHTNING, "model.recompute_modules=[moe]"),
+    "node-size": (LLAMA_8B, "cluster.gpus_per_node=128"),
+    "offload-environment": (LIGHTNING, "env_vars.NVTE_CPU_OFFLOAD_V1=0"),
+    "optimizer-dtypes": (LLAMA_8B, "optimizer.exp_avg_dtype=bfloat16"),
+    "optimizer-step-overlap": (
+        SUPER_B300,
+        "comm_overlap.overlap_param_gather_with_optimizer_step=true",
+    ),
+    "packed-micro-batch": (LORA, f"{MBS}=2"),
+    "packed-padding": (SFT, "model.cuda_graph_modules=[attn]"),
+    "paged-stash": (SUPER_B300, "model.moe_expert_rank_capacity_factor=null"),
+    "per-token-loss": (SFT, f"{CP}=2"),
+    "pipeline-bubble": (LLAMA_70B, f"{GBS}=8 {VP}=null {CHUNKS}=null"),
+    "pipeline-overlap": (VL, "comm_overlap.overlap_p2p_comm=true"),
+    "precision-gpu": (QWEN_30B, "mixed_precision=nvfp4"),
+    "precision-settings": (LLAMA_70B, "mixed_precision.fp8=null"),
+    "rank-capacity": (SUPER_B300, "model.use_transformer_engine_op_fuser=false"),
+    "recompute-depth": (NEXT, f"{FULL}=2"),
+    "recompute-modules": (NANO, "mixed_precision=fp8ds"),
+    "recompute-settings": (LLAMA_8B, "model.recompute_granularity=full"),
+    "router-top-k": (QWEN_30B, "model.num_moe_experts=4"),
+    "schedule-range": (LLAMA_8B, "optimizer.lr=1e-5"),
+    "sequence-shards": (LLAMA_8B, "model.seq_length=8190"),
+    "shared-expert-overlap": (SUPER_B300, "model.moe_shared_expert_overlap=true"),
+    "split-chunks": (QWEN35, f"{VP}=4"),
+    "split-conflict": (QWEN_235B, f"{FIRST}=8"),
+    "split-ignored": (NANO, f"{PP}=2 {CHUNKS}=Et*20|t*32L"),
+    "split-loses-layers": (VL, f"{PP}=1 {FIRST}=10 {LAST}=10"),
+    "tokenizer": (QWEN_30B, "tokenizer.tokenizer_type=NullTokenizer"),
+    "tp-across-nodes": (LLAMA_8B, f"{TP}=16 {GPUS}=32"),
+    "tp-overlap-dropped": (LIGHTNING, f"{TP}=2 model.sequence_parallel=true"),
+    "tp-overlap-preset": (LLAMA_70B, "comm_overlap.tp_comm_overlap_cfg=userbuffers_fp8_h100"),
+    "virtual-stages": (VL, f"{VP}=2"),
+    "vision-heads": (VL, f"{TP}=32 {GPUS}=64"),
+    "vision-stage": (VL, f"{FIRST}=2"),
+    "vocabulary": (LLAMA_8B, "model.vocab_size=50000"),
+    "whole-nodes": (LLAMA_8B, f"{GPUS}=12"),
+}
+ONLY_ADVICE = {"benchmark-settings", "hybrid-pattern", "model-missing"}
+# The engine's source refuses these on a GPU, in code that a CPU run does not reach: the op fuser's
+# `_is_fused_impl_supported`, and multi-token prediction's `_checkpointed_forward`.
+REFUSED_ONLY_ON_A_GPU = {"fused-experts", "recompute-depth"}
+
+
+def assert_each_remedy_removes_its_problem(config):
+    for problem in check(config):
+        assert problem.fix
+        assert problem.remedies or problem.code in ONLY_ADVICE, problem
+        for remedy in problem.remedies:
+            fixed = config.copy()
+            fixed.update(remedy)
+            assert problem.code not in [other.code for other in check(fixed)], (problem, remedy)
+
+
+@pytest.mark.parametrize("rule", [*LAYOUT_RULES, *CONFIG_RULES], ids=lambda rule: rule.code)
+def test_every_rule_fires_and_its_fixes_work(rule):
+    recipe, words = EXAMPLES[rule.code]
+    config = edited(recipe, parse_overrides(words.split()))
+    assert (rule.severity, rule.code) in [
+        (problem.severity, problem.code) for problem in check(config)
+    ]
+    assert_each_remedy_removes_its_problem(config)
+
+
+def test_codes_are_stable():
+    assert sorted(rule.code for rule in (*LAYOUT_RULES, *CONFIG_RULES)) == sorted(EXAMPLES)
+
+
+def test_no_shipped_recipe_has_a_problem():
+    assert [
+        (name, check(registry.get(name))) for name in registry.names() if check(registry.get(name))
+    ] == []
+
+
+def test_check_agrees_with_every_recorded_verdict_of_the_engine():
+    for row in VERDICTS:
+        config = edited(row["recipe"], row["overrides"])
+        errors = {problem.code for problem in check(config) if problem.is_error}
+        assert errors <= REFUSED_ONLY_ON_A_GPU if row["starts"] else errors, row
+        assert_each_remedy_removes_its_problem(config)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_fixes_work_on_configs_with_many_faults(seed):
+    rng = random.Random(seed)
+    for _ in range(40):
+        config = registry.get(rng.choice(registry.names()))
+        for _ in range(3):
+            config.update(random_edit(config, rng))
+        assert_each_remedy_removes_its_problem(config)
+
+
+def test_all_problems_come_together_errors_first():
+    config = edited(QWEN_30B, {"cluster.fabric": "efa", GBS: 1000, "mixed_precision": "fp8mx"})
+    assert [problem.code for problem in check(config)] == [
+        "global-batch",
+        "precision-gpu",
+        "hybridep-on-efa",
+    ]

@@ -1,0 +1,66 @@
+"""Generated jobs, submitted to a real Slurm."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import container
+from perf_recipes import registry
+from reference import QWEN_30B
+
+
+@pytest.fixture
+def submit(slurm, cli):
+    def run(*options):
+        result = cli("launch", QWEN_30B, "--submit", "--json", *options)
+        assert result.exit_code == 0, result.output
+        job = json.loads(result.stdout)
+        record = slurm.wait_for(job["job_id"])
+        log = Path(job["log"]).read_text()
+        assert "JobState=COMPLETED" in record, log
+        return record, log
+
+    return run
+
+
+def test_sixteen_ranks_each_get_their_place_and_the_config(submit, tmp_path, monkeypatch):
+    for name, value in (container.environment() | {"HF_TOKEN": "hf_example"}).items():
+        monkeypatch.setenv(name, value)
+    submit("train.global_batch_size=512", "--partition", "gpu", "--time", "15", "--out", "job")
+    ranks = container.ranks_in(tmp_path / "job")
+    assert [(r["rank"], r["local_rank"]) for r in ranks] == [(rank, rank % 8) for rank in range(16)]
+    assert len({tuple(rank["master"]) for rank in ranks}) == 1
+    for rank in ranks:
+        assert (rank["world_size"], rank["master"][0]) == (16, "127.0.0.1")
+        assert registry.get(QWEN_30B).environment().items() <= rank["environment"].items()
+        assert rank["environment"]["HF_TOKEN"] == "hf_example"
+        assert rank["environment"]["CUDA_VISIBLE_DEVICES"] == "0,1,2,3,4,5,6,7"
+        assert "PMIX_RANK" in rank["environment"]
+        assert (rank["data_parallel_size"], rank["expert_model_parallel_size"]) == (16, 16)
+        assert (rank["function"], rank["global_batch_size"]) == ("pretrain", 512)
+        assert not rank["torch_was_loaded"]
+        assert not rank["sees_our_packages"]
+
+
+@pytest.mark.parametrize("folder", ["a b 'c' \"d\" $(touch pwned) #e", "100%j %x", "back\\slash"])
+def test_users_text_stays_text(submit, tmp_path, folder):
+    python = tmp_path / "print note"
+    python.write_text('#!/bin/sh\nprintf "%s\\n" "$NOTE"\n')
+    python.chmod(0o755)
+    text = container.AWKWARD_TEXT
+    record, log = submit(
+        "--out", folder, "--job-name", text, "--env", f"NOTE={text}", "--python", python, "--gres",
+        f"--sbatch=--comment={text}",
+    )  # fmt: skip
+    assert f"JobName={text}\n" in record
+    assert f"Comment={text}" in record
+    assert "TresPerNode=gres:gpu:8" in record
+    assert log.count(text) == 16
+    assert not list(tmp_path.rglob("pwned"))
+
+
+def test_the_schedulers_own_refusal_is_shown(slurm, cli):
+    result = cli("launch", QWEN_30B, "--submit", "--partition", "nowhere", "--out", "job")
+    assert result.exit_code == 1
+    assert "invalid partition specified: nowhere" in result.stderr

@@ -1,0 +1,64 @@
+"""The shape of the code: imports go one way, and no tool names a model."""
+
+import ast
+import importlib.metadata
+import re
+import sys
+
+import pytest
+
+from reference import ROOT
+
+FAMILIES = ("llama", "qwen", "qwen_vl", "nemotronh")
+DEPENDS_ON = {
+    "core": (),
+    **dict.fromkeys((*FAMILIES, "preflight"), ("core",)),
+    "cli": ("core", "preflight"),
+    **dict.fromkeys(("megatron", "planner"), ("core", "preflight", "cli")),
+}
+
+
+def package_of(member):
+    return "perf_recipes" if member == "core" else f"perf_recipes_{member}"
+
+
+def sources_of(member):
+    sources = list(
+        (ROOT / ("core" if member == "core" else f"plugins/{member}") / "src").rglob("*.py")
+    )
+    assert sources
+    return sources
+
+
+def imports_of(source):
+    for node in ast.walk(ast.parse(source.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module
+
+
+@pytest.mark.parametrize("member", DEPENDS_ON)
+def test_imports_go_one_way_through_public_names_as_the_metadata_says(member):
+    own = package_of(member)
+    imported = {name for source in sources_of(member) for name in imports_of(source)}
+    foreign = {
+        name for name in imported if name.startswith("perf_recipes") and name.split(".")[0] != own
+    }
+    assert foreign == set(map(package_of, DEPENDS_ON[member]))
+    required = importlib.metadata.requires(f"perf-recipes-{member}")
+    assert set(re.findall(r"perf-recipes-(\w+)", " ".join(required))) == set(DEPENDS_ON[member])
+
+
+@pytest.mark.parametrize("member", [member for member in DEPENDS_ON if member not in FAMILIES])
+def test_no_tool_names_a_family(member):
+    assert not [
+        s.name for s in sources_of(member) if re.search("(?i)llama|qwen|nemotron", s.read_text())
+    ]
+
+
+@pytest.mark.parametrize("name", ["handoff.py", "entry_point.py"])
+def test_what_runs_in_the_container_needs_only_the_engine(name):
+    (source,) = [source for source in sources_of("megatron") if source.name == name]
+    packages = {module.split(".")[0] for module in imports_of(source)}
+    assert packages - sys.stdlib_module_names <= {"megatron", "torch", "transformers"}
