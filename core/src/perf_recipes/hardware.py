@@ -9,11 +9,15 @@ from perf_recipes.errors import InvalidValueError, one_of
 from perf_recipes.plugins import installed_plugins
 
 
+def _lower_case(name: str) -> str:
+    return name.lower()
+
+
 @attrs.frozen
 class Gpu:
     """A GPU type. Peaks are dense; a precision that it lacks has None."""
 
-    name: str = attrs.field(converter=lambda name: name.lower())
+    name: str = attrs.field(converter=_lower_case)
     memory_gib: float  # What CUDA offers, which is less than the label.
     bf16_tflops: float
     fp8_tflops: float | None

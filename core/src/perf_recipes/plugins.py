@@ -22,10 +22,18 @@ class Plugin:
     """One plugin, and what went wrong with it."""
 
     name: str
-    distribution: str | None = None
-    version: str | None = None
+    _installed_as: importlib_metadata.Distribution | None = None
     blocked: bool = False
     problems: list[str] = attrs.Factory(list)
+
+    # Read only when asked for: parsing metadata would take a fifth of a cold lookup's time.
+    @property
+    def distribution(self) -> str | None:
+        return self._installed_as.name if self._installed_as else None
+
+    @property
+    def version(self) -> str | None:
+        return self._installed_as.version if self._installed_as else None
 
     def __str__(self) -> str:
         return f"{self.name} ({self.distribution})" if self.distribution else self.name
@@ -96,15 +104,13 @@ class Plugins:
             return
         # Not pluggy's loader: it stops at the first broken plugin and skips a repeated name.
         for point in importlib_metadata.entry_points(group=hookspecs.PROJECT):
-            metadata = point.dist.metadata if point.dist else None
-            origin = (metadata["Name"], metadata["Version"]) if metadata else (None, None)
-            yield Plugin(point.name, *origin), point.load
+            yield Plugin(point.name, point.dist), point.load
 
     def _register(self, plugin: Plugin, load: Callable[[], object]) -> None:
         key = str(len(self._by_key))
         self._by_key[key] = plugin
         blocked = os.environ.get(BLOCK_VARIABLE, "").replace(",", " ").split()
-        plugin.blocked = plugin.name in blocked or plugin.distribution in blocked
+        plugin.blocked = any(name in (plugin.name, plugin.distribution) for name in blocked)
         if plugin.blocked:
             return
         try:

@@ -61,7 +61,8 @@ def config_arguments(
         @functools.wraps(command)
         def with_request(source: str | None, overrides: tuple[str, ...], **options: Any) -> Any:
             if not required and source and "=" in source:
-                source, overrides = None, (source, *overrides)
+                overrides = (source, *overrides)
+                source = None
             training = {
                 name: options.pop(name) for name in ("tokenizer", "steps", "checkpoint_dir")
             }

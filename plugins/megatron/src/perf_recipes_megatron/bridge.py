@@ -1,13 +1,17 @@
-"""From our config to the plain data of the hand-off, and on to Megatron Bridge."""
+"""From our config to the plain data of the hand-off, and on to Megatron Bridge.
+
+Every registry imports this module with the package's entry point, so its functions import the rest.
+"""
 
 from typing import Any
 
 from perf_recipes import ConfigContainer, RecipeError, expand_repeats
-from perf_recipes_megatron import handoff
 
 
 def to_bridge(config: ConfigContainer) -> Any:
     """Megatron Bridge's own ConfigContainer, not yet finalized. Works offline."""
+    from perf_recipes_megatron import handoff
+
     try:
         return handoff.build_config(engine_settings(config), config.environment())
     except handoff.HandoffError as error:
@@ -16,7 +20,6 @@ def to_bridge(config: ConfigContainer) -> Any:
 
 def engine_settings(config: ConfigContainer) -> dict[str, Any]:
     """The config as plain data, with what needs preflight's knowledge worked out."""
-    # Imported here: this package's entry point loads with every registry.
     import perf_recipes_preflight as preflight
 
     config = config.copy()

@@ -86,7 +86,8 @@ def plugins_command(as_json: bool) -> None:
     known_gpus()
     registry.plugins.implementations(check_hookspec)
     rows: list[dict[str, Any]] = [
-        attrs.asdict(plugin) | {"recipes": sum(r.family == plugin.name for r in recipes)}
+        {key: getattr(plugin, key) for key in ("name", "distribution", "version", "blocked", "problems")}
+        | {"recipes": sum(recipe.family == plugin.name for recipe in recipes)}
         for plugin in registry.plugins
     ]
     if as_json:

@@ -259,7 +259,7 @@ class BlockTimer:
             return dense
         router = _FUSED_ROUTER_KERNELS if model.moe_router_fusion else _ROUTER_KERNELS
         is_grouped = model.moe_use_grouped_tensor or model.use_transformer_engine_op_fuser
-        # Otherwise each expert has kernels of its own, launched from C++ at a quarter the cost.
+        # Otherwise each expert has kernels of its own, which C++ launches four times as fast.
         launches = 1 if is_grouped else 1 + block.experts / shard.ep / 4
         experts = _DISPATCH_KERNELS + 2 * (3 + casts) * launches
         return experts if "moe_router" in graphed else experts + router + dense
