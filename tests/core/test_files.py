@@ -91,8 +91,8 @@ def test_a_short_file_reads_the_same_however_it_is_typed(written, content):
     )
 
 
-def test_json_may_have_a_byte_order_mark(written):
-    content = json.dumps({"base": LORA, "peft": {"alpha": 8}}).encode("utf-8-sig")
+def test_json_may_have_a_byte_order_mark_and_a_point_in_a_count(written):
+    content = json.dumps({"base": LORA, "peft": {"alpha": 8.0}}).encode("utf-8-sig")
     assert load(written(content, "job.JSON")) == edited(LORA, {"peft.alpha": 8})
 
 

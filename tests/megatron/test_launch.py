@@ -184,6 +184,8 @@ def test_a_folder_in_use_is_kept_and_force_spares_what_is_not_the_jobs(launch):
     assert load("job/config.yaml").train.global_batch_size == 1024
     assert launch(f"{GBS}=512", "--force").exit_code == 0
     assert load("job/config.yaml").train.global_batch_size == 512
+    assert launch("--launcher", "torchrun", "--force").exit_code == 0
+    assert not Path("job/job.sbatch").exists()
     assert Path("job/logs/slurm.1.log").read_text() == "precious"
 
 

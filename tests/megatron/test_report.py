@@ -75,6 +75,7 @@ UNTIDY = {
     "crlf": [b"\xef\xbb\xbf" + text(CLEAN).replace(b"\n", b"\r\n")],
     "progress bars": [text(CLEAN).replace(b"\n", "\n 40%|██  | 4/10\r".encode())],
     "stray bytes": [text(CLEAN).replace(b"\n", b"\n\xff\x00\xfe")],
+    "pasted from a page": [text(CLEAN).replace(b": ", b":\xc2\xa0")],
     "shared lines": [text(CLEAN).replace(b"\n", b"")],
     "two files": [
         [ln for ln in CLEAN if "elapsed" in ln],

@@ -197,3 +197,9 @@ def test_the_command_labels_its_estimate_and_prices_a_run(cli, tmp_path):
     assert (tmp_path / "estimate.png").read_bytes().startswith(b"\x89PNG")
     assert cli("estimate", QWEN_30B, f"{GBS}=512", "--tokens", "many").exit_code == 2
     assert cli("estimate", QWEN_30B, "--price", 2).exit_code == 2
+
+
+@pytest.mark.parametrize("key", ["vision_config", "vision_config.patch_size"])
+def test_odd_vision_values_are_left_for_the_engine_to_refuse(key):
+    result = estimate(edited(QWEN35, {f"model.hf_config.{key}": "odd"}))
+    assert result.parameters == pytest.approx(estimate(registry.get(QWEN35)).parameters, rel=1e-3)

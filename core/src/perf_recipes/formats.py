@@ -15,7 +15,8 @@ _TOO_DEEP = f"nesting deeper than {MAX_DEPTH} is refused"
 
 def parse_json(content: bytes) -> Any:
     try:
-        data = json.loads(content, object_pairs_hook=_without_duplicates)
+        # JSON has one kind of number, so 8.0 may be meant as a count.
+        data = json.loads(content, object_pairs_hook=_without_duplicates, parse_float=Bare)
     except RecursionError:
         raise InvalidValueError(_TOO_DEEP) from None
     except InvalidValueError:

@@ -1,7 +1,7 @@
 """The model section: architecture, parallel layout, memory savers and kernels."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import attrs
 
@@ -21,7 +21,16 @@ OffloadModule = Literal[
 GraphModule = Literal[
     "attn", "mlp", "moe", "moe_router", "moe_preprocess", "mamba", "full_iteration"
 ]
-Pattern = Annotated[str, limit_length]
+_T = TypeVar("_T")
+
+
+def _known_letters(pattern: str) -> str:
+    if not pattern or set(limit_length(pattern)) - set("M*-EG|/"):
+        raise InvalidValueError(f"a pattern has only M, *, -, E, G and |, not {pattern[:40]!r}")
+    return pattern
+
+
+Pattern = Annotated[str, _known_letters]
 
 
 @attrs.define(kw_only=True)
@@ -176,12 +185,16 @@ class Model(Section):
     def mamba_heads(self) -> int:
         return self.mamba_num_heads or max(1, 2 * self.hidden_size // self.mamba_head_dim)
 
+    def vision_value(self, name: str, default: _T) -> _T:
+        """A Hugging Face value of the vision tower that has no field here."""
+        vision = self.hf_config.get("vision_config")
+        value = vision.get(name) if isinstance(vision, dict) else None
+        return value if value and isinstance(value, type(default)) else default
+
     @property
     def vision_deepstack_outputs(self) -> int:
         """How many of the vision tower's inner layers also feed the language model."""
-        vision = self.hf_config.get("vision_config")
-        indexes = vision.get("deepstack_visual_indexes") if isinstance(vision, dict) else None
-        return len(indexes) if isinstance(indexes, list) else 0
+        return len(self.vision_value("deepstack_visual_indexes", list[int]()))
 
     @property
     def has_experts(self) -> bool:

@@ -86,7 +86,10 @@ def plugins_command(as_json: bool) -> None:
     known_gpus()
     registry.plugins.implementations(check_hookspec)
     rows: list[dict[str, Any]] = [
-        {key: getattr(plugin, key) for key in ("name", "distribution", "version", "blocked", "problems")}
+        {
+            key: getattr(plugin, key)
+            for key in ("name", "distribution", "version", "blocked", "problems")
+        }
         | {"recipes": sum(recipe.family == plugin.name for recipe in recipes)}
         for plugin in registry.plugins
     ]

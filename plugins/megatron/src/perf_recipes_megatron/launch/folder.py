@@ -7,6 +7,8 @@ from pathlib import Path
 from perf_recipes import RecipeError
 from perf_recipes_megatron.launch.job import LOG_FOLDER
 
+_LAUNCHER_FILES = {"job.sbatch", "bind.sh", "run.sh", "trainjob.yaml", "configmap.yaml"}
+
 
 def write_folder(out: Path, files: dict[str, str], *, force: bool) -> None:
     """With `force`, the job's files replace their namesakes. Logs and checkpoints stay."""
@@ -25,9 +27,13 @@ def write_folder(out: Path, files: dict[str, str], *, force: bool) -> None:
         if not target.exists():
             draft.rename(target)
             return
+        held_a_job = (target / "job.json").exists()
         (target / LOG_FOLDER).mkdir(exist_ok=True)
         for name in files:
             (draft / name).replace(target / name)
+        # Another launcher's script would start the new config in the old one's environment.
+        for name in _LAUNCHER_FILES.difference(files) if held_a_job else ():
+            (target / name).unlink(missing_ok=True)
     except OSError as error:
         raise RecipeError(f"{out}: cannot be written: {error.strerror}") from None
     finally:

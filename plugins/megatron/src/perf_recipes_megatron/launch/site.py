@@ -100,5 +100,5 @@ def _typed(cluster: str, profile: Any) -> dict[str, Any]:
             )
     # JSON cannot leave a value's type to the field, and a variable's value is always text.
     if isinstance(env := profile.get("env"), dict):
-        profile["env"] = {name: str(v) if type(v) in (int, float) else v for name, v in env.items()}
+        profile["env"] = {name: str(v) if type(v) is int else v for name, v in env.items()}
     return {key: convert(f"{cluster}.{key}", fields[key].type, v) for key, v in profile.items()}

@@ -19,6 +19,7 @@ MAX_STEPS = 50_000
 _BLOCK_BYTES = 2**20
 _RECORD_BYTES = 2000
 _STRAY_BYTES = bytes([*range(9), 11, 12, *range(14, 32), *range(127, 256)])
+_NO_BREAK_SPACE = b"\xc2\xa0"
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,30}[A-Za-z]")
 
 _NUMBER = rb"(\d{1,15}(?:\.\d{1,15})?(?:[eE][-+]?\d{1,2})?|-?nan|-?inf|-?NAN|-?INF)"
@@ -174,7 +175,8 @@ def _blocks(path: Path) -> Iterator[tuple[bytes, int]]:
     carried = b"\n"
     with path.open("rb") as file:
         while block := file.read(_BLOCK_BYTES) + file.readline(_RECORD_BYTES):
-            clean = _COLOUR.sub(b"", block).translate(None, _STRAY_BYTES).replace(b"\r", b"\n")
+            clean = _COLOUR.sub(b"", block).replace(_NO_BREAK_SPACE, b" ")
+            clean = clean.translate(None, _STRAY_BYTES).replace(b"\r", b"\n")
             text = carried + clean
             end = max(0, len(text) - _RECORD_BYTES)
             yield text, end

@@ -211,7 +211,7 @@ class BlockTimer:
         return 4 * (across_ep + across_etp)
 
     def _tp_seconds(self, block: Block, shard: Shard, tokens: float) -> float:
-        """A gather before each widening matmul and a scatter after each narrowing one, both ways."""
+        """A gather before each widening matmul and a scatter after a narrowing one, both ways."""
         seconds = 0.0
         for matmul in block.matmuls if shard.tp > 1 else ():
             if matmul.split != "tokens":

@@ -271,9 +271,8 @@ def vision_tower(model: Model) -> Block:
     """All of it, for one patch. A merger sees one token for every four patches."""
     depth, hidden = model.vision_num_layers or 0, model.vision_hidden_size or 0
     width = model.vision_ffn_hidden_size or 4 * hidden
-    values = model.hf_config.get("vision_config", {})
-    patch = values.get("in_channels", 3) * values.get("temporal_patch_size", 2)
-    patch *= values.get("patch_size", 16) ** 2
+    patch = model.vision_value("in_channels", 3) * model.vision_value("temporal_patch_size", 2)
+    patch *= model.vision_value("patch_size", 16) ** 2
     shapes = (
         ("linear_qkv", hidden, 3 * hidden, "outputs"),
         ("linear_proj", hidden, hidden, "inputs"),
@@ -287,7 +286,7 @@ def vision_tower(model: Model) -> Block:
             *(Matmul(*shape, copies=depth, is_quantized=False) for shape in shapes),  # type: ignore[arg-type]
         ),
         other_parameters=depth * (9 * hidden + width)
-        + hidden * (1 + values.get("num_position_embeddings", 0)),
+        + hidden * (1 + model.vision_value("num_position_embeddings", 0)),
         saved=(
             Saved(depth * 4 * hidden, "residual"),
             Saved(depth * (4 * hidden + 2 * width), "split"),
@@ -299,7 +298,7 @@ def vision_tower(model: Model) -> Block:
 
 
 def patches_per_token(model: Model) -> int:
-    return int(model.hf_config.get("vision_config", {}).get("spatial_merge_size", 2)) ** 2
+    return model.vision_value("spatial_merge_size", 2) ** 2
 
 
 def vision_projection(model: Model) -> Block:

@@ -11,8 +11,6 @@ from perf_recipes_preflight.pipeline import (
 )
 from perf_recipes_preflight.rulebook import Finding, Misfit, layout_error, warning
 
-_PATTERN_LETTERS = frozenset("M*-EG|")
-
 
 def _has_pipes(layout: Layout) -> bool:
     return "|" in (layout.pattern or "")
@@ -68,12 +66,10 @@ def layout_string(model: Model, layout: Layout) -> Misfit | None:
 
 @layout_error
 def hybrid_pattern(model: Model, layout: Layout) -> Misfit | None:
-    """A hybrid pattern has one of M, *, -, E and G for each layer."""
+    """A hybrid pattern has one letter for each layer."""
     if layout.pattern is None:
         return None
     letters = main_pattern(layout.pattern)
-    if stray := "".join(sorted(set(letters) - _PATTERN_LETTERS)):
-        return Misfit(f"the hybrid pattern has {stray!r}; its letters are M * - E G and |.", "")
     if (count := len(letters) - letters.count("|")) != model.num_layers:
         message = f"the hybrid pattern has {count} layers, but num_layers is {model.num_layers}."
         return Misfit(message, "")
