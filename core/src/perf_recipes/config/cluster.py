@@ -13,7 +13,7 @@ def _known_gpu(name: str) -> str:
     return find_gpu(name).name
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, eq=False, repr=False)
 class Cluster(Section):
     KEY = "cluster"
 

@@ -8,7 +8,7 @@ from perf_recipes.config.section import Section
 from perf_recipes.config.values import Count, Fraction, Natural
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, eq=False, repr=False)
 class Dataset(Section):
     """Its length is `model.seq_length`. Each group below belongs to the kinds that it names."""
 
@@ -68,7 +68,7 @@ class Dataset(Section):
         return bool(self.data_path or self.dataset_root)
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, eq=False, repr=False)
 class Tokenizer(Section):
     KEY = "tokenizer"
 

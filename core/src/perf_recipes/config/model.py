@@ -33,7 +33,7 @@ def _known_letters(pattern: str) -> str:
 Pattern = Annotated[str, _known_letters]
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, eq=False, repr=False)
 class Model(Section):
     """Names are Megatron Bridge's. A kernel switch left None is as Bridge has it."""
 

@@ -33,7 +33,7 @@ PRECISIONS: dict[str, dict[str, Any]] = {
 }
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, eq=False, repr=False)
 class MixedPrecision(Section):
     """BF16 training, with FP8 or FP4 matrix products on top. Assign a name to swap it whole."""
 

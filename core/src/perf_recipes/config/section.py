@@ -57,6 +57,14 @@ class Section:
         fields = fields_of(type(self)).items()
         return {name: _copied(getattr(self, field.name)) for name, field in fields}
 
+    # Written once here: having attrs compile these for every section slows each cold start.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self.to_dict() == other.to_dict()
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in self.to_dict().items())
+        return f"{type(self).__name__}({settings})"
+
     def _key(self, name: str) -> str:
         return f"{self.KEY}.{name}".lstrip(".")
 

@@ -13,7 +13,7 @@ from perf_recipes.config.values import Count, Fraction, Natural, Ratio, Steps
 Dtype = Literal["float32", "bfloat16", "float16"]
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, eq=False, repr=False)
 class Train(Section):
     KEY = "train"
 
@@ -25,7 +25,7 @@ class Train(Section):
     manual_gc_eval: Natural | None = None
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, eq=False, repr=False)
 class Validation(Section):
     KEY = "validation"
 
@@ -33,7 +33,7 @@ class Validation(Section):
     eval_interval: Steps = 500
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, eq=False, repr=False)
 class Optimizer(Section):
     KEY = "optimizer"
 
@@ -52,7 +52,7 @@ class Optimizer(Section):
     exp_avg_sq_dtype: Dtype = "float32"
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, eq=False, repr=False)
 class Scheduler(Section):
     KEY = "scheduler"
 
@@ -66,7 +66,7 @@ class Scheduler(Section):
     override_opt_param_scheduler: bool = True
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, eq=False, repr=False)
 class Ddp(Section):
     KEY = "ddp"
 
@@ -86,7 +86,7 @@ class Ddp(Section):
         return self.data_parallel_sharding_strategy or default
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, eq=False, repr=False)
 class CommOverlap(Section):
     """With all but the gradient and parameter settings None, Bridge gets no CommOverlapConfig."""
 
@@ -108,7 +108,7 @@ class CommOverlap(Section):
     wgrad_deferral_limit: Natural | None = None
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, eq=False, repr=False)
 class Lora(Section):
     KEY = "peft"
 
@@ -124,7 +124,7 @@ class Lora(Section):
         return cls() if str(value).lower() == "lora" else super().coerce(value)
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, eq=False, repr=False)
 class Checkpoint(Section):
     KEY = "checkpoint"
 
@@ -140,7 +140,7 @@ class Checkpoint(Section):
     ] = "assume_ok_unexpected"  # fmt: skip
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, eq=False, repr=False)
 class Logger(Section):
     KEY = "logger"
 
@@ -150,7 +150,7 @@ class Logger(Section):
     tensorboard_dir: str | None = None
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, eq=False, repr=False)
 class Rng(Section):
     KEY = "rng"
 
@@ -158,14 +158,14 @@ class Rng(Section):
     te_rng_tracker: bool = False
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, eq=False, repr=False)
 class RerunStateMachine(Section):
     KEY = "rerun_state_machine"
 
     check_for_nan_in_loss: bool = True
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, eq=False, repr=False)
 class Dist(Section):
     KEY = "dist"
 
