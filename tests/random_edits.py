@@ -70,6 +70,7 @@ def random_edit(config, rng):
         lambda: {TP: rng.choice([1, 2, 4, 8, 16]), "model.sequence_parallel": True},
         lambda: {CP: rng.choice([2, 4]), "model.seq_length": rng.choice([4096, 4100, 16384])},
         lambda: {GPUS: (n := rng.choice([16, 48, 64, 256])), GBS: n * rng.choice([1, 6, 16])},
+        lambda: {"model.mtp_num_layers": rng.choice([None, 0, 1, 2])},
         lambda: {MBS: rng.choice([1, 2, 3])},
         lambda: {rng.choice(SWITCHES): rng.random() < 0.6},
         lambda: {rng.choice(SWITCHES): rng.random() < 0.6},

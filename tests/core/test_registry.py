@@ -6,6 +6,7 @@ import pytest
 from perf_recipes import (
     ConfigContainer,
     PluginWarning,
+    Published,
     RecipeError,
     Registry,
     hookimpl,
@@ -141,3 +142,10 @@ def test_the_test_helper_holds_a_recipe_against_its_name():
         assert_recipes_match_names(plugin_of(function_named(f"{TOY}_config", lambda: shared)))
     with pytest.raises(AssertionError, match="registers no recipe"):
         assert_recipes_match_names(plugin_of())
+
+
+def test_a_broken_recipe_does_not_hide_anothers_published_result():
+    published = Published(tokens_per_second_per_gpu=1, source="a test")
+    broken = recipe(published=published)(function_named(f"a{TOY}_config", lambda: 1 / 0))
+    sound = recipe(published=published)(function_named(f"{TOY}_config"))
+    assert Registry({"toys": plugin_of(broken, sound)}).published_for(sound()) == published

@@ -144,3 +144,15 @@ def test_the_tutorials_model_of_no_shipped_family_starts():
     exec(manual.files_of("docs/plugins.md")["perf_recipes_mistral.py"], module)
     resolved = start(module["mistral_7b_pretrain_8gpu_h100_bf16_config"]())
     assert (resolved.model.num_layers, resolved.model.ffn_hidden_size) == (32, 14336)
+
+
+@pytest.mark.parametrize("depth", [0, None])
+def test_multi_token_prediction_can_be_switched_off(depth):
+    model = start(edited(SUPER_B300, {"model.mtp_num_layers": depth})).model
+    assert (bool(model.mtp_num_layers), "/" in model.hybrid_layer_pattern) == (False, False)
+
+
+def test_a_null_dimension_does_not_become_hugging_faces_default():
+    assert start(edited(QWEN_30B, {"model.num_query_groups": None})).model.num_query_groups == 32
+    with pytest.raises(RecipeError, match="linear_attention_freq cannot be null"):
+        to_bridge(edited(NEXT, {"model.linear_attention_freq": None}))

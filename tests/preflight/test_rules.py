@@ -86,6 +86,7 @@ EXAMPLES = {
     "mlp-width": (LLAMA_70B, "model.ffn_hidden_size=28670"),
     "model-missing": (LLAMA_8B, "model.hf_config={}"),
     "module-offload": (LIGHTNING, "model.recompute_modules=[moe]"),
+    "mtp-pattern": (NANO, "model.mtp_num_layers=1"),
     "node-size": (LLAMA_8B, "cluster.gpus_per_node=128"),
     "offload-environment": (LIGHTNING, "env_vars.NVTE_CPU_OFFLOAD_V1=0"),
     "optimizer-dtypes": (LLAMA_8B, "optimizer.exp_avg_dtype=bfloat16"),

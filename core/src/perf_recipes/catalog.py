@@ -1,5 +1,6 @@
 """The registry: every plugin's recipes, by name."""
 
+import contextlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -71,14 +72,15 @@ class Registry:
     def published_for(self, config: ConfigContainer) -> Published | None:
         """The published result of the recipe that `config` still is. An edited config has none."""
         for recipe in self.find(gpu=config.cluster.gpu, num_gpus=config.cluster.num_gpus):
-            if recipe.published and _is_same_run(recipe.build(), config):
-                return recipe.published
+            with contextlib.suppress(RecipeError):  # Someone else's broken recipe is not this one.
+                if recipe.published and _is_same_run(recipe.build(), config):
+                    return recipe.published
         return None
 
     def from_hf(self, hf_config: Mapping[str, Any]) -> ConfigContainer:
         """A config for the values of a Hugging Face `config.json`, from a family that knows it."""
         hook = hookspecs.perf_recipes_model_from_hf
-        for plugin, config in self.plugins.call(hook, hf_config=dict(hf_config)):
+        for plugin, config in self.plugins.call(hook, may_refuse=True, hf_config=dict(hf_config)):
             if isinstance(config, ConfigContainer):
                 config.origin = None
                 return config
@@ -95,7 +97,7 @@ class Registry:
             for plugin, hook in self.plugins.implementations(hookspecs.perf_recipes_register):
                 if hook not in self._asked:
                     self._asked.add(hook)
-                    functions = self.plugins.ask(plugin, hook) or ()
+                    functions = self.plugins.ask(plugin, hook, {}) or ()
                     for function in functions if isinstance(functions, Iterable) else [functions]:
                         self._add(plugin, function)
             return self._claims

@@ -70,21 +70,33 @@ class Plugins:
                 caller = getattr(self._manager.hook, spec.__name__)
             return [(self._by_key[impl.plugin_name], impl) for impl in caller.get_hookimpls()[::-1]]
 
-    def call(self, spec: Callable[..., Any], **arguments: Any) -> Iterator[tuple[Plugin, Any]]:
-        """Yield each plugin's answer to a hook, leaving out None."""
+    def call(
+        self, spec: Callable[..., Any], /, *, may_refuse: bool = False, **arguments: Any
+    ) -> Iterator[tuple[Plugin, Any]]:
+        """Yield each plugin's answer to a hook, leaving out None and any plugin that fails.
+
+        With `may_refuse`, a RecipeError is a verdict on the arguments, and reaches the caller.
+        """
         for plugin, implementation in self.implementations(spec):
-            answer = self.ask(plugin, implementation, **arguments)
+            answer = self.ask(plugin, implementation, arguments, may_refuse=may_refuse)
             if answer is not None:
                 yield plugin, answer
 
-    def ask(self, plugin: Plugin, implementation: pluggy.HookImpl, **arguments: Any) -> Any:
-        """One plugin's answer, or None if it failed. A RecipeError about the arguments passes."""
+    def ask(
+        self,
+        plugin: Plugin,
+        implementation: pluggy.HookImpl,
+        arguments: Mapping[str, Any],
+        *,
+        may_refuse: bool = False,
+    ) -> Any:
+        """One plugin's answer, or None if it failed."""
         hook = implementation.function
         try:
             answer = hook(*(arguments[name] for name in implementation.argnames))
             return list(answer) if isinstance(answer, Iterator) else answer
         except (Exception, SystemExit) as error:
-            if arguments and isinstance(error, RecipeError):
+            if may_refuse and isinstance(error, RecipeError):
                 raise
             plugin.report(f"{hook.__name__} failed: {type(error).__name__}: {error}")
             return None

@@ -157,7 +157,12 @@ def _model(settings: Settings) -> Any:
         fields["offload_modules"] = fields["offload_modules"] or []
     if settings["hf_model_id"] and hasattr(model, "extra_checkpoint_metadata"):
         model.extra_checkpoint_metadata = {"hf_model_id": settings["hf_model_id"]}
-    for name in _NULLABLE:
+    if not fields["mtp_num_layers"]:  # With a pattern, the engine would build one depth anyway.
+        fields["mtp_hybrid_override_pattern"] = fields["mtp_use_repeated_layer"] = None
+    # Left out of the Hugging Face values, a null would become that library's default.
+    for name in (*_NULLABLE, *(name for name in in_hf_config if settings[name] is None)):
+        if name not in fields:
+            raise HandoffError(f"model.{name} cannot be null: this architecture is built on it")
         setattr(model, name, fields[name])
     return _fill("model", model, fields)
 

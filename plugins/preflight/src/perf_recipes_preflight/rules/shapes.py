@@ -149,6 +149,20 @@ def head_groups(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 
 @error
+def mtp_pattern(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """On a model with a hybrid pattern, multi-token prediction needs a pattern of its own."""
+    model = cfg.model
+    if not (layout.pattern and model.mtp_num_layers) or model.mtp_hybrid_override_pattern:
+        return None
+    if "/" in layout.pattern:
+        return None
+    return Finding(
+        f"{model.mtp_num_layers} multi-token prediction layers have no pattern.",
+        {"model.mtp_hybrid_override_pattern": "*E" if model.has_experts else "*-"},
+    )
+
+
+@error
 def vocabulary(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """The vocabulary must hold the tokenizer's, and TP must divide it unless it is padded."""
     size, needed = cfg.model.vocab_size, cfg.tokenizer.vocab_size or 0
