@@ -9,7 +9,7 @@ from perf_recipes.config.overrides import parse_overrides
 from perf_recipes.config.precision import MixedPrecision
 from perf_recipes.config.repeats import expand_repeats
 from perf_recipes.config.training import Lora
-from perf_recipes.config.values import convert
+from perf_recipes.config.values import MAX_COUNT, convert
 from perf_recipes.errors import PluginWarning, RecipeError, nearest, one_of
 from perf_recipes.files import SUFFIXES, dumps, load, read_mapping, save
 from perf_recipes.hardware import Gpu, find_gpu, known_gpus
@@ -18,6 +18,7 @@ from perf_recipes.naming import RecipeName
 from perf_recipes.recipes import Published, Recipe, recipe, recipes_in
 
 __all__ = [
+    "MAX_COUNT",
     "SUFFIXES",
     "Cluster",
     "ConfigContainer",

@@ -34,6 +34,10 @@ class Gpu:
         return self.memory_gib * 2**30
 
     @property
+    def is_blackwell_or_later(self) -> bool:
+        return self.compute_capability >= 10
+
+    @property
     def has_multi_node_nvlink(self) -> bool:
         return self.nvlink_domain > self.gpus_per_node
 
@@ -55,12 +59,11 @@ _BUILT_IN = {
 def known_gpus() -> dict[str, Gpu]:
     """The built-in GPU types and those that installed plugins add, by name."""
     gpus = dict(_BUILT_IN)
-    for plugin, answer in installed_plugins.call(hookspecs.perf_recipes_gpus):
-        for gpu in answer if isinstance(answer, list | tuple) else [answer]:
-            if not isinstance(gpu, Gpu):
-                plugin.report(f"perf_recipes_gpus gave {gpu!r}, which is no Gpu")
-            elif gpus.setdefault(gpu.name, gpu) != gpu:
-                plugin.report(f"GPU {gpu.name} is already defined, and stays as it was")
+    for plugin, gpu in installed_plugins.collect(hookspecs.perf_recipes_gpus):
+        if not isinstance(gpu, Gpu):
+            plugin.report(f"perf_recipes_gpus gave {gpu!r}, which is no Gpu")
+        elif gpus.setdefault(gpu.name, gpu) != gpu:
+            plugin.report(f"GPU {gpu.name} is already defined, and stays as it was")
     return gpus
 
 

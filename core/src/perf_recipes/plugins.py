@@ -82,6 +82,14 @@ class Plugins:
             if answer is not None:
                 yield plugin, answer
 
+    def collect(
+        self, spec: Callable[..., Any], /, **arguments: Any
+    ) -> Iterator[tuple[Plugin, Any]]:
+        """Yield each item of each plugin's answer. An answer that is no list is one item."""
+        for plugin, answer in self.call(spec, **arguments):
+            for item in answer if isinstance(answer, list | tuple) else [answer]:
+                yield plugin, item
+
     def ask(
         self,
         plugin: Plugin,

@@ -35,7 +35,7 @@ def derive_environment(
 ) -> dict[str, str]:
     gpu = cluster.hardware
     # Before Blackwell, a collective overlaps its matrix product only if one queue orders the two.
-    needs_ordering = gpu.compute_capability < 10 and not ddp.use_megatron_fsdp
+    needs_ordering = not gpu.is_blackwell_or_later and not ddp.use_megatron_fsdp
     connections = 32
     if needs_ordering and model.tensor_model_parallel_size * model.context_parallel_size > 1:
         connections = 8 if overlap.overlap_moe_expert_parallel_comm else 1

@@ -185,6 +185,12 @@ class Model(Section):
     def mamba_heads(self) -> int:
         return self.mamba_num_heads or max(1, 2 * self.hidden_size // self.mamba_head_dim)
 
+    @property
+    def mamba_projection_width(self) -> int:
+        """The outputs of Mamba's input projection: the gate, x, B, C and each head's step."""
+        inner = self.mamba_heads * self.mamba_head_dim
+        return 2 * inner + 2 * self.mamba_num_groups * self.mamba_state_dim + self.mamba_heads
+
     def vision_value(self, name: str, default: _T) -> _T:
         """A Hugging Face value of the vision tower that has no field here."""
         vision = self.hf_config.get("vision_config")
@@ -232,10 +238,13 @@ class Model(Section):
         return impl == "full_iteration" or (impl == "local" and "full_iteration" in modules)
 
     @property
+    def graphs_by_layer(self) -> bool:
+        return self.cuda_graph_impl != "none" and not self.graphs_whole_iteration
+
+    @property
     def graphed_modules(self) -> list[GraphModule]:
         """The parts of a layer that have CUDA graphs of their own. Empty can mean all of it."""
-        is_by_layer = self.cuda_graph_impl != "none" and not self.graphs_whole_iteration
-        return self.cuda_graph_modules if is_by_layer else []
+        return self.cuda_graph_modules if self.graphs_by_layer else []
 
     @property
     def recomputed_modules(self) -> list[RecomputeModule]:

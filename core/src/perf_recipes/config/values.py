@@ -22,7 +22,8 @@ class Range(NamedTuple):
 
 
 # The upper limits are far above any real run. They keep a slip of the finger from stalling a tool.
-Count = Annotated[int, Range(1, 2**24)]
+MAX_COUNT = 2**24
+Count = Annotated[int, Range(1, MAX_COUNT)]
 Layers = Annotated[int, Range(1, 4096)]
 LayersOrZero = Annotated[int, Range(0, 4096)]
 Natural = Annotated[int, Range(0, 2**48)]

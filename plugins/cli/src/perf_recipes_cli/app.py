@@ -19,15 +19,11 @@ NOT_UNDERSTOOD = 2
 @functools.cache
 def _plugin_commands() -> dict[str, click.Command]:
     commands: dict[str, click.Command] = {}
-    for plugin, answer in registry.plugins.call(hookspecs.perf_recipes_commands):
-        for command in answer if isinstance(answer, list | tuple) else [answer]:
-            if not isinstance(command, click.Command) or not command.name:
-                plugin.report(f"perf_recipes_commands gave {command!r}, which is no click command")
-            elif (
-                command.name in BUILT_IN
-                or commands.setdefault(command.name, command) is not command
-            ):
-                plugin.report(f"the command {command.name} is taken")
+    for plugin, command in registry.plugins.collect(hookspecs.perf_recipes_commands):
+        if not isinstance(command, click.Command) or not command.name:
+            plugin.report(f"perf_recipes_commands gave {command!r}, which is no click command")
+        elif command.name in BUILT_IN or commands.setdefault(command.name, command) is not command:
+            plugin.report(f"the command {command.name} is taken")
     return commands
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from perf_recipes import registry
+from perf_recipes import MAX_COUNT, registry
 from perf_recipes_cli.request import ConfigRequest
 from perf_recipes_preflight import DEFAULT_CHECKPOINT_DIR, DEFAULT_STEPS
 
@@ -20,7 +20,7 @@ _OPTIONS = (
     click.argument("overrides", nargs=-1, metavar="[section.key=value]..."),
     click.option(
         "--gpus",
-        type=click.IntRange(1, 2**24),
+        type=click.IntRange(1, MAX_COUNT),
         metavar="N",
         help="Use N GPUs. The batch scales too, unless it is given.",
     ),

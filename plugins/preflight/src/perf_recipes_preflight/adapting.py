@@ -81,7 +81,7 @@ def follow_tp_preset(
     """Replace a TP overlap preset when what it was tuned for has changed."""
 
     def tuned_for(cfg: ConfigContainer) -> tuple[object, ...]:
-        is_blackwell = cfg.cluster.hardware.compute_capability >= 10
+        is_blackwell = cfg.cluster.hardware.is_blackwell_or_later
         return is_blackwell, bool(cfg.mixed_precision.fp8), cfg.model.tensor_model_parallel_size
 
     if "comm_overlap.tp_comm_overlap_cfg" not in keep and tuned_for(config) != tuned_for(before):

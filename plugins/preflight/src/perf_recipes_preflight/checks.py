@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from perf_recipes import ConfigContainer, Model, RecipeError, RecipeName, Registry
+from perf_recipes import MAX_COUNT, ConfigContainer, Model, RecipeError, RecipeName, Registry
 from perf_recipes import registry as default_registry
 from perf_recipes_preflight import hookspecs
 from perf_recipes_preflight import rules as rules
@@ -82,16 +82,15 @@ def _batch_of_origin(config: ConfigContainer, layout: Layout) -> tuple[Remedy, s
     batch, left_over = divmod(layout.global_batch * layout.num_gpus, origin.num_gpus)
     scaled = layout._replace(global_batch=batch)
     count = scaled.micro_batches
-    if left_over or not count or batch > 2**24 or (scaled.virtual_stages and count % scaled.pp):
+    if left_over or not count or batch > MAX_COUNT or (scaled.virtual_stages and count % scaled.pp):
         return None
     reason = f"which keeps the samples per replica of {origin.num_gpus} GPUs"
     return {"train.global_batch_size": batch}, reason
 
 
 def _plugin_problems(config: ConfigContainer, registry: Registry) -> Iterator[Problem]:
-    for plugin, answer in registry.plugins.call(hookspecs.perf_recipes_check, config=config):
-        for problem in answer if isinstance(answer, list | tuple) else [answer]:
-            if isinstance(problem, Problem):
-                yield problem
-            else:
-                plugin.report(f"perf_recipes_check gave {problem!r}, which is no Problem")
+    for plugin, problem in registry.plugins.collect(hookspecs.perf_recipes_check, config=config):
+        if isinstance(problem, Problem):
+            yield problem
+        else:
+            plugin.report(f"perf_recipes_check gave {problem!r}, which is no Problem")

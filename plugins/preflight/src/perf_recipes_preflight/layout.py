@@ -77,6 +77,11 @@ class Layout(NamedTuple):
         return self.global_batch // per_pass if per_pass and not self.global_batch % per_pass else 0
 
     @property
+    def batch_step(self) -> int:
+        """Every global batch that is a multiple of this suits the replicas and the schedule."""
+        return self.micro_batch * self.dp * (self.pp if self.virtual_stages else 1)
+
+    @property
     def tokens_per_gpu(self) -> float:
         """In one step."""
         return self.global_batch * self.seq_length / self.num_gpus

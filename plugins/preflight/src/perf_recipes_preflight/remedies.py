@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from perf_recipes import Model
+from perf_recipes import MAX_COUNT, Model
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.pipeline import balanced_split
 from perf_recipes_preflight.rulebook import LAYOUT_RULES, LayoutTest, Misfit
@@ -13,7 +13,6 @@ from perf_recipes_preflight.rulebook import LAYOUT_RULES, LayoutTest, Misfit
 Fields = dict[str, Any]
 _MOST_VALUES = 5
 _MOST_TRIES = 8
-_LARGEST = 2**24
 
 
 @functools.lru_cache(maxsize=1024)
@@ -25,7 +24,7 @@ def divisors(number: int) -> tuple[int, ...]:
 def multiples_around(value: float, step: int) -> list[int]:
     """The multiples of `step` on either side of `value`."""
     below = int(value // step) * step
-    return [multiple for multiple in (below, below + step) if 0 < multiple <= _LARGEST]
+    return [multiple for multiple in (below, below + step) if 0 < multiple <= MAX_COUNT]
 
 
 def gpu_step(layout: Layout, gpus_per_node: int) -> int:
@@ -103,11 +102,6 @@ def _up_to(number: int, limit: int) -> list[int]:
     return [divisor for divisor in divisors(number) if divisor <= limit]
 
 
-def _batches(layout: Layout) -> list[int]:
-    step = layout.micro_batch * layout.dp * (layout.pp if layout.virtual_stages else 1)
-    return multiples_around(layout.global_batch, step)
-
-
 _VALUES: dict[str, Callable[[Model, Layout], Iterable[int]]] = {
     "tp": lambda model, layout: _up_to(model.num_attention_heads, max(layout.tp, 8)),
     "pp": lambda model, layout: _up_to(layout.num_gpus, min(model.num_layers, 64)),
@@ -115,7 +109,7 @@ _VALUES: dict[str, Callable[[Model, Layout], Iterable[int]]] = {
     "ep": lambda model, layout: divisors(model.num_moe_experts or 1),
     "etp": lambda model, layout: _up_to(math.lcm(layout.expert_tp, 8), layout.expert_tp),
     "micro_batch": lambda model, layout: range(1, min(layout.micro_batch, 16)),
-    "global_batch": lambda model, layout: _batches(layout),
+    "global_batch": lambda model, layout: multiples_around(layout.global_batch, layout.batch_step),
     "seq_length": lambda model, layout: multiples_around(
         layout.seq_length, math.lcm(2 * layout.cp, layout.tp * layout.cp)
     ),

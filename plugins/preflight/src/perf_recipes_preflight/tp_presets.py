@@ -26,7 +26,7 @@ def matching_preset(config: ConfigContainer) -> str | None:
     """The preset for this format, GPU generation, width and TP. None leaves the defaults."""
     model = config.model
     kind = "fp8" if config.mixed_precision.fp8 else "bf16"
-    gpu = "h100" if config.cluster.hardware.compute_capability < 10 else "b200"
+    gpu = "b200" if config.cluster.hardware.is_blackwell_or_later else "h100"
     prefix = f"userbuffers_{kind}_{gpu}_h{model.hidden_size}_tp{model.tensor_model_parallel_size}_"
     matches = [name for name in PRESETS if name.startswith(prefix)]
     return next((name for name in matches if name.endswith("_lora") == bool(config.peft)), None)

@@ -69,7 +69,6 @@ class RunLog:
     planned_iterations: int | None = None
     last_iteration: int = 0
     interval: int = 1
-    restarts: int = 0
     first_nan: int | None = None
     peak_bytes: dict[str, float] = attrs.Factory(dict)
     memory_iteration: int = 0
@@ -142,7 +141,6 @@ class RunLog:
 
     def _restart_at(self, iteration: int) -> None:
         """The new attempt replaces what the old one did from here on."""
-        self.restarts += 1
         while self._steps and next(reversed(self._steps)) >= iteration:
             self._steps.popitem()
         if self.first_nan and self.first_nan >= iteration:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import attrs
 
-from perf_recipes import ConfigContainer, Published, RecipeError, hookspecs, registry
+from perf_recipes import MAX_COUNT, ConfigContainer, Published, RecipeError, hookspecs, registry
 from perf_recipes_megatron.report import diagnoses
 from perf_recipes_megatron.report.log import RunLog, Step
 from perf_recipes_megatron.report.measure import Measurement, measure, steady_window
@@ -61,7 +61,7 @@ def judge(config: ConfigContainer, paths: Sequence[Path], window: range | None =
 
     measured = measure(config, log, steps if window else steady_window(steps))
     as_run = config.copy()
-    as_run.train.global_batch_size = min(measured.global_batch, 2**24)
+    as_run.train.global_batch_size = min(measured.global_batch, MAX_COUNT)
     reference = _reference(as_run)
     flops = _flops_per_token(as_run, reference)
     tflops = flops and flops * measured.tokens_per_second_per_gpu / 1e12

@@ -50,10 +50,7 @@ class BlockSizer:
 
     def activations(self, block: Block, shard: Shard, tokens_per_sample: int | None) -> Activations:
         model = self._model
-        tokens = shard.micro_batch * (tokens_per_sample or model.seq_length / shard.cp)
-        own_tokens = (
-            tokens / shard.tp if shard.splits_sequence and not tokens_per_sample else tokens
-        )
+        tokens, own_tokens = shard.tokens(model.seq_length, tokens_per_sample)
         # However large EP is, each GPU's experts receive as many tokens as it sends.
         routed = own_tokens * block.top_k * self._expert_slack()
         rows = {

@@ -28,6 +28,12 @@ class Shard(NamedTuple):
     splits_sequence: bool
     overlaps_tp: bool
 
+    def tokens(self, seq_length: int, tokens_per_sample: int | None) -> tuple[float, float]:
+        """A micro-batch's tokens in a TP group, and those on one GPU between its matmuls."""
+        tokens = self.micro_batch * (tokens_per_sample or seq_length / self.cp)
+        is_split = self.splits_sequence and not tokens_per_sample
+        return tokens, tokens / self.tp if is_split else tokens
+
 
 class BlockTime(NamedTuple):
     compute_seconds: float
@@ -78,10 +84,8 @@ class BlockTimer:
 
     def time(self, block: Block, shard: Shard, tokens_per_sample: int | None) -> BlockTime:
         model = self._model
-        tokens = shard.micro_batch * (tokens_per_sample or model.seq_length / shard.cp)
+        tokens, own_tokens = shard.tokens(model.seq_length, tokens_per_sample)
         passes = 2 if self._architecture.is_frozen(block) else 3
-        is_split = shard.splits_sequence and not tokens_per_sample
-        own_tokens = tokens / shard.tp if is_split else tokens
         attention = self._attention_seconds(block, shard, tokens, tokens_per_sample)
         compute = attention + self._scan_seconds(block, tokens / shard.tp)
         compute += own_tokens * block.streamed_width * BF16_BYTES / self._streaming

@@ -181,7 +181,7 @@ def experts(model: Model) -> Block:
 def mamba(model: Model) -> Block:
     hidden, heads, state = model.hidden_size, model.mamba_heads, model.mamba_state_dim
     inner, groups = heads * model.mamba_head_dim, 2 * model.mamba_num_groups * state
-    projected = 2 * inner + groups + heads
+    projected = model.mamba_projection_width
     return Block(
         kind="mamba",
         matmuls=(

@@ -59,20 +59,20 @@ class Constants:
 
     def matmul_efficiency(self, gpu: Gpu) -> float:
         """A GPU that has no constant takes that of its nearest relative."""
-        relative = "h100" if gpu.compute_capability < 10 else "b200"
+        relative = "b200" if gpu.is_blackwell_or_later else "h100"
         return float(getattr(self, f"matmul_{gpu.name}", getattr(self, f"matmul_{relative}")))
 
     def streaming_bytes_per_second(self, gpu: Gpu) -> float:
-        share = self.streaming_hopper if gpu.compute_capability < 10 else self.streaming_blackwell
+        share = self.streaming_blackwell if gpu.is_blackwell_or_later else self.streaming_hopper
         return gpu.hbm_gb_per_second * 1e9 * share
 
     def scan_seconds(self, gpu: Gpu) -> float:
         return (
-            self.scan_seconds_hopper if gpu.compute_capability < 10 else self.scan_seconds_blackwell
+            self.scan_seconds_blackwell if gpu.is_blackwell_or_later else self.scan_seconds_hopper
         )
 
     def attention_efficiency(self, gpu: Gpu) -> float:
-        if gpu.compute_capability < 10:
+        if not gpu.is_blackwell_or_later:
             return self.attention_sm90
         return self.attention_sm100 if gpu.compute_capability < 10.3 else self.attention_sm103
 

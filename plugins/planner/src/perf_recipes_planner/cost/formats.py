@@ -36,7 +36,7 @@ class Formats(NamedTuple):
         operand = _OPERAND_BYTES[name]
         # Only per-tensor FP8 on Blackwell multiplies by a transpose without a second copy.
         one_copy = name in ("fp8cs", "fp8ds") and (
-            config.cluster.hardware.compute_capability >= 10
+            config.cluster.hardware.is_blackwell_or_later
             or config.model.disable_parameter_transpose_cache
         )
         quantized = 0 if name == "bf16" else operand * (1 if one_copy else 2)

@@ -69,10 +69,8 @@ class PartCosts:
 
     def parts(self, shard: Shard, *, is_pipelined: bool) -> Parts:
         model, architecture = self._model, self._architecture
-        tokens = shard.micro_batch * model.seq_length / shard.cp
-        boundary = (
-            tokens * model.hidden_size * BF16_BYTES / (shard.tp if shard.splits_sequence else 1)
-        )
+        _, own_tokens = shard.tokens(model.seq_length, None)
+        boundary = own_tokens * model.hidden_size * BF16_BYTES
         group = (model.recompute_num_layers or 1) if model.recompute_method == "uniform" else 1
         is_full = model.recompute_granularity == "full"
         plain, recomputed, working = [], [], 0.0

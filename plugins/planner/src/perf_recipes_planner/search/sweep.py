@@ -81,8 +81,7 @@ class Sweep:
     def _with_batch(self, layout: Layout, micro_batch: int) -> Layout:
         batch = layout.global_batch
         if not self._keeps_batch:
-            step = micro_batch * layout.dp * (layout.pp if layout.vp else 1)
-            near = multiples_around(batch, step)
+            near = multiples_around(batch, layout._replace(micro_batch=micro_batch).batch_step)
             batch = min(near, key=lambda size: abs(size - layout.global_batch), default=batch)
         return Layout(layout.num_gpus, batch, micro_batch, *layout[3:])
 

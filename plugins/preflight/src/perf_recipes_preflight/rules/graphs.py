@@ -71,7 +71,7 @@ def graphs_with_recompute(cfg: ConfigContainer, layout: Layout) -> Finding | Non
     model = cfg.model
     if model.recompute_granularity == "full":
         changes: dict[str, object] = {}
-        if model.cuda_graph_impl != "none" and not model.graphs_whole_iteration:
+        if model.graphs_by_layer:
             changes |= NO_GRAPHS
         if model.vision_cuda_graph_impl == "transformer_engine":
             changes["model.vision_cuda_graph_impl"] = "none"

@@ -1,6 +1,6 @@
 """Process grids, batches and the pipeline schedule."""
 
-from perf_recipes import ConfigContainer, Model
+from perf_recipes import MAX_COUNT, ConfigContainer, Model
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.rulebook import Finding, Misfit, layout_error, warning
 
@@ -68,6 +68,6 @@ def pipeline_bubble(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     return Finding(
         f"{count} micro-batches over PP={pp} and VP={vp} leave the GPUs idle for "
         f"(PP - 1) / ({count} x VP + PP - 1) = {idle:.0%} of a step.",
-        {"train.global_batch_size": min(2**24, 4 * pp * layout.micro_batch * layout.dp)},
+        {"train.global_batch_size": min(MAX_COUNT, 4 * pp * layout.micro_batch * layout.dp)},
         advice="use more virtual stages or a smaller PP",
     )

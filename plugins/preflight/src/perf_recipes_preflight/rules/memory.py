@@ -86,8 +86,7 @@ def layer_offload(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     obstacles = {
         f"PP={layout.pp}": layout.pp > 1,
         "recompute": model.recompute_granularity is not None,
-        "CUDA graphs by layer": model.cuda_graph_impl != "none"
-        and not model.graphs_whole_iteration,
+        "CUDA graphs by layer": model.graphs_by_layer,
         "fine-grained offload": model.fine_grained_activation_offloading,
         "the paged stash": model.moe_paged_stash,
         f"{model.cpu_offloading_num_layers} of {model.num_layers} layers (one must stay)": (

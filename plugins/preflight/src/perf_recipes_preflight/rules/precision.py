@@ -7,10 +7,9 @@ from perf_recipes_preflight.rulebook import Finding, error
 
 def precisions_of(gpu: Gpu) -> list[str]:
     """The precisions that a GPU can run, narrowest first."""
-    is_blackwell = gpu.compute_capability >= 10
     can_run = {
-        "nvfp4": gpu.fp4_tflops and is_blackwell,
-        "fp8mx": gpu.fp8_tflops and is_blackwell,
+        "nvfp4": gpu.fp4_tflops and gpu.is_blackwell_or_later,
+        "fp8mx": gpu.fp8_tflops and gpu.is_blackwell_or_later,
         "fp8cs": gpu.fp8_tflops,
         "fp8ds": gpu.fp8_tflops,
         "bf16": True,
@@ -80,9 +79,7 @@ def fp8_alignment(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     model = cfg.model
     if not (cfg.mixed_precision.fp8 and model.has_mamba):
         return None
-    heads = model.mamba_heads
-    width = 2 * heads * model.mamba_head_dim + 2 * model.mamba_num_groups * model.mamba_state_dim
-    if not (width + heads) % 16:
+    if not (width := model.mamba_projection_width) % 16:
         return None
-    message = f"Mamba's input projection is {width + heads} wide, and FP8 needs a multiple of 16."
+    message = f"Mamba's input projection is {width} wide, and FP8 needs a multiple of 16."
     return Finding(message, {"mixed_precision": "bf16"})
