@@ -4,9 +4,10 @@ import random
 
 import pytest
 
+import container
 from driver import start
 from perf_recipes import registry
-from perf_recipes_preflight import check
+from perf_recipes_preflight import check, for_engine
 from random_edits import random_edit
 
 # The engine refuses these too, but in code that the CPU stand-ins skip: a forward pass, a CUDA
@@ -24,13 +25,14 @@ NEED_A_GPU = {
     "recompute-depth",
     "vision-heads",
 }
-CASES = 600
+RELEASE = container.bridge_version().rpartition(".")[0]
+CASES = 600 if RELEASE == "0.8" else 300
 
 
 @pytest.mark.parametrize("seed", range(CASES))
 def test_check_and_engine_agree(seed):
     rng = random.Random(seed)
-    config = registry.get(rng.choice(registry.names()))
+    config = for_engine(registry.get(rng.choice(registry.names())), RELEASE)
     config.update(changes := random_edit(config, rng))
     errors = {problem.code for problem in check(config) if problem.is_error}
     try:

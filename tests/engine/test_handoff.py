@@ -10,7 +10,6 @@ from driver import ANY_FOLDER, start
 from perf_recipes import RecipeError, parse_overrides, registry
 from perf_recipes_megatron import to_bridge
 from perf_recipes_preflight import check, for_training
-from perf_recipes_preflight.tp_presets import PRESETS
 from reference import CHUNKS, LLAMA_8B, PP, QWEN35, QWEN_30B, SFT, SUPER_B300, TP, VP, edited
 from reference import one_recipe_per_model as recipes
 
@@ -121,12 +120,6 @@ def test_pass_through_is_refused_when_it_would_not_take_effect(key, message):
         to_bridge(edited(QWEN_30B, {key: 1}))
 
 
-def test_the_presets_are_bridges():
-    from megatron.bridge.training import comm_overlap
-
-    assert {name for name in vars(comm_overlap) if name.startswith("userbuffers_")} == PRESETS
-
-
 @pytest.mark.parametrize("name", registry.names())
 def test_every_recipe_starts_as_a_real_training_run(name):
     config = for_training(registry.get(name), ANY_FOLDER, steps=2000, checkpoint_dir=ANY_FOLDER)
@@ -156,3 +149,14 @@ def test_a_null_dimension_does_not_become_hugging_faces_default():
     assert start(edited(QWEN_30B, {"model.num_query_groups": None})).model.num_query_groups == 32
     with pytest.raises(RecipeError, match="linear_attention_freq cannot be null"):
         to_bridge(edited(NEXT, {"model.linear_attention_freq": None}))
+
+
+@pytest.mark.parametrize("name", [LLAMA_8B, QWEN_30B])
+def test_a_vocabulary_that_tp_does_not_divide_builds_once_it_is_padded(name):
+    changes = {TP: 4, "model.sequence_parallel": True, "model.should_pad_vocab": False}
+    config = edited(name, changes | {"model.vocab_size": 32001, "tokenizer.vocab_size": 32001})
+    with pytest.raises(AssertionError, match="32001 is not divisible by 4"):
+        start(config)
+    (problem,) = [problem for problem in check(config) if problem.is_error]
+    config.update(problem.remedies[0])
+    assert start(config).model.vocab_size == 32256

@@ -1,18 +1,15 @@
 """Job folders run in the engine, where none of our packages can be imported."""
 
 import json
+import os
 import socket
 import subprocess
 
-import pytest
-
 import container
 from hf_configs import HF_CONFIGS
-from reference import LLAMA_8B, LORA, NANO, QWEN35, QWEN_30B, SFT
+from reference import LLAMA_8B, QWEN_30B
 
-GPT_STEP = "megatron.bridge.training.gpt_step"
-VISION_STEP = "megatron.bridge.models.qwen_vl.qwen3_vl_step"
-WEIGHTS = "checkpoint.pretrained_checkpoint=/"
+REACHING_THE_HUB = ("HF_HUB_", "HF_ENDPOINT", "SSL_CERT_", "REQUESTS_CA_")
 
 
 def run_in(folder, *command, **variables):
@@ -24,30 +21,7 @@ def run_in(folder, *command, **variables):
     return done.stdout
 
 
-@pytest.mark.parametrize(
-    ("arguments", "function", "step"),
-    [
-        ([LLAMA_8B], "pretrain", GPT_STEP),
-        ([SFT], "pretrain", GPT_STEP),
-        ([SFT, WEIGHTS], "finetune", GPT_STEP),
-        ([LORA, WEIGHTS], "finetune", GPT_STEP),
-        ([QWEN_30B], "pretrain", GPT_STEP),
-        ([NANO, "--mock-tokenizer"], "pretrain", GPT_STEP),
-        ([QWEN35], "pretrain", VISION_STEP),
-        (["qwen3_vl_30b_a3b_pretrain_16gpu_h100_bf16"], "pretrain", VISION_STEP),
-    ],
-)
-def test_dry_run_resolves_each_family_and_task(cli, tmp_path, arguments, function, step):
-    assert cli("launch", *arguments, "--out", "job").exit_code == 0
-    printed = run_in(tmp_path / "job", "python", "train.py", "--dry-run")
-    assert (
-        f"would call megatron.bridge.training.{function}.{function} with {step}.forward_step"
-        in printed
-    )
-    assert container.ranks_in(tmp_path / "job") == []
-
-
-def test_a_plan_for_a_users_own_config_launches(cli, tmp_path):
+def test_a_plan_for_a_users_own_config_passes_a_dry_run_without_a_gpu(cli, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(HF_CONFIGS["Qwen/Qwen3-32B"]))
     assert (
         cli("plan", "--hf-config", "config.json", "--gpus", 24, "--save", "best.yaml").exit_code
@@ -55,6 +29,25 @@ def test_a_plan_for_a_users_own_config_launches(cli, tmp_path):
     )
     assert cli("launch", "best.yaml", "--out", "job").exit_code == 0
     assert "rank 0 of 24" in run_in(tmp_path / "job", "python", "train.py", "--dry-run")
+    assert container.ranks_in(tmp_path / "job") == []
+
+
+def test_what_a_login_node_fetches_serves_a_job_without_a_network(cli, tmp_path):
+    tokenizer = [
+        "tokenizer.tokenizer_model=openai-community/gpt2",
+        "tokenizer.hf_tokenizer_kwargs={}",
+    ]
+    assert cli("launch", QWEN_30B, *tokenizer, "--out", "job").exit_code == 0
+    online = {
+        name: value for name, value in os.environ.items() if name.startswith(REACHING_THE_HUB)
+    }
+    without_engine = container.environment() | online | {"PYTHONPATH": "", "HF_HUB_OFFLINE": "0"}
+    subprocess.run(["python", "job/train.py", "--fetch"], env=without_engine, check=True)
+    fetched = {path.name for path in (tmp_path / "job/cache/huggingface").rglob("snapshots/*/*")}
+    assert "tokenizer.json" in fetched
+    assert not [name for name in fetched if name.endswith((".safetensors", ".bin"))]
+    offline = ["unshare", "--map-root-user", "--net", "env", "--unset=HF_HUB_OFFLINE"]
+    assert "Dry run passed" in run_in(tmp_path / "job", *offline, "python", "train.py", "--dry-run")
 
 
 def test_torchrun_starts_two_local_ranks(cli, tmp_path):

@@ -27,7 +27,19 @@ def submit(slurm, cli):
 def test_sixteen_ranks_each_get_their_place_and_the_config(submit, tmp_path, monkeypatch):
     for name, value in (container.environment() | {"HF_TOKEN": "hf_example"}).items():
         monkeypatch.setenv(name, value)
-    submit("train.global_batch_size=512", "--partition", "gpu", "--time", "15", "--out", "job")
+    record, _ = submit(
+        "train.global_batch_size=512",
+        "--mock-tokenizer",
+        "--pass-env",
+        "HF_TOKEN",
+        "--partition",
+        "gpu",
+        "--time",
+        "15",
+        "--out",
+        "job",
+    )
+    assert "MinMemoryNode=0" in record
     ranks = container.ranks_in(tmp_path / "job")
     assert [(r["rank"], r["local_rank"]) for r in ranks] == [(rank, rank % 8) for rank in range(16)]
     assert len({tuple(rank["master"]) for rank in ranks}) == 1

@@ -14,7 +14,9 @@ from perf_recipes.plugins import Plugin, Plugins, installed_plugins
 from perf_recipes.recipes import Published, Recipe
 
 # Where a run takes place and where its files lie. A run that differs only here is still the recipe.
-_SITE_SETTINGS = ("cluster.fabric", "checkpoint.pretrained_checkpoint", "tokenizer.")
+_SITE_SETTINGS = (
+    "cluster.fabric", "cluster.engine", "checkpoint.pretrained_checkpoint", "tokenizer.",
+)  # fmt: skip
 
 
 class Registry:

@@ -17,7 +17,7 @@ hookimpl = pluggy.HookimplMarker(PROJECT)
 
 # Public hooks that tools specify. Any other name that has no spec is taken for a misspelling,
 # unless its implementation says `optionalhook=True`.
-TOOL_HOOKS = ("perf_recipes_check", "perf_recipes_commands")
+TOOL_HOOKS = ("perf_recipes_check", "perf_recipes_check_memory", "perf_recipes_commands")
 
 
 @hookspec

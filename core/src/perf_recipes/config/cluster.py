@@ -1,16 +1,24 @@
 """The cluster section, which Bridge does not have."""
 
+import re
 from typing import Annotated, Literal
 
 import attrs
 
 from perf_recipes.config.section import Section
 from perf_recipes.config.values import Count
+from perf_recipes.errors import InvalidValueError
 from perf_recipes.hardware import Gpu, find_gpu
 
 
 def _known_gpu(name: str) -> str:
     return find_gpu(name).name
+
+
+def _release_name(version: str) -> str:
+    if not (match := re.fullmatch(r"v?([0-9]{1,3}\.[0-9]{1,3})(\.[0-9]{1,3})?", version)):
+        raise InvalidValueError(f"{version!r} is no release of Megatron Bridge, such as 0.8")
+    return match[1]
 
 
 @attrs.define(kw_only=True, eq=False, repr=False)
@@ -21,6 +29,8 @@ class Cluster(Section):
     num_gpus: Count = 8
     _gpus_per_node: Count | None = None
     fabric: Literal["infiniband", "efa"] = "infiniband"
+    engine: Annotated[str, _release_name] = "0.8"
+    """The release of Megatron Bridge that will run the job."""
 
     @property
     def gpus_per_node(self) -> int:

@@ -56,4 +56,6 @@ def derive_environment(
     derived = {name: str(value) for name, value in variables.items()}
     if cluster.fabric == "efa":
         derived |= {"FI_PROVIDER": "efa", "FI_EFA_USE_HUGE_PAGE": "0"}
+        # NeMo images default to another plugin, with which NCCL falls back to TCP.
+        derived["NCCL_NET_PLUGIN"] = "/opt/amazon/ofi-nccl/lib/libnccl-net.so"
     return derived

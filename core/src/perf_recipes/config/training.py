@@ -23,6 +23,10 @@ class Train(Section):
     manual_gc: bool = False
     manual_gc_interval: Natural = 0
     manual_gc_eval: Natural | None = None
+    exit_duration_in_mins: Count | None = None
+    """Save and stop after this long. None lets `launch` derive it from the time limit."""
+    exit_signal_handler: bool | None = None
+    """Save and stop on SIGTERM. None lets `launch` turn it on for a run that saves."""
 
 
 @attrs.define(kw_only=True, eq=False, repr=False)

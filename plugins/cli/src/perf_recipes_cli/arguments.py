@@ -7,9 +7,9 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from perf_recipes import MAX_COUNT, registry
+from perf_recipes import MAX_COUNT, one_of, registry
 from perf_recipes_cli.request import ConfigRequest
-from perf_recipes_preflight import DEFAULT_CHECKPOINT_DIR, DEFAULT_STEPS
+from perf_recipes_preflight import DEFAULT_CHECKPOINT_DIR, DEFAULT_STEPS, RELEASES
 
 Command = Callable[..., Any]
 
@@ -25,6 +25,11 @@ _OPTIONS = (
         help="Use N GPUs. The batch scales too, unless it is given.",
     ),
     click.option("--gpu", metavar="TYPE", help="Move to another GPU type, such as h200."),
+    click.option(
+        "--engine",
+        metavar="RELEASE",
+        help=f"Move to a release of Megatron Bridge: {one_of(RELEASES)}.",
+    ),
     click.option(
         "--data",
         multiple=True,
@@ -70,7 +75,7 @@ def config_arguments(
                 source=source,
                 overrides=overrides,
                 training={name: value for name, value in training.items() if value is not None},
-                **{name: options.pop(name) for name in ("gpus", "gpu", "data")},
+                **{name: options.pop(name) for name in ("gpus", "gpu", "engine", "data")},
             )
             return command(request=request, **options)
 

@@ -7,10 +7,11 @@ import attrs
 
 from perf_recipes import SUFFIXES, ConfigContainer, RecipeError, load, parse_overrides, registry
 from perf_recipes_cli.output import say
-from perf_recipes_preflight import follow_tp_preset, for_training, move, scale, spell
+from perf_recipes_preflight import follow_tp_preset, for_engine, for_training, move, scale, spell
 
 Source = Literal["file", "command line", "derived"]
 _BATCH = "train.global_batch_size"
+_FLAG_KEYS = {"gpu": "cluster.gpu", "gpus": "cluster.num_gpus", "engine": "cluster.engine"}
 
 
 @attrs.frozen
@@ -81,6 +82,7 @@ class ConfigRequest:
     overrides: tuple[str, ...] = ()
     gpus: int | None = None
     gpu: str | None = None
+    engine: str | None = None
     data: tuple[str, ...] = ()
     training: dict[str, Any] = attrs.Factory(dict)
 
@@ -98,19 +100,23 @@ class ConfigRequest:
         opened = opened or open_config(self.source or "")
         if self.training and not self.data:
             raise RecipeError("--tokenizer, --steps and --checkpoint-dir go with --data")
-        start = for_training(opened, self.data, **self.training) if self.data else opened
         changes = parse_overrides(self.overrides)
-        config = start.copy()
+        config = opened.copy()
         config.update(changes)
-        typed = {*start.diff(config), *(key.removeprefix("+") for key in changes)}
+        typed = {*opened.diff(config), *(key.removeprefix("+") for key in changes)}
         if "mixed_precision" in typed:
-            follow_tp_preset(config, start, keep=typed)
-        for flag, key in (("gpu", "cluster.gpu"), ("gpus", "cluster.num_gpus")):
+            follow_tp_preset(config, opened, keep=typed)
+        for flag, key in _FLAG_KEYS.items():
             if getattr(self, flag) and key in typed:
                 raise RecipeError(f"--{flag} and {key}= are one setting; give one of them")
+        if self.data:
+            config = self._for_training(config, changes, typed)
         if self.gpu:
             config = move(config, self.gpu, keep=typed)
             typed.add("cluster.gpu")
+        if self.engine is not None:
+            config = for_engine(config, self.engine, keep=typed)
+            typed.add("cluster.engine")
         if self.gpus:
             if _BATCH in typed:
                 config.cluster.num_gpus = self.gpus
@@ -118,3 +124,13 @@ class ConfigRequest:
                 config = scale(config, self.gpus)
             typed.add("cluster.num_gpus")
         return Resolved(config, opened, typed)
+
+    def _for_training(
+        self, config: ConfigContainer, changes: dict[str, Any], typed: set[str]
+    ) -> ConfigContainer:
+        options = dict(self.training)
+        if "train.train_iters" in typed:
+            options.setdefault("steps", config.train.train_iters)
+        # A precision that is given by its name still gets the numerics of training.
+        overrides = {key: value for key, value in changes.items() if key != "mixed_precision"}
+        return for_training(config, self.data, overrides=overrides, **options)

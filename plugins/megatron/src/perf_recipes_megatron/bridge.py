@@ -7,6 +7,8 @@ from typing import Any
 
 from perf_recipes import ConfigContainer, RecipeError, expand_repeats
 
+_VOCABULARY_MULTIPLE = 128  # Megatron's own, for each TP rank.
+
 
 def to_bridge(config: ConfigContainer) -> Any:
     """Megatron Bridge's own ConfigContainer, not yet finalized. Works offline."""
@@ -22,7 +24,7 @@ def engine_settings(config: ConfigContainer) -> dict[str, Any]:
     """The config as plain data, with what needs preflight's knowledge worked out."""
     import perf_recipes_preflight as preflight
 
-    config = config.copy()
+    config, releases = config.copy(), _under_each_release(config)
     model, layout = config.model, preflight.Layout.of(config)
     if model.positions_per_layer > 1:
         # The hand-off doubles each t, so the split must be written out in whole layers.
@@ -38,4 +40,29 @@ def engine_settings(config: ConfigContainer) -> dict[str, Any]:
     if config.comm_overlap.tp_comm_overlap and layout.tp > 1:
         config.comm_overlap.tp_comm_overlap = preflight.overlaps_tp(config, layout)
     config.update({"ddp.data_parallel_sharding_strategy": config.ddp.sharding_strategy})
-    return config.to_dict()
+    if model.should_pad_vocab and model.vocab_size and model.vocab_size % layout.tp:
+        # Bridge's set-up clears the switch whenever a size is given.
+        model.vocab_size += -model.vocab_size % (_VOCABULARY_MULTIPLE * layout.tp)
+    return config.to_dict() | {"releases": releases}
+
+
+def _under_each_release(config: ConfigContainer) -> dict[str, Any]:
+    """What holds under one release but not under all, for a job that finds itself in another."""
+    import perf_recipes_preflight as preflight
+
+    layout, records, problems = preflight.Layout.of(config), {}, {}
+    for name, release in preflight.RELEASES.items():
+        moved = config.copy()
+        moved.cluster.engine = name
+        problems[name] = preflight.check(moved)
+        settings = release.added_settings(moved)
+        if config.comm_overlap.tp_comm_overlap and layout.tp > 1:
+            settings["comm_overlap.tp_comm_overlap"] = preflight.overlaps_tp(moved, layout)
+        records[name] = {"versions": list(release.bridge_versions), "settings": settings}
+    for name, found in problems.items():
+        own = [p for p in found if not all(p in others for others in problems.values())]
+        records[name] |= {
+            "errors": [str(problem) for problem in own if problem.is_error],
+            "warnings": [str(problem) for problem in own if not problem.is_error],
+        }
+    return records

@@ -4,6 +4,7 @@ Every job folder has a copy of this module, which runs in a container without pe
 imports only the standard library and, inside its functions, the engine.
 """
 
+import contextlib
 import copy
 import dataclasses
 import enum
@@ -11,8 +12,6 @@ import importlib.metadata
 import re
 import warnings
 from typing import Any
-
-TESTED_VERSION = "0.8.0"
 
 Settings = dict[str, Any]
 
@@ -61,15 +60,45 @@ class HandoffError(Exception):
 
 def build_config(settings: Settings, environment: dict[str, str]) -> Any:
     """Bridge's own config, not yet finalized, for the sections of a saved config."""
-    version = _engine_version()
-    if re.split(r"[+a-z]", version)[0].rstrip(".") != TESTED_VERSION:
-        message = f"Megatron Bridge {version} is untested; perf-recipes follows {TESTED_VERSION}"
-        warnings.warn(message, stacklevel=2)
+    settings = copy.deepcopy(settings)
+    meant = settings["cluster"].get("engine", "")
+    known = settings.setdefault("releases", {}).get(meant)
+    version = _engine_version(" or ".join(known["versions"]) if known else meant)
+    _fit_release(settings, version)
     try:
-        return _container(copy.deepcopy(settings), environment)
+        return _container(settings, environment)
     except ImportError as error:
-        message = f"Megatron Bridge {version} lacks something that {TESTED_VERSION} has: {error}"
+        message = f"Megatron Bridge {version} lacks something that perf-recipes needs: {error}"
         raise HandoffError(message) from error
+
+
+def _fit_release(settings: Settings, version: str) -> None:
+    """`settings["releases"]` has what `check` says of this config under each known release."""
+    releases, meant = settings["releases"], settings["cluster"].get("engine")
+    numbers = re.findall(r"\d+", version)
+    name = ".".join(numbers[:2])
+    release = releases.get(name)
+    if release is None or ".".join(numbers[:3]) not in release["versions"]:
+        tested = ", ".join(tested for known in releases.values() for tested in known["versions"])
+        _warn(
+            f"Megatron Bridge {version} is untested, and is tried by the settings that it has. "
+            f"perf-recipes is tested with {tested}"
+        )
+    if release is None:
+        return
+    found = f"this config is for Megatron Bridge {meant}, and {version} is installed"
+    if release["errors"]:
+        raise HandoffError("\n".join([f"{found}.", *release["errors"]]))
+    if name != meant:
+        _warn("\n".join([f"{found}, which can run it too.", *release["warnings"]]))
+    for key, value in release["settings"].items():
+        section, field = key.split(".")
+        if key not in settings["passthrough"]:
+            settings[section][field] = value
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=4)
 
 
 def _container(settings: Settings, environment: dict[str, str]) -> Any:
@@ -100,6 +129,8 @@ def _container(settings: Settings, environment: dict[str, str]) -> Any:
         env_vars=dict(environment),
         **sections,
     )
+    # Slurm signals every process of a job, and a data loader that dies takes its rank with it.
+    config.train.exit_signal_handler_for_dataloader = config.train.exit_signal_handler
     for key, value in settings["passthrough"].items():
         _pass_through(config, key, value, settings)
     return config
@@ -123,12 +154,12 @@ def hf_values(model: Settings) -> Settings:
     return resolve(model["hf_config"])
 
 
-def _engine_version() -> str:
+def _engine_version(needed: str) -> str:
     try:
         importlib.import_module("megatron.bridge")
     except ImportError as error:
         raise HandoffError(
-            f"Megatron Bridge {TESTED_VERSION} is needed here, and does not import ({error}). "
+            f"Megatron Bridge {needed} is needed here, and does not import ({error}). "
             "Use a NeMo container, or install megatron-bridge."
         ) from error
     found = next(iter(importlib.metadata.distributions(name="megatron-bridge")), None)
@@ -144,7 +175,8 @@ def _model(settings: Settings) -> Any:
         if name not in _DESCRIPTIVE
         and not (name in in_hf_config and (name in _DERIVED_FROM_HF or not hasattr(model, name)))
     }
-    positions = settings["positions_per_layer"]
+    # Not every release counts a layer's two parts apart, so the built model has the last word.
+    positions = settings["positions_per_layer"] if model.num_layers > settings["num_layers"] else 1
     for name in ("num_layers_in_first_pipeline_stage", "num_layers_in_last_pipeline_stage"):
         fields[name] = fields[name] and fields[name] * positions
     if fields["recompute_num_layers"]:
@@ -170,7 +202,7 @@ def _model(settings: Settings) -> Any:
 def _baseline_model(values: Settings) -> Any:
     import transformers
     from megatron.bridge import AutoBridge
-    from megatron.bridge.models.conversion.model_bridge import ModelConfigNotSupportedError
+    from megatron.bridge.models.conversion import model_bridge
 
     model_type = values.pop("model_type", None)
     try:
@@ -178,10 +210,11 @@ def _baseline_model(values: Settings) -> Any:
     except Exception as error:  # Transformers and Bridge raise many kinds.
         cause = str(error).strip()[:400]
         raise HandoffError(f"the engine cannot build a {model_type} model: {cause}") from error
-    try:
-        return bridge.get_model_config()
-    except ModelConfigNotSupportedError:
-        return bridge.to_megatron_provider(load_weights=False)
+    # Releases without this error build every model through a provider.
+    if unsupported := getattr(model_bridge, "ModelConfigNotSupportedError", None):
+        with contextlib.suppress(unsupported):
+            return bridge.get_model_config()
+    return bridge.to_megatron_provider(load_weights=False)
 
 
 def _quant_recipe(formats: dict[str, str]) -> Any:
@@ -263,8 +296,14 @@ def _comm_overlap(settings: Settings, passthrough: Settings) -> Any:
 def _fill(section: str, target: Any, settings: Settings) -> Any:
     known = _field_names(target)
     for name, value in settings.items():
-        if value is not None:
+        if value is not None and name in known:
             _set(target, f"{section}.{name}", value, known)
+        elif value and value != "none":  # What is off needs no field.
+            off = "false" if value is True else "null"
+            raise HandoffError(
+                f"{section}.{name} is {value}, but this Bridge's {type(target).__name__} has no "
+                f"such setting.\n  fix: set {section}.{name}={off}, or use a release that has it"
+            )
     return target
 
 

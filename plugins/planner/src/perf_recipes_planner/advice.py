@@ -7,9 +7,25 @@ from perf_recipes import ConfigContainer, tuning
 from perf_recipes_planner.estimates import estimate
 from perf_recipes_planner.planning import Candidate, plan, plan_smallest
 from perf_recipes_planner.search.choices import Choice, configure, own_saver, savers
-from perf_recipes_preflight import ConfigError, Layout, balanced_split, divisors
+from perf_recipes_preflight import ConfigError, Layout, Problem, balanced_split, divisors
 
 _MOST_WAYS = 3
+
+
+def memory_warnings(config: ConfigContainer) -> list[Problem]:
+    """For those who did not ask for an estimate. "Tight" is no news: many tuned recipes are."""
+    result = estimate(config)
+    if result.fits:
+        return []
+    return [
+        Problem(
+            "warning",
+            "does-not-fit",
+            f"this config needs an estimated {result.peak_allocated_bytes / 2**30:,.0f} GiB a GPU, "
+            f"and {config.cluster.gpu} has {result.capacity_bytes / 2**30:.0f}.",
+            "`perf-recipes estimate` names the cheapest changes that make it fit",
+        )
+    ]
 
 
 def ways_to_fit(config: ConfigContainer) -> list[Candidate]:

@@ -29,3 +29,10 @@ def perf_recipes_flops_per_token(config: ConfigContainer) -> float:
     from perf_recipes_planner.cost.architecture import Architecture
 
     return Architecture(config).flops_per_token()
+
+
+@hookimpl
+def perf_recipes_check_memory(config: ConfigContainer) -> list[Any]:
+    from perf_recipes_planner.advice import memory_warnings
+
+    return memory_warnings(config)

@@ -1,7 +1,13 @@
 """Megatron Bridge's rules, without the engine: check a config, and adapt it."""
 
-from perf_recipes_preflight.adapting import follow_tp_preset, move, scale, settle
-from perf_recipes_preflight.checks import ConfigError, check, layout_is_valid, require_no_errors
+from perf_recipes_preflight.adapting import follow_tp_preset, for_engine, move, scale, settle
+from perf_recipes_preflight.checks import (
+    ConfigError,
+    check,
+    check_memory,
+    layout_is_valid,
+    require_no_errors,
+)
 from perf_recipes_preflight.hookspecs import perf_recipes_check as check_hookspec
 from perf_recipes_preflight.layout import KEYS, Layout, as_settings
 from perf_recipes_preflight.pipeline import (
@@ -11,11 +17,18 @@ from perf_recipes_preflight.pipeline import (
     main_pattern,
 )
 from perf_recipes_preflight.problems import Problem, as_overrides, spell
+from perf_recipes_preflight.releases import NEMO_IMAGES, RELEASES, release_of
 from perf_recipes_preflight.remedies import divisors, multiples_around
 from perf_recipes_preflight.rulebook import CONFIG_RULES, ENGINE, LAYOUT_RULES
 from perf_recipes_preflight.rules.overlap import overlaps_tp
 from perf_recipes_preflight.rules.shapes import splits_sequence
-from perf_recipes_preflight.training import DEFAULT_CHECKPOINT_DIR, DEFAULT_STEPS, for_training
+from perf_recipes_preflight.segments import holds_expert_groups, nvlink_gpus, segment_nodes
+from perf_recipes_preflight.training import (
+    DEFAULT_CHECKPOINT_DIR,
+    DEFAULT_STEPS,
+    for_training,
+    set_steps,
+)
 
 __all__ = [
     "CONFIG_RULES",
@@ -24,6 +37,8 @@ __all__ = [
     "ENGINE",
     "KEYS",
     "LAYOUT_RULES",
+    "NEMO_IMAGES",
+    "RELEASES",
     "ConfigError",
     "Layout",
     "Problem",
@@ -32,18 +47,25 @@ __all__ = [
     "balanced_split",
     "check",
     "check_hookspec",
+    "check_memory",
     "chunk_sizes",
     "divisors",
     "follow_tp_preset",
+    "for_engine",
     "for_training",
+    "holds_expert_groups",
     "layout_is_valid",
     "layout_string",
     "main_pattern",
     "move",
     "multiples_around",
+    "nvlink_gpus",
     "overlaps_tp",
+    "release_of",
     "require_no_errors",
     "scale",
+    "segment_nodes",
+    "set_steps",
     "settle",
     "spell",
     "splits_sequence",

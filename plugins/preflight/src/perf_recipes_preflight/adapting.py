@@ -6,6 +6,7 @@ from perf_recipes import ConfigContainer
 from perf_recipes_preflight.checks import ConfigError, config_problems
 from perf_recipes_preflight.layout import KEYS, Layout
 from perf_recipes_preflight.problems import Problem, Remedy
+from perf_recipes_preflight.releases import release_of
 from perf_recipes_preflight.remedies import gpu_step, multiples_around
 from perf_recipes_preflight.rules.grids import dense_grid, expert_grid
 from perf_recipes_preflight.tp_presets import matching_preset
@@ -40,6 +41,19 @@ def move(config: ConfigContainer, gpu: str, *, keep: Collection[str] = ()) -> Co
     """A new config for another GPU type. Switches that it cannot run follow, except `keep`."""
     moved = config.copy()
     moved.cluster.gpu = gpu
+    follow(moved, config, keep=keep)
+    return moved
+
+
+def for_engine(
+    config: ConfigContainer, release: str, *, keep: Collection[str] = ()
+) -> ConfigContainer:
+    """A new config for a release of Megatron Bridge. Switches that it lacks go, except `keep`."""
+    moved = config.copy()
+    moved.cluster.engine = release
+    for gap in release_of(moved).gaps_in(moved):
+        if set(keep).isdisjoint(remedy := gap.remedy(moved)):
+            moved.update(remedy)
     follow(moved, config, keep=keep)
     return moved
 

@@ -1,6 +1,7 @@
 """Putting a config through every rule."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from perf_recipes import MAX_COUNT, ConfigContainer, Model, RecipeError, RecipeName, Registry
 from perf_recipes import registry as default_registry
@@ -28,9 +29,16 @@ def check(config: ConfigContainer, *, registry: Registry = default_registry) -> 
     problems = [
         *_layout_problems(config, layout),
         *config_problems(config, layout),
-        *_plugin_problems(config, registry),
+        *_plugin_problems(hookspecs.perf_recipes_check, config, registry),
     ]
     return sorted(problems, key=lambda problem: not problem.is_error)
+
+
+def check_memory(
+    config: ConfigContainer, *, registry: Registry = default_registry
+) -> list[Problem]:
+    """What plugins, such as the planner, say about the memory of a config without errors."""
+    return list(_plugin_problems(hookspecs.perf_recipes_check_memory, config, registry))
 
 
 def require_no_errors(config: ConfigContainer, refusal: str) -> list[Problem]:
@@ -88,9 +96,11 @@ def _batch_of_origin(config: ConfigContainer, layout: Layout) -> tuple[Remedy, s
     return {"train.global_batch_size": batch}, reason
 
 
-def _plugin_problems(config: ConfigContainer, registry: Registry) -> Iterator[Problem]:
-    for plugin, problem in registry.plugins.collect(hookspecs.perf_recipes_check, config=config):
+def _plugin_problems(
+    hook: Callable[..., Any], config: ConfigContainer, registry: Registry
+) -> Iterator[Problem]:
+    for plugin, problem in registry.plugins.collect(hook, config=config):
         if isinstance(problem, Problem):
             yield problem
         else:
-            plugin.report(f"perf_recipes_check gave {problem!r}, which is no Problem")
+            plugin.report(f"{hook.__name__} gave {problem!r}, which is no Problem")

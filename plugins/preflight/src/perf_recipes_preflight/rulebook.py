@@ -8,8 +8,9 @@ import attrs
 from perf_recipes import ConfigContainer, Model
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Remedy, Severity
+from perf_recipes_preflight.releases import NEWEST
 
-ENGINE = "Megatron Bridge 0.8.0 and Megatron Core 0.21.0"
+ENGINE = str(NEWEST)
 
 
 class Misfit(NamedTuple):

@@ -6,7 +6,7 @@ from perf_recipes import save
 from perf_recipes_cli import output
 from perf_recipes_cli.arguments import config_arguments, save_option
 from perf_recipes_cli.request import ConfigRequest
-from perf_recipes_preflight import ENGINE, check
+from perf_recipes_preflight import check, check_memory, release_of
 
 
 @click.command("check")
@@ -18,14 +18,17 @@ def check_command(request: ConfigRequest, as_json: bool, strict: bool, save_to: 
     config = request.config()
     problems = check(config)
     errors = sum(problem.is_error for problem in problems)
+    if request.data and not errors:  # Training holds more than the benchmark that was tuned to fit.
+        problems += check_memory(config)
+    rules = str(release_of(config))
     passes = not (problems if strict else errors)
     if as_json:
-        data = {"ok": passes, "rules": ENGINE, "problems": output.problems_as_data(problems)}
+        data = {"ok": passes, "rules": rules, "problems": output.problems_as_data(problems)}
         output.print_json(data)
     else:
         output.print_problems(problems)
         counts = f"{_count(errors, 'error')}, {_count(len(problems) - errors, 'warning')}"
-        click.echo(f"{counts if problems else 'No problems'}, by the rules of {ENGINE}.")
+        click.echo(f"{counts if problems else 'No problems'}, by the rules of {rules}.")
     if save_to and passes:
         save(config, save_to)
     if save_to:

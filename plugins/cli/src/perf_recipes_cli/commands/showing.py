@@ -88,6 +88,7 @@ def _facts(config: ConfigContainer) -> dict[str, Any]:
             or "mock data"
         ),
         "Cluster": f"{cluster.num_gpus} x {cluster.gpu}, {cluster.gpus_per_node} a node",
+        "Engine": f"Megatron Bridge {cluster.engine}",
         "Precision": config.mixed_precision.name,
         "Layout": f"{layout}{', FSDP' * config.ddp.use_megatron_fsdp}",
         "Split": layout.chunks or ((layout.first_layers or layout.last_layers) and ends),

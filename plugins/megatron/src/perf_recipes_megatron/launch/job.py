@@ -1,9 +1,9 @@
 """A job: a checked config, a site, and the files that every launcher shares."""
 
+import functools
 import hashlib
 import importlib.metadata
 import json
-import re
 from collections.abc import Iterator, Mapping
 from importlib import resources
 from pathlib import Path
@@ -11,17 +11,23 @@ from typing import Any
 
 import attrs
 
-from perf_recipes import ConfigContainer, RecipeError, Tokenizer, dumps
-from perf_recipes_megatron import handoff
+from perf_recipes import ConfigContainer, RecipeError, RecipeName, Tokenizer, dumps
 from perf_recipes_megatron.bridge import engine_settings
+from perf_recipes_megatron.launch import storage
+from perf_recipes_megatron.launch.downloads import downloads_of
 from perf_recipes_megatron.launch.quoting import refuse_control_characters
+from perf_recipes_megatron.launch.secrets import refuse_secrets
 from perf_recipes_megatron.launch.site import Site
-from perf_recipes_preflight import ConfigError, Problem, require_no_errors
+from perf_recipes_megatron.launch.stopping import stopping_in_time
+from perf_recipes_megatron.launch.variables import refuse_unkeepable
+from perf_recipes_preflight import ConfigError, Problem, check_memory, require_no_errors
 
 CONFIG_FILE = "config.yaml"
+RECORD_FILE = "job.json"
 LOG_FOLDER = "logs"
-_SECRET = re.compile(r"(^|[_.])(TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY)$", re.IGNORECASE)
-_DATASET_REPOSITORIES = {"squad": "rajpurkar/squad"}
+UNFINISHED_FILE = ".unfinished"
+"""Left by a run that has saved and stopped early, for the script that resubmits it."""
+_HOMES = {"HF_HOME": "huggingface", "NEMO_HOME": "nemo"}
 
 
 @attrs.frozen
@@ -32,6 +38,9 @@ class Job:
     """Where the folder is when the job runs."""
     environment: dict[str, str]
     warnings: list[Problem]
+    rehearses: "Job | None" = None
+    earlier_logs: dict[str, int] = attrs.Factory(dict)
+    """The folder's logs of other configs, each with its size when this job replaced theirs."""
 
     @classmethod
     def prepare(cls, config: ConfigContainer, site: Site, out: Path) -> "Job":
@@ -40,24 +49,28 @@ class Job:
         if not folder.is_absolute():
             raise RecipeError(f"--job-dir must be an absolute path, not {folder}")
         # The site's variables count for the checks, but are no part of the saved config.
-        on_site = config.copy()
+        on_site = stopping_in_time(config, site)
         on_site.env_vars.update(site.env)
-        in_scripts = {"the job folder": str(folder), "the recipe's name": config.origin}
-        for what, text in _texts(in_scripts | attrs.asdict(site) | on_site.environment()):
+        environment = on_site.environment()
+        in_scripts = {"the job folder": str(folder), "the job's name": _default_name(config)}
+        in_scripts["checkpoint.save"] = config.checkpoint.save or ""
+        for what, text in _texts(in_scripts | attrs.asdict(site) | environment):
             refuse_control_characters(what, text)
-        for key, _ in _texts(on_site.to_dict()):
-            if _SECRET.search(key):
-                raise RecipeError(
-                    f"{key} looks like a secret, and would be written to the job's files. "
-                    "Keep it in your environment, and name it with --pass-env."
-                )
+        refuse_secrets(environment, _texts(on_site.to_dict() | attrs.asdict(site)))
+        refuse_unkeepable(environment | dict.fromkeys(site.pass_env, "/bin"), site.launcher)
         warnings = require_no_errors(on_site, "the config has errors, so nothing was written")
         _require_weights(config)
-        return cls(config, site, folder, on_site.environment(), warnings)
+        storage.refuse_lost_writes(config, site, folder)
+        return cls(config, site, folder, environment, [*warnings, *check_memory(on_site)])
 
     @property
     def name(self) -> str:
-        return self.site.job_name or self.config.origin or "perf-recipes"
+        name = self.site.job_name or _default_name((self.rehearses or self).config)
+        return f"rehearsal-{name}" if self.rehearses else name
+
+    @property
+    def running_config(self) -> ConfigContainer:
+        return stopping_in_time(self.config, self.site)
 
     @property
     def gpus_per_node(self) -> int:
@@ -67,21 +80,29 @@ class Job:
     def train_function(self) -> str:
         """Bridge's finetune() insists on weights to start from. A benchmark can do without."""
         checkpoint = self.config.checkpoint
-        has_weights = checkpoint.pretrained_checkpoint or checkpoint.load
+        has_weights = (checkpoint.pretrained_checkpoint or checkpoint.load) and not self.rehearses
         name = "finetune" if self.config.task != "pretrain" and has_weights else "pretrain"
         return f"megatron.bridge.training.{name}.{name}"
 
     @property
     def downloads(self) -> list[str]:
         """What the job will fetch from Hugging Face."""
-        tokenizer, dataset = self.config.tokenizer, self.config.dataset
-        wanted = {
-            "tokenizer": tokenizer.tokenizer_type == "HuggingFaceTokenizer"
-            and tokenizer.tokenizer_model,
-            "image processor": dataset.hf_processor_path,
-            "data set": _DATASET_REPOSITORIES.get(dataset.dataset_name or "", dataset.dataset_name),
-        }
-        return [f"{what} {name}" for what, name in wanted.items() if name and name[0] not in "/."]
+        return list(map(str, downloads_of(self.config)))
+
+    @property
+    def cache(self) -> str:
+        return storage.cache_folder(self.config, self.site)
+
+    @property
+    def homes(self) -> dict[str, str]:
+        """The variables that send downloads to the cache, unless the user has set them."""
+        given = {*self.environment, *self.site.pass_env}
+        return {name: f"{self.cache}/{part}" for name, part in _HOMES.items() if name not in given}
+
+    @property
+    def inherits_homes(self) -> bool:
+        """A home that is set where the job starts may be out of a container's sight."""
+        return not (self.site.is_contained or self.site.cache_dir)
 
     @property
     def passed_variables(self) -> list[str]:
@@ -94,29 +115,64 @@ class Job:
 
     def shared_files(self) -> dict[str, str]:
         config_text = dumps(self.config)
+        record = json.dumps(self._record(config_text), indent=2) + "\n"
+        return {CONFIG_FILE: config_text, RECORD_FILE: record, **_modules()}
+
+    def _record(self, config_text: str) -> dict[str, Any]:
+        site, gpu = self.site, self.config.cluster.hardware
         packages = {
             name: distribution.version
             for distribution in importlib.metadata.distributions()
             if (name := distribution.name or "").startswith("perf-recipes")
         }
-        record = {
+        major, minor = divmod(round(gpu.compute_capability * 10), 10)
+        return {
             "made_with": dict(sorted(packages.items())),
             "made_for": {
-                "megatron-bridge": handoff.TESTED_VERSION,
-                "container": self.site.container,
+                "megatron-bridge": self.config.cluster.engine,
+                "container": site.container,
             },
-            "config_sha256": hashlib.sha256(config_text.encode()).hexdigest(),
+            "config_sha256": digest(config_text),
+            "summary": summary(self.config),
+            "earlier_logs": self.earlier_logs,
             "train_function": self.train_function,
+            "runs_in_folder": site.launcher != "kubeflow",
+            "gpu": {"name": f"NVIDIA {gpu.name.upper()}", "major": major, "minor": minor},
+            "downloads": [download._asdict() for download in downloads_of(self.config)],
+            "cache": self.cache,
+            "homes": self.homes,
+            "inherits_homes": self.inherits_homes,
+            "unfinished_file": UNFINISHED_FILE if site.resubmit else None,
+            "rehearses": self.rehearses
+            and {name: self.rehearses.config.to_dict()[name] for name in ("checkpoint", "ddp")},
             "environment": self.environment,
-            "settings": engine_settings(self.config),
+            "settings": engine_settings(self.running_config),
         }
-        sources = resources.files("perf_recipes_megatron")
-        return {
-            CONFIG_FILE: config_text,
-            "job.json": json.dumps(record, indent=2) + "\n",
-            "train.py": (sources / "launch" / "entry_point.py").read_text(encoding="utf-8"),
-            "handoff.py": (sources / "handoff.py").read_text(encoding="utf-8"),
-        }
+
+
+def digest(config_text: str) -> str:
+    return hashlib.sha256(config_text.encode()).hexdigest()
+
+
+def summary(config: ConfigContainer) -> str:
+    """What a log's speed is judged by, and the engine's own lines do not say."""
+    cluster, model = config.cluster, config.model
+    return (
+        f"{config.task} on {cluster.num_gpus} x {cluster.gpu}, {config.mixed_precision.name}, "
+        f"{model.num_layers} layers of width {model.hidden_size}, sequence {model.seq_length}"
+    )
+
+
+@functools.cache
+def _modules() -> dict[str, str]:
+    """The code that runs in the container."""
+    package = resources.files("perf_recipes_megatron")
+    sources = [package / "handoff.py", *(package / "in_job").iterdir()]
+    return {
+        source.name: source.read_text(encoding="utf-8")
+        for source in sorted(sources, key=lambda source: source.name)
+        if source.name.endswith(".py") and source.name != "__init__.py"
+    }
 
 
 def use_mock_tokenizer(config: ConfigContainer) -> None:
@@ -126,12 +182,22 @@ def use_mock_tokenizer(config: ConfigContainer) -> None:
     config.tokenizer = Tokenizer(vocab_size=config.vocab_size)
 
 
+def _default_name(config: ConfigContainer) -> str:
+    """As a recipe would be named that ran what this config does."""
+    recipe, cluster = RecipeName.parse(config.origin or ""), config.cluster
+    known_as = config.origin or config.model.hf_model_id or config.model.hf_config.get("model_type")
+    model = recipe.model if recipe else str(known_as).rstrip("/").rpartition("/")[2]
+    parts = (model, config.task, f"{cluster.num_gpus}gpu", cluster.gpu, config.mixed_precision.name)
+    return "_".join(filter(None, (*parts, recipe and recipe.variant)))
+
+
 def _require_weights(config: ConfigContainer) -> None:
     is_real_sft = config.task == "sft" and config.dataset.is_users_own
     if (config.peft or is_real_sft) and not config.checkpoint.pretrained_checkpoint:
         raise ConfigError(
             f"{'LoRA' if config.peft else 'SFT'} starts from trained weights: pass "
-            "checkpoint.pretrained_checkpoint=PATH, a Megatron checkpoint that the job can reach"
+            "checkpoint.pretrained_checkpoint=PATH, a Megatron checkpoint or a Hugging Face folder "
+            "that the job can reach"
         )
 
 

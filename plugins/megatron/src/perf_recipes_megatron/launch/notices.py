@@ -1,24 +1,46 @@
 """What a user should know before a job goes into a queue."""
 
+import posixpath
 from collections.abc import Iterator
-from pathlib import PurePosixPath
+from pathlib import Path
 
+from perf_recipes_megatron.in_job import job_corpus, job_inputs
+from perf_recipes_megatron.launch.images import nemo_tag
 from perf_recipes_megatron.launch.job import Job
-from perf_recipes_megatron.launch.mounts import parse_mount
+from perf_recipes_megatron.launch.rehearsal import untried
+from perf_recipes_megatron.launch.storage import mount_under
+from perf_recipes_preflight import NEMO_IMAGES, ConfigError, Layout, nvlink_gpus
 
 
 def notices(job: Job, *, has_chosen_container: bool) -> Iterator[str]:
-    config, site = job.config, job.site
-    if job.downloads:
-        can_mock = config.dataset.kind == "pretrain" and not config.dataset.is_users_own
-        yield (
-            f"The job will download from Hugging Face: {'; '.join(job.downloads)}. "
-            "HF_TOKEN is passed on by name, for gated ones."
-            + " --mock-tokenizer avoids the download."
-            * can_mock
-        )
-    else:
-        yield "The job downloads nothing from Hugging Face."
+    real = job.rehearses or job
+    yield _downloads(job)
+    yield from _container(job, has_chosen_container=has_chosen_container)
+    yield from _network(real)
+    yield from _stopping(job)
+    yield from _weights(real)
+    yield from _unreachable_paths(real)
+    if job.rehearses:
+        yield f"The rehearsal cannot try: {'; '.join(untried(job))}."
+
+
+def _downloads(job: Job) -> str:
+    if not job.downloads:
+        return "The job downloads nothing from Hugging Face."
+    dataset = job.config.dataset
+    text = (
+        f"The job will download from Hugging Face: {'; '.join(job.downloads)}. "
+        "HF_TOKEN is passed on by name, for gated ones."
+    )
+    if job.site.launcher != "kubeflow":
+        text += " If the nodes have no network, run `python train.py --fetch` on a login node."
+    if dataset.kind == "pretrain" and not dataset.is_users_own:
+        text += " --mock-tokenizer avoids the download."
+    return text
+
+
+def _container(job: Job, *, has_chosen_container: bool) -> Iterator[str]:
+    site, engine = job.site, job.config.cluster.engine
     if site.launcher == "slurm" and not has_chosen_container:
         yield (
             f"No container was given, so the nodes' own `{site.python}` must have Megatron Bridge. "
@@ -26,23 +48,94 @@ def notices(job: Job, *, has_chosen_container: bool) -> Iterator[str]:
         )
     if site.launcher == "torchrun" and site.container:
         yield f"run.sh starts no container: run it inside {site.container}."
-    if config.task == "sft" and not config.checkpoint.pretrained_checkpoint:
-        yield "Without checkpoint.pretrained_checkpoint, this SFT starts from random weights."
-    yield from _unreachable_paths(job)
+    tag = nemo_tag(site.container)
+    if tag and NEMO_IMAGES.get(tag) != engine:
+        has = (
+            f"usually has Bridge {NEMO_IMAGES[tag]}" if tag in NEMO_IMAGES else "is not known here"
+        )
+        yield f"warning: the job is for Megatron Bridge {engine}, and NeMo {tag} {has}."
+
+
+def _network(job: Job) -> Iterator[str]:
+    site, cluster, layout = job.site, job.config.cluster, Layout.of(job.config)
+    if cluster.num_nodes == 1:
+        return
+    if site.launcher == "kubeflow" and not any("/" in name for name in site.resources):
+        yield (
+            "The pods ask only for GPUs, so they may get no fast network. Name its devices, as in "
+            "--resource vpc.amazonaws.com/efa=32 or --resource rdma/hca_shared_devices_a=1."
+        )
+    if site.launcher == "torchrun":
+        yield "All nodes must share the job folder, or --cache-dir: one rank fills it for all."
+    if not cluster.hardware.has_multi_node_nvlink:
+        return
+    nodes = min(cluster.num_nodes, nvlink_gpus(cluster, layout) // cluster.gpus_per_node)
+    if site.launcher != "slurm" or site.sbatch_value("--segment") not in (None, str(nodes)):
+        yield (
+            f"warning: the checks and estimates take each {nodes} nodes in turn to share an NVLink "
+            "domain, and this job does not ask for that."
+        )
+
+
+def _stopping(job: Job) -> Iterator[str]:
+    minutes = job.running_config.train.exit_duration_in_mins
+    if job.site.resubmit and not job.config.checkpoint.save:
+        yield "This run saves nothing, so it is not resubmitted."
+    if not (minutes and job.config.checkpoint.save) or job.rehearses:
+        return
+    then = "It goes back into the queue until it is done."
+    if not job.site.resubmit:
+        then = "Start it again to resume; on Slurm, --resubmit does that for you."
+    yield f"The job saves and stops after {minutes} minutes (train.exit_duration_in_mins). {then}"
+
+
+def _weights(job: Job) -> Iterator[str]:
+    """Judged here as far as they can be seen from here. The job itself checks again."""
+    config, uses_fsdp = job.config, job.config.ddp.use_megatron_fsdp
+    if not (path := config.checkpoint.pretrained_checkpoint):
+        if config.task == "sft":
+            yield "Without checkpoint.pretrained_checkpoint, this SFT starts from random weights."
+        return
+    if not (here := _on_this_machine(job, path)):
+        if uses_fsdp:
+            yield (
+                f"warning: FSDP cannot load Megatron's usual torch_dist format, so {path} must "
+                "hold Hugging Face weights or an fsdp_dtensor checkpoint."
+            )
+        return
+    try:
+        kind = job_inputs.weights_format(here)
+    except (OSError, ValueError) as error:
+        yield f"warning: {path} is not usable as it is now, and the job will refuse it: {error}."
+        return
+    if kind is None:
+        yield f"warning: {path} holds no checkpoint now. Without one, the job will not start."
+    if fault := job_inputs.format_fault(kind, uses_fsdp=uses_fsdp):
+        raise ConfigError(f"{path} {fault}")
+
+
+def _on_this_machine(job: Job, path: str) -> Path | None:
+    whole = posixpath.join(job.folder, path)
+    if job.site.is_contained and (mount := mount_under(path, job.site, job.folder)):
+        whole = posixpath.join(mount.source, posixpath.relpath(whole, mount.target))
+    return Path(whole) if posixpath.isabs(whole) and posixpath.exists(whole) else None
 
 
 def _unreachable_paths(job: Job) -> Iterator[str]:
     config, site = job.config, job.site
-    is_contained = site.container and site.launcher != "torchrun"
-    mounted = [parse_mount(mount).target for mount in site.mounts]
-    mounted += [str(job.folder)] * (site.launcher != "kubeflow")
-    paths = [*(config.dataset.data_path or ()), config.dataset.dataset_root]
-    for path in filter(
-        None, [*paths, config.checkpoint.pretrained_checkpoint, config.checkpoint.save]
-    ):
-        if path.replace(".", "", 1).isdigit():  # A blend's weight.
-            continue
+    dataset, checkpoint = config.dataset, config.checkpoint
+    names = filter(None, (config.tokenizer.tokenizer_model, dataset.hf_processor_path))
+    paths = [
+        *job_corpus.prefixes(dataset.data_path or []),
+        dataset.dataset_root,
+        *(name for name in names if not job_inputs.is_on_hub(name)),
+        checkpoint.pretrained_checkpoint,
+        checkpoint.save,
+        site.cache_dir,
+        *(job.environment.get(name) for name in ("HF_HOME", "NEMO_HOME")),
+    ]
+    for path in dict.fromkeys(path for path in paths if path and "://" not in path):
         if not path.startswith("/") and site.launcher != "kubeflow":
             yield f"{path} is relative, so it means {job.folder / path}."
-        elif is_contained and not any(map(PurePosixPath(path).is_relative_to, mounted)):
+        elif site.is_contained and not mount_under(path, site, job.folder):
             yield f"{path} is under no --mount, so the container will not share it."

@@ -6,18 +6,23 @@ from typing import Any
 import jinja2
 
 from perf_recipes_megatron.launch import quoting
-from perf_recipes_megatron.launch.job import LOG_FOLDER, Job
-from perf_recipes_megatron.launch.mounts import Mount, parse_mount
-from perf_recipes_preflight import Layout, divisors
+from perf_recipes_megatron.launch.images import for_pyxis
+from perf_recipes_megatron.launch.job import LOG_FOLDER, UNFINISHED_FILE, Job
+from perf_recipes_megatron.launch.stopping import warning_seconds
+from perf_recipes_megatron.launch.storage import mounts_of
+from perf_recipes_preflight import Layout, segment_nodes
 
 SBATCH_FILE = "job.sbatch"
 _RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT")
 
 
 def slurm_files(job: Job) -> dict[str, str]:
-    files = {SBATCH_FILE: _render("job.sbatch", job, directives=_directives(job), srun=_srun(job))}
-    if job.site.numa_nodes:
-        gpus_per_numa_node = -(-job.config.cluster.gpus_per_node // job.site.numa_nodes)
+    script = _render(
+        "job.sbatch", job, directives=_directives(job), srun=_srun(job), unfinished=UNFINISHED_FILE
+    )
+    files = {SBATCH_FILE: script}
+    if (numa_nodes := job.site.numa_nodes) != 0:
+        gpus_per_numa_node = numa_nodes and -(-job.config.cluster.gpus_per_node // numa_nodes)
         files["bind.sh"] = _render("bind.sh", job, gpus_per_numa_node=gpus_per_numa_node)
     return files
 
@@ -29,11 +34,13 @@ def torchrun_files(job: Job) -> dict[str, str]:
 def _directives(job: Job) -> list[str]:
     site, cluster, gpus = job.site, job.config.cluster, job.gpus_per_node
     resource = f"{site.gres_type}:{gpus}" if site.gres_type else gpus
+    seconds = warning_seconds(job.running_config, site)
     options = {
         "job-name": job.name,
         "account": site.account,
         "partition": site.partition,
         "time": site.time,
+        "signal": seconds and f"TERM@{seconds}",
         "nodes": cluster.num_nodes,
         "ntasks-per-node": gpus,
         # Not --gpus-per-task, which would hide a node's other GPUs from each rank.
@@ -45,7 +52,13 @@ def _directives(job: Job) -> list[str]:
         "open-mode": "append",  # A requeued job keeps the log of its first attempt.
     }
     lines = [f"--{name}={quoting.sbatch(value)}" for name, value in options.items() if value]
-    lines += ["--exclusive"] * (gpus == cluster.gpus_per_node)
+    if site.resubmit:
+        lines.append("--requeue")
+    if gpus == cluster.gpus_per_node:
+        lines.append("--exclusive")
+        # That grants all CPUs, but not all memory. sbatch takes only one way of asking for it.
+        if site.sbatch_value("--mem", "--mem-per-cpu", "--mem-per-gpu") is None:
+            lines.append("--mem=0")
     for option, value in map(quoting.split_option, site.sbatch):
         lines.append(option if value is None else option + quoting.sbatch(value))
     return lines
@@ -72,19 +85,18 @@ def _segment(job: Job) -> int | None:
     cluster = job.config.cluster
     if not cluster.hardware.has_multi_node_nvlink:
         return None
-    most = max(1, cluster.nvlink_domain // cluster.gpus_per_node)
-    return max(size for size in divisors(cluster.num_nodes) if size <= most)
+    return segment_nodes(cluster, Layout.of(job.config))
 
 
 def _srun(job: Job) -> list[str]:
     site = job.site
     options = [f"--mpi={site.mpi}", "--kill-on-bad-exit=1", "--label"]
     if site.container:
-        mounts = [Mount(str(job.folder), str(job.folder)), *map(parse_mount, site.mounts)]
+        mounts = mounts_of(site, job.folder)
         # An image's own variables beat exported ones, unless they are named.
-        names = [*job.environment, *_RENDEZVOUS, *job.passed_variables]
+        names = dict.fromkeys([*job.environment, *job.homes, *_RENDEZVOUS, *job.passed_variables])
         options += [
-            f"--container-image={site.container}",
+            f"--container-image={for_pyxis(site.container, is_copied=bool(site.job_dir))}",
             f"--container-mounts={','.join(mount.for_pyxis() for mount in mounts)}",
             f"--container-workdir={job.folder}",
             f"--container-env={','.join(names)}",

@@ -1,5 +1,6 @@
 """`perf-recipes report`."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,14 @@ import click
 
 from perf_recipes import RecipeError
 from perf_recipes_cli import ConfigRequest, config_arguments, output
-from perf_recipes_megatron.launch.job import CONFIG_FILE, LOG_FOLDER
-from perf_recipes_megatron.report.log import MAX_STEPS
+from perf_recipes_megatron.launch.job import CONFIG_FILE
+from perf_recipes_megatron.report.attempts import MAX_STEPS
+from perf_recipes_megatron.report.folder import JobFolder
+from perf_recipes_megatron.report.log import read_logs
 from perf_recipes_megatron.report.picture import draw
-from perf_recipes_megatron.report.verdict import Report, judge
+from perf_recipes_megatron.report.verdict import Report, judge, judge_log
+
+_MOST_LOGS_NAMED = 3
 
 
 def _parse_window(
@@ -51,15 +56,16 @@ def report_command(
     plot: Path | None,
 ) -> None:
     """Read a training log, and say how the run compares."""
-    request, paths = _find_logs(request, logs)
-    report = judge(request.config(), paths, window)
+    report, paths = _judge(request, logs, window)
     passes = not any(problem.is_error for problem in report.problems)
     if min_ratio is not None:
         passes = passes and report.is_complete and (report.ratio or -1) >= min_ratio
     if as_json:
-        output.print_json({"ok": passes, **_as_data(report)})
+        output.print_json({"ok": passes, "logs": list(map(str, paths)), **_as_data(report)})
     else:
-        output.print_facts(_facts(report))
+        names = ", ".join(path.name for path in paths[-_MOST_LOGS_NAMED:])
+        others = f" and {len(paths) - _MOST_LOGS_NAMED} before" if paths[_MOST_LOGS_NAMED:] else ""
+        output.print_facts({"Logs": names + others} | _facts(report))
         output.print_problems(report.problems)
         if min_ratio is not None:
             click.echo(
@@ -70,26 +76,31 @@ def report_command(
     click.get_current_context().exit(0 if passes else 1)
 
 
-def _find_logs(request: ConfigRequest, logs: tuple[str, ...]) -> tuple[ConfigRequest, list[Path]]:
+def _judge(
+    request: ConfigRequest, logs: tuple[str, ...], window: range | None
+) -> tuple[Report, list[Path]]:
     # `--log a b`, as a shell's wildcard gives it, leaves b among the overrides.
-    more = [word for word in request.overrides if logs and ("=" not in word or Path(word).exists())]
+    more = [
+        word for word in request.overrides if logs and ("=" not in word or os.path.exists(word))
+    ]
     request = attrs.evolve(request, overrides=tuple(w for w in request.overrides if w not in more))
-    paths = [Path(log) for log in (*logs, *more)]
-    folder = Path(request.source or "")
-    if folder.is_dir():
-        request = attrs.evolve(request, source=str(folder / CONFIG_FILE))
-        paths = paths or _newest_logs(folder / LOG_FOLDER)
-    if not paths:
-        raise RecipeError("give the run's log with --log FILE")
-    return request, paths
-
-
-def _newest_logs(folder: Path) -> list[Path]:
-    """Logs are named <writer>.<run>.log. Take each writer's newest."""
-    files = sorted(filter(Path.is_file, folder.glob("*")), key=lambda path: path.stat().st_mtime)
-    if not files:
-        raise RecipeError(f"{folder} has no log yet; if it is elsewhere, give it with --log")
-    return list({path.name.partition(".")[0]: path for path in files}.values())
+    paths, source = [Path(log) for log in (*logs, *more)], Path(request.source or "")
+    if not os.path.isdir(source):
+        if not paths:
+            raise RecipeError("give the run's log with --log FILE")
+        return judge(request.config(), paths, window), paths
+    config = attrs.evolve(request, source=str(source / CONFIG_FILE)).config()
+    folder = JobFolder(source)
+    if paths:
+        log = read_logs([[path] for path in paths], window)
+        mismatch = folder.mismatch([], log)
+    else:
+        groups, log = folder.newest_run(config, window)
+        paths, mismatch = (
+            [path for group in groups for path in group],
+            folder.mismatch(groups[-1], log),
+        )
+    return judge_log(config, log, paths, mismatch), paths
 
 
 def _as_data(report: Report) -> dict[str, Any]:

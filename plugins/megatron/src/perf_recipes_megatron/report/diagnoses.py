@@ -1,93 +1,15 @@
-"""What went wrong in a run, or looks suspect. One function for each."""
+"""Reasons to distrust a run's figures. One function for each."""
 
-import re
 import statistics
 from collections.abc import Iterator
 
 from perf_recipes import ConfigContainer
-from perf_recipes_megatron.report.log import RunLog, Step
+from perf_recipes_megatron.report.attempts import RunLog, Step
 from perf_recipes_megatron.report.measure import SETTLING_ITERATIONS, Measurement
 from perf_recipes_preflight import Problem
 
 _OUTLIER_RATIO = 1.25
 _FLOP_TOLERANCE = 0.08
-_SIZE = r"([\d]+\.?\d*) ([KMG]iB)"
-_GIB = {"KiB": 2**-20, "MiB": 2**-10, "GiB": 1}
-
-
-def failures(log: RunLog, *, is_complete: bool) -> Iterator[Problem]:
-    """What ended the run. If a restart then finished it, these are only warnings."""
-    if log.first_nan or ("nan" in log.signs and not is_complete):
-        where = f"from iteration {log.first_nan}" if log.first_nan else "and stopped"
-        yield Problem(
-            "error",
-            "nan",
-            f"the run had NaNs {where}. NaNs make kernels faster, so it has no valid result.",
-            "try BF16 to rule out the precision, then test the nodes for a faulty GPU",
-        )
-    # One rank's failure makes the others time out, so only the first cause is named.
-    if cause := _out_of_memory(log) or _host_kill(log) or _nccl_timeout(log):
-        yield Problem("warning" if is_complete else "error", *cause)
-
-
-def _out_of_memory(log: RunLog) -> tuple[str, str, str] | None:
-    if (line := log.signs.get("cuda_oom")) is None:
-        return None
-    wanted = _gib(rf"Tried to allocate {_SIZE}", line)
-    allocated = _gib(rf"{_SIZE} is allocated by PyTorch", line)
-    unused = _gib(rf"{_SIZE} is reserved by PyTorch but unallocated", line)
-    sizes = f" with {allocated:.1f} GiB allocated and {unused:.1f} GiB reserved but unused"
-    if unused > max(wanted, 0.1 * allocated):
-        return (
-            "out-of-memory-fragmentation",
-            f"a GPU ran out of memory{sizes}: fragmentation, not capacity.",
-            "set env_vars.PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True and "
-            "env_vars.NCCL_GRAPH_REGISTER=0",
-        )
-    return (
-        "out-of-memory",
-        f"a GPU ran out of memory{sizes * bool(allocated)}: the config is beyond its capacity.",
-        "`perf-recipes estimate` names the cheapest changes that make it fit",
-    )
-
-
-def _gib(pattern: str, line: str) -> float:
-    return float(match[1]) * _GIB[match[2]] if (match := re.search(pattern, line)) else 0.0
-
-
-def _host_kill(log: RunLog) -> tuple[str, str, str] | None:
-    if "host_kill" not in log.signs or "time_limit" in log.signs:
-        return None
-    if "nccl_timeout" in log.signs and "oom" not in log.signs["host_kill"].lower():
-        return None  # The launcher kills the ranks that hang on after a time-out.
-    return (
-        "host-kill",
-        "the host killed a rank, with no CUDA error: this is host memory or NUMA binding, not GPU "
-        "memory.",
-        "ask for all of the node's memory (--sbatch=--mem=0), check --numa-nodes, and lower "
-        "dataset.num_workers or CPU offload",
-    )
-
-
-def _nccl_timeout(log: RunLog) -> tuple[str, str, str] | None:
-    if "nccl_timeout" not in log.signs:
-        return None
-    return (
-        "nccl-timeout",
-        "an NCCL collective timed out: a rank stopped or a link failed.",
-        "find the first rank that fell silent, and run again with env_vars.NCCL_DEBUG=INFO",
-    )
-
-
-def stopped_early(log: RunLog, last: int, planned: int) -> Problem:
-    cause = "; Slurm ended it at its time limit" * ("time_limit" in log.signs)
-    cause = cause or "; the log has a Python traceback" * ("traceback" in log.signs)
-    return Problem(
-        "error" if cause else "warning",
-        "stopped-early",
-        f"the run stopped early, or is still going: the log ends at iteration {last} of "
-        f"{planned}{cause}.",
-    )
 
 
 def suspicions(
@@ -97,13 +19,15 @@ def suspicions(
     measured: Measurement,
     tflops: float | None,
 ) -> Iterator[Problem]:
-    """Reasons to distrust the figures. `tflops` is by our own count of FLOPs."""
+    """`tflops` is by our own count of FLOPs."""
     found = (
         _unsettled(measured),
         _slow_steps(steps),
         _other_batch(config, measured),
         _other_flops(measured, tflops),
         _early_memory(log),
+        _unread_steps(log),
+        _several_runs(log),
     )
     yield from (Problem("warning", *problem) for problem in found if problem)
 
@@ -163,6 +87,31 @@ def _early_memory(log: RunLog) -> tuple[str, str, str] | None:
         "memory was logged for iteration 1 only, before the optimizer's state was complete and any "
         "CUDA graph was captured. That figure is below the true peak.",
         "",
+    )
+
+
+def _unread_steps(log: RunLog) -> tuple[str, str, str] | None:
+    if not log.unread_steps:
+        return None
+    message = (
+        f"{log.unread_steps:,} step lines have no step time that can be read, and are left out."
+    )
+    return "unread-steps", message, ""
+
+
+def _several_runs(log: RunLog) -> tuple[str, str, str] | None:
+    if log.runs < 2:
+        return None
+    message = f"the logs hold {log.runs} separate runs, and only the last is judged."
+    return "several-runs", message, "report on each run's logs by themselves"
+
+
+def above_reference(ratio: float, kind: str) -> Problem:
+    return Problem(
+        "warning",
+        "faster-than-reference",
+        f"the run reached {ratio:.0%} of the {kind} speed, so the log may not be this config's.",
+        "check the model, the sequence length and the number of GPUs that really ran",
     )
 
 

@@ -4,18 +4,19 @@ Records are searched for anywhere in the text, so prefixes, interleaving and sha
 handling of their own. Every pattern is bounded, so that no line can stall the search.
 """
 
+import gzip
 import math
 import re
-from collections import OrderedDict, deque
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
-
-import attrs
+from typing import Any
 
 from perf_recipes import RecipeError
+from perf_recipes_megatron.report.attempts import RunLog, Stamp, Step
+from perf_recipes_megatron.report.signs import ENDINGS, TRACEBACK, UNEXPLAINED
 
-MAX_STEPS = 50_000
 _BLOCK_BYTES = 2**20
 _RECORD_BYTES = 2000
 _STRAY_BYTES = bytes([*range(9), 11, 12, *range(14, 32), *range(127, 256)])
@@ -24,11 +25,20 @@ _COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,30}[A-Za-z]")
 
 _NUMBER = rb"(\d{1,15}(?:\.\d{1,15})?(?:[eE][-+]?\d{1,2})?|-?nan|-?inf|-?NAN|-?INF)"
 _STEP = re.compile(rb"iteration {1,20}(\d{1,12}) ?/ {0,20}(\d{1,12}) ?\|")
-_FIELD = re.compile(rb"\| ([a-z][A-Za-z ()/-]{1,45}): {0,20}" + _NUMBER + rb"(?= \|| ?\n)")
+# Some forks follow a value with a slash and its running mean.
+_FIELD = re.compile(
+    rb"\| ([a-z][A-Za-z ()/-]{1,45}): {0,20}" + _NUMBER + rb"(?:/[\d.]{1,30})?(?= \|| ?$)"
+)
 _STEP_TIME = re.compile(
     rb"Step Time : (\d{1,9}\.\d{1,9})s GPU utilization: (\d{1,9}\.?\d{0,9}) ?(?:MODEL_)?TFLOP/s/GPU"
 )
 _MEMORY = re.compile(rb"\(after (\d{1,12}) iterations\) memory \(([GM]B)\)([^\n\[]{0,600})")
+_STAMP = re.compile(
+    rb"perf-recipes: (attempt|dry run) of config (\w{16}) \(([^\n]{1,200}?)\) on rank (\d{1,9})"
+)
+_FINISHED = re.compile(rb"perf-recipes: attempt finished on rank (\d{1,9})")
+_LOOP_START = re.compile(rb"Starting training loop at iteration (\d{1,12})")
+_PAUSED = re.compile(rb"exiting program (?:after|at iteration) ")
 _UNIT_BYTES = {b"GB": 1e9, b"MB": 2**20}
 _PEAKS = {
     b"mem-max-allocated-gigabytes": "allocated",
@@ -36,132 +46,97 @@ _PEAKS = {
     b"mem-max-reserved-gigabytes": "reserved",
     b"max reserved": "reserved",
 }
-_SIGNS = {
-    "cuda_oom": (b"CUDA out of memory", b"CUDA error: out of memory"),
-    "host_kill": (
-        b"oom-kill", b"oom_kill", b": Out Of Memory", b": Killed", b" Killed  ", b"\nKilled\n",
-        b"exitcode: -9", b"exitcode  : -9", b"Signal 9 (SIGKILL)",
-    ),
-    "nccl_timeout": (b"collective operation timeout",),
-    "time_limit": (b"DUE TO TIME LIMIT",),
-    "nan": (b"found NaN in local", b"Unexpected result nan"),
-    "nemo2": (b"train_step_timing in s",),
-    "traceback": (b"Traceback (most recent call last)",),
-}  # fmt: skip
+_SIGNS = {sign.encode(): ending.code for ending in ENDINGS.values() for sign in ending.signs}
+_SIGNS |= {TRACEBACK.encode(): "traceback"} | {sign.encode(): "unexplained" for sign in UNEXPLAINED}
+# Python prints these as it shuts down, with a traceback, and they change nothing.
+_IGNORED = re.compile(rb"Exception ignored (?s:.{0,1900}?)(?:Error|Exception|Warning): [^\n]{0,90}")
+
+Event = tuple[int, Callable[..., None], Any]
 
 
-class Step(NamedTuple):
-    iteration: int
-    seconds: float
-    tflops: float | None = None
-    loss: float | None = None
-    global_batch: int | None = None
-    is_first: bool = False
-    """The first that was logged after a start or restart, which includes compiling and loading."""
+def read_logs(groups: Sequence[Sequence[Path]], wanted: range | None = None) -> RunLog:
+    """Groups are in the order of time. The files of one group are its nodes'."""
+    log = RunLog(wanted=wanted)
+    for group in groups:
+        for index, path in enumerate(group):
+            log.open_file(is_parallel=index > 0)
+            try:
+                for text, end in _blocks(path):
+                    for _, handle, record in sorted(_events(text, end), key=itemgetter(0)):
+                        handle(log, record)
+                    log.is_nemo2 |= b"train_step_timing in s" in text
+            except (OSError, EOFError, zlib.error) as error:
+                cause = getattr(error, "strerror", None) or error
+                raise RecipeError(f"{path}: cannot be read: {cause}") from None
+    return log
 
 
-@attrs.define
-class RunLog:
-    """What the logs of one run say. Of a long run it keeps the last MAX_STEPS steps."""
-
-    wanted: range | None = None
-    """If set, only these iterations are kept."""
-    planned_iterations: int | None = None
-    last_iteration: int = 0
-    interval: int = 1
-    first_nan: int | None = None
-    peak_bytes: dict[str, float] = attrs.Factory(dict)
-    memory_iteration: int = 0
-    signs: dict[str, str] = attrs.Factory(dict)
-    """The first sighting of each kind of trouble: the text from there to the end of its line."""
-    step_times: deque[tuple[float, float]] = attrs.Factory(lambda: deque(maxlen=MAX_STEPS))
-    """(seconds, TFLOP/s) of rank 0's lines, which have no iteration number."""
-    step_time_count: int = 0
-    _steps: OrderedDict[int, Step] = attrs.Factory(OrderedDict)
-
-    def read(self, path: Path) -> None:
-        try:
-            for text, end in _blocks(path):
-                self._read_steps(text, end)
-                self._read_other_records(text, end)
-        except OSError as error:
-            raise RecipeError(f"{path}: cannot be read: {error.strerror}") from None
-
-    def steps(self, log_interval: int) -> list[Step]:
-        """The numbered steps. With only rank 0's file, its lines are counted in their place."""
-        if self.last_iteration:
-            return list(self._steps.values())
-        first = self.step_time_count - len(self.step_times) + 1
-        counted = (
-            Step(count * log_interval, seconds, tflops, is_first=count == 1)
-            for count, (seconds, tflops) in enumerate(self.step_times, first)
-        )
-        return [s for s in counted if s.seconds and (not self.wanted or s.iteration in self.wanted)]
-
-    def _read_steps(self, text: bytes, end: int) -> None:
-        heads = list(_STEP.finditer(text))
-        for index, head in enumerate(heads):
-            if head.start() >= end:
-                break
+def _events(text: bytes, end: int) -> Iterator[Event]:
+    heads = list(_STEP.finditer(text))
+    for index, head in enumerate(heads):
+        if head.start() < end:
             stop = heads[index + 1].start() if index + 1 < len(heads) else len(text)
-            record = text[head.end() - 1 : min(stop, head.end() + _RECORD_BYTES)].partition(b"\n")[
-                0
-            ]
-            # Reversed, so that a field of another record on this line cannot replace this one's.
-            fields = dict(_FIELD.findall(record)[::-1])
-            if b"elapsed time per iteration (ms)" in fields:
-                self._add_step(int(head[1]), int(head[2]), fields)
-
-    def _add_step(self, iteration: int, planned: int, fields: dict[bytes, bytes]) -> None:
-        seconds = float(fields[b"elapsed time per iteration (ms)"]) / 1000
-        if iteration == self.last_iteration or not 0 < seconds < math.inf:
-            return
-        is_first = not self.last_iteration or iteration < self.last_iteration
-        if not is_first:
-            self.interval = iteration - self.last_iteration
-        elif self.last_iteration:
-            self._restart_at(iteration)
-        self.last_iteration, self.planned_iterations = iteration, planned
-        loss, norm = (float(fields.get(name, 0)) for name in (b"lm loss", b"grad norm"))
-        if not math.isfinite(loss + norm) or float(fields.get(b"number of nan iterations", 0)):
-            self.first_nan = self.first_nan or iteration
-        if self.wanted is None or iteration in self.wanted:
-            tflops = _finite(fields.get(b"throughput per GPU (TFLOP/s/GPU)"))
-            batch = _finite(fields.get(b"global batch size"))
-            self._steps[iteration] = Step(
-                iteration,
-                seconds,
-                tflops,
-                _finite(fields.get(b"lm loss")),
-                (batch and int(batch)) or None,
-                is_first,
-            )
-            if len(self._steps) > MAX_STEPS:
-                self._steps.popitem(last=False)
-
-    def _restart_at(self, iteration: int) -> None:
-        """The new attempt replaces what the old one did from here on."""
-        while self._steps and next(reversed(self._steps)) >= iteration:
-            self._steps.popitem()
-        if self.first_nan and self.first_nan >= iteration:
-            self.first_nan = None
-
-    def _read_other_records(self, text: bytes, end: int) -> None:
-        for match in _STEP_TIME.finditer(text):
+            record = text[head.end() - 1 : min(stop, head.end() + _RECORD_BYTES)]
+            yield head.start(), _on_step, (head, record.partition(b"\n")[0])
+    for pattern, handle in _HANDLERS.items():
+        for match in pattern.finditer(text):
             if match.start() < end:
-                self.step_times.append((float(match[1]), float(match[2])))
-                self.step_time_count += 1
-        for match in _MEMORY.finditer(text):
-            self.memory_iteration = max(self.memory_iteration, int(match[1]))
-            for name, value in re.findall(rb"\| ([a-z -]{1,40}): (\d{1,12}\.?\d{0,12})", match[3]):
-                if kind := _PEAKS.get(name):
-                    size = float(value) * _UNIT_BYTES[match[2]]
-                    self.peak_bytes[kind] = max(size, self.peak_bytes.get(kind, 0))
-        for kind, signs in _SIGNS.items():
-            for sign in signs if kind not in self.signs else ():
-                if 0 <= (start := text.find(sign)) < end:
-                    line = text[start : start + _RECORD_BYTES].lstrip().partition(b"\n")[0]
-                    self.signs.setdefault(kind, line.decode())
+                yield match.start(), handle, match
+    for sign, kind in _SIGNS.items():
+        # The first may have ended an earlier attempt in this block, and the last the newest.
+        if (first := text.find(sign, 0, end + len(sign) - 1)) >= 0:
+            for start in {first, text.rfind(sign, 0, end + len(sign) - 1)}:
+                line = text[start : start + _RECORD_BYTES].lstrip().partition(b"\n")[0]
+                yield start, _on_sign, (kind, line.decode())
+
+
+def _on_step(log: RunLog, record: tuple[re.Match[bytes], bytes]) -> None:
+    head, text = record
+    # Reversed, so that a field of another record on this line cannot replace this one's.
+    fields = dict(_FIELD.findall(text)[::-1])
+    seconds = float(fields.get(b"elapsed time per iteration (ms)", 0)) / 1000
+    if not 0 < seconds < math.inf or not int(head[1]):
+        log.unread_steps += 1
+        return
+    loss, norm = (float(fields.get(name, 0)) for name in (b"lm loss", b"grad norm"))
+    is_nan = not math.isfinite(loss + norm) or float(fields.get(b"number of nan iterations", 0))
+    step = Step(
+        iteration=int(head[1]),
+        seconds=seconds,
+        tflops=_finite(fields.get(b"throughput per GPU (TFLOP/s/GPU)")),
+        loss=_finite(fields.get(b"lm loss")),
+        global_batch=int(_finite(fields.get(b"global batch size")) or 0) or None,
+    )
+    log.add_step(step, int(head[2]), is_nan=bool(is_nan))
+
+
+def _on_sign(log: RunLog, record: tuple[str, str]) -> None:
+    log.add_sign(*record)
+
+
+def _on_memory(log: RunLog, match: re.Match[bytes]) -> None:
+    for name, value in re.findall(rb"\| ([a-z -]{1,40}): (\d{1,12}\.?\d{0,12})", match[3]):
+        if kind := _PEAKS.get(name):
+            log.add_memory(int(match[1]), kind, float(value) * _UNIT_BYTES[match[2]])
+
+
+def _on_stamp(log: RunLog, match: re.Match[bytes]) -> None:
+    stamp = Stamp(match[2].decode(), match[3].decode(), is_dry_run=match[1] == b"dry run")
+    log.add_stamp(stamp, int(match[4]))
+
+
+def _on_pause(log: RunLog, match: re.Match[bytes]) -> None:
+    log.attempt.has_paused = True
+
+
+_HANDLERS: dict[re.Pattern[bytes], Callable[[RunLog, re.Match[bytes]], None]] = {
+    _STEP_TIME: lambda log, match: log.add_step_time(float(match[1]), float(match[2])),
+    _MEMORY: _on_memory,
+    _STAMP: _on_stamp,
+    _FINISHED: lambda log, match: log.attempt.finished_ranks.add(int(match[1])),
+    _LOOP_START: lambda log, match: log.add_loop_start(int(match[1])),
+    _PAUSED: _on_pause,
+}
 
 
 def _finite(text: bytes | None) -> float | None:
@@ -171,12 +146,18 @@ def _finite(text: bytes | None) -> float | None:
 def _blocks(path: Path) -> Iterator[tuple[bytes, int]]:
     """Yield (clean text, end). A record that starts before `end` is whole; the rest comes again."""
     carried = b"\n"
-    with path.open("rb") as file:
+    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
         while block := file.read(_BLOCK_BYTES) + file.readline(_RECORD_BYTES):
             clean = _COLOUR.sub(b"", block).replace(_NO_BREAK_SPACE, b" ")
             clean = clean.translate(None, _STRAY_BYTES).replace(b"\r", b"\n")
-            text = carried + clean
+            text = _IGNORED.sub(_without_harmless_error, carried + clean)
             end = max(0, len(text) - _RECORD_BYTES)
             yield text, end
             carried = text[end:]
     yield carried + b"\n", len(carried)
+
+
+def _without_harmless_error(match: re.Match[bytes]) -> bytes:
+    """Other ranks' lines may lie inside the match, and they stay."""
+    head, _, last = match[0].replace(TRACEBACK.encode(), b"", 1).rpartition(b"Error: ")
+    return (head + last).replace(b"Exception ignored ", b"", 1)

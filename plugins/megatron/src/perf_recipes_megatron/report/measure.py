@@ -5,7 +5,7 @@ import statistics
 import attrs
 
 from perf_recipes import ConfigContainer
-from perf_recipes_megatron.report.log import RunLog, Step
+from perf_recipes_megatron.report.attempts import RunLog, Step
 
 SETTLING_ITERATIONS = 25
 
@@ -51,5 +51,5 @@ def _logged_tflops(log: RunLog, window: list[Step], step_seconds: float) -> floa
     if rates := [step.tflops for step in window if step.tflops]:
         return statistics.median(rates)
     # Rank 0's lines have no iteration number, but every step does the same work.
-    work = [seconds * tflops for seconds, tflops in log.step_times]
+    work = [seconds * tflops for seconds, tflops in log.attempt.step_times]
     return statistics.median(work) / step_seconds if work else None

@@ -7,12 +7,17 @@ from typing import Any, Literal
 import attrs
 
 from perf_recipes import MAX_COUNT, ConfigContainer, Published, RecipeError, hookspecs, registry
+from perf_recipes_megatron.launch.job import summary
 from perf_recipes_megatron.report import diagnoses
-from perf_recipes_megatron.report.log import RunLog, Step
+from perf_recipes_megatron.report.attempts import RunLog, Step
+from perf_recipes_megatron.report.endings import endings, is_complete
+from perf_recipes_megatron.report.log import read_logs
 from perf_recipes_megatron.report.measure import Measurement, measure, steady_window
+from perf_recipes_megatron.report.signs import ENDINGS
 from perf_recipes_preflight import Problem
 
 _AS_FAST = {"published": 0.95, "estimated": 0.85}
+_TOO_FAST = {"published": 1.25, "estimated": 1.4}
 
 
 @attrs.frozen
@@ -42,20 +47,36 @@ class Report:
 
 
 def judge(config: ConfigContainer, paths: Sequence[Path], window: range | None = None) -> Report:
-    log = RunLog(wanted=window)
-    for path in paths:
-        log.read(path)
+    """The newest run in these logs, which are given oldest first."""
+    return judge_log(config, read_logs([[path] for path in paths], window), paths)
+
+
+def judge_log(
+    config: ConfigContainer, log: RunLog, paths: Sequence[Path], mismatch: str | None = None
+) -> Report:
+    """`mismatch` says why the log is another config's, if the job's folder shows that it is."""
+    attempt, window, names = log.attempt, log.wanted, ", ".join(map(str, paths))
+    if not mismatch and attempt.stamp and attempt.stamp.summary != summary(config):
+        mismatch = f"it ran {attempt.stamp.summary}, and the config is {summary(config)}"
+    if mismatch:
+        problem = Problem(
+            "error",
+            "other-config",
+            f"{names} is not the log of this config: {mismatch}.",
+            "run the job, or give the config that did run, with --log",
+        )
+        return Report(config, [], [problem], {}, is_complete=False)
     steps = log.steps(config.logger.log_interval)
-    planned = log.planned_iterations or config.train.train_iters
-    last = log.last_iteration or log.step_time_count * config.logger.log_interval
-    interval = log.interval if log.last_iteration else config.logger.log_interval
-    is_complete = last > planned - interval and last > 0
-    problems = list(diagnoses.failures(log, is_complete=is_complete))
-    if not steps and not problems:
-        raise RecipeError(f"{', '.join(map(str, paths))}: {_why_no_steps(log, window, last)}")
-    if not is_complete and last:
-        problems.append(diagnoses.stopped_early(log, last, planned))
-    report = Report(config, steps, problems, log.peak_bytes, is_complete)
+    problems = list(endings(config, log))
+    is_understood = attempt.stamp or log.runs or any(kind in ENDINGS for kind in attempt.signs)
+    has_failed = any(problem.is_error for problem in problems)
+    if not steps and (not is_understood or (attempt.has_steps and not has_failed)):
+        last = attempt.reached(config.logger.log_interval)
+        raise RecipeError(f"{names}: {_why_no_steps(log, window, last)}")
+    has_ended_well = is_complete(config, attempt) and not any(
+        problem.is_error or problem.code == "unclear-end" for problem in problems
+    )
+    report = Report(config, steps, problems, log.peak_bytes, has_ended_well)
     if not steps or any(problem.code == "nan" for problem in problems):
         return report
 
@@ -74,6 +95,8 @@ def judge(config: ConfigContainer, paths: Sequence[Path], window: range | None =
     )
     if reference and report.ratio and report.ratio < _AS_FAST[reference.kind]:
         problems.append(diagnoses.below_reference(report.ratio, reference.kind))
+    if reference and report.ratio and report.ratio > _TOO_FAST[reference.kind]:
+        problems.append(diagnoses.above_reference(report.ratio, reference.kind))
     return report
 
 
@@ -102,9 +125,11 @@ def _why_no_steps(log: RunLog, window: range | None, last: int) -> str:
         return (
             f"no step is in the window {window[0]}-{window[-1]}; the log ends at iteration {last}"
         )
-    if "nemo2" in log.signs:
+    if log.is_nemo2:
         return "this is a NeMo 2 log; only Megatron Bridge's and Megatron-LM's formats are read"
-    if "traceback" in log.signs:
+    if log.unread_steps:
+        return f"none of its {log.unread_steps:,} step lines has a step time that can be read"
+    if "traceback" in log.attempt.signs:
         return "no training step: the job failed before its first, with a Python traceback"
     return (
         "no training step in Megatron Bridge's or Megatron-LM's format. Steps are logged by the "

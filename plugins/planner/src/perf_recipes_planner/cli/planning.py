@@ -1,8 +1,9 @@
 """`perf-recipes plan`."""
 
 import contextlib
+import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from perf_recipes_planner.cli import display
 from perf_recipes_planner.cli.budget import budget, budget_options
 from perf_recipes_planner.cli.pictures import draw_plan
 from perf_recipes_planner.planning import Candidate, Plan, Progress, plan, plan_smallest
-from perf_recipes_preflight import ConfigError, spell
+from perf_recipes_preflight import ConfigError, set_steps, spell
 
 
 @click.command("plan")
@@ -48,6 +49,9 @@ def plan_command(
     resolved = attrs.evolve(request, gpus=None).resolve(_from_hf(hf_config) if hf_config else None)
     resolved.announce()
     config, fixed, top = resolved.config, resolved.typed_keys, max(top, pick)
+    sets_length = bool(tokens and save_to and config.dataset.is_users_own)
+    if sets_length and ("steps" in request.training or "train.train_iters" in fixed):
+        raise click.UsageError("--tokens sets the steps of the saved run; give only one of them")
     batch = config.train.global_batch_size if resolved.batch_is_given else None
     with _progress_bar() as progress:
         if smallest:
@@ -69,12 +73,23 @@ def plan_command(
         _print_ranking(found, title, tokens, price, has_recipe=not hf_config)
     if save_to:
         chosen = found.candidates[pick - 1].config
+        if sets_length:
+            _train_on(chosen, tokens or 0, fixed)
         save(chosen, save_to)
         for key, (old, new) in differences(config, chosen).items():
             output.say(f"changed {key}: {spell(old)} -> {spell(new)} (planned)")
         output.say(f"Saved layout {pick} as {save_to}")
     if plot:
         draw_plan(found, title, plot)
+
+
+def _train_on(config: ConfigContainer, tokens: float, fixed: Collection[str]) -> None:
+    """Make the run as long as `tokens`, at the batch that the plan chose."""
+    given = {key: value for key, value in config.settings().items() if key in fixed}
+    set_steps(
+        config, math.ceil(tokens / (config.train.global_batch_size * config.model.seq_length))
+    )
+    config.update(given)
 
 
 def _from_hf(path: Path) -> ConfigContainer:

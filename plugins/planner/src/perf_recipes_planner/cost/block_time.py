@@ -7,7 +7,7 @@ from perf_recipes_planner.cost.architecture import Architecture
 from perf_recipes_planner.cost.blocks import BF16_BYTES, Block, Matmul, activation_width
 from perf_recipes_planner.cost.calibration import Constants
 from perf_recipes_planner.cost.formats import Formats
-from perf_recipes_planner.cost.network import Network
+from perf_recipes_planner.cost.network import networks
 
 # Assumed, since no measured run isolates them.
 _FP8_ATTENTION_SPEEDUP = 1.2
@@ -27,6 +27,7 @@ class Shard(NamedTuple):
     etp: int
     splits_sequence: bool
     overlaps_tp: bool
+    nvlink_gpus: int
 
     def tokens(self, seq_length: int, tokens_per_sample: int | None) -> tuple[float, float]:
         """A micro-batch's tokens in a TP group, and those on one GPU between its matmuls."""
@@ -51,7 +52,7 @@ class BlockTimer:
     ) -> None:
         gpu, precision = config.cluster.hardware, config.mixed_precision
         self._model, self._architecture, self._constants = config.model, architecture, constants
-        self._formats, self._network = Formats.of(config), Network(config.cluster, constants)
+        self._formats, self._networks = Formats.of(config), networks(config.cluster, constants)
         self._hbm = gpu.hbm_gb_per_second * 1e9
         self._streaming = constants.streaming_bytes_per_second(gpu)
         self._scan_seconds_per_value = constants.scan_seconds(gpu)
@@ -203,20 +204,21 @@ class BlockTimer:
 
     def _exchange_seconds(self, block: Block, shard: Shard, tokens: float) -> float:
         """Dispatch and combine, in both passes."""
+        network = self._networks(shard.nvlink_gpus)
         token_bytes = tokens * block.expert_matmuls[0].inputs * BF16_BYTES
         if self._model.dispatcher == "allgather":
             ranks = shard.ep * shard.etp
-            return 4 * self._network.gather_seconds(token_bytes * ranks, ranks)
+            return 4 * network.gather_seconds(token_bytes * ranks, ranks)
         is_fused = self._model.dispatcher != "alltoall"
-        across_ep = self._network.exchange_seconds(
+        across_ep = network.exchange_seconds(
             token_bytes, block.top_k, shard.ep, shard.etp, is_fused=is_fused
         )
-        across_etp = self._network.gather_seconds(token_bytes * block.top_k * shard.etp, shard.etp)
+        across_etp = network.gather_seconds(token_bytes * block.top_k * shard.etp, shard.etp)
         return 4 * (across_ep + across_etp)
 
     def _tp_seconds(self, block: Block, shard: Shard, tokens: float) -> float:
         """A gather before each widening matmul and a scatter after a narrowing one, both ways."""
-        seconds = 0.0
+        seconds, network = 0.0, self._networks(shard.nvlink_gpus)
         for matmul in block.matmuls if shard.tp > 1 else ():
             if matmul.split != "tokens":
                 is_narrow = matmul.is_quantized and shard.splits_sequence
@@ -226,23 +228,24 @@ class BlockTimer:
                 sizes = [gathered] * (2 if widens and shard.splits_sequence else 1) + [BF16_BYTES]
                 values = tokens * (matmul.inputs if widens else matmul.outputs)
                 seconds += matmul.copies * sum(
-                    self._network.gather_seconds(values * size, shard.tp) for size in sizes
+                    network.gather_seconds(values * size, shard.tp) for size in sizes
                 )
         can_overlap = shard.overlaps_tp and block.kind in ("attn", "mlp", "mamba")
-        is_hidden = can_overlap and shard.tp <= self._network.domain
+        is_hidden = can_overlap and shard.tp <= shard.nvlink_gpus
         return seconds * (self._constants.tp_overlap_exposed if is_hidden else 1)
 
     def _cp_seconds(self, block: Block, shard: Shard, tokens: float, attention: float) -> float:
         if shard.cp == 1:
             return 0.0
+        network = self._networks(shard.nvlink_gpus)
         if block.scan_width:  # Trades sequence for heads before the scan, and back after it.
             size = tokens * (block.matmuls[0].outputs + block.scan_width) / shard.tp * BF16_BYTES
-            return 2 * self._network.exchange_seconds(size, 1, shard.cp, shard.tp, is_fused=False)
+            return 2 * network.exchange_seconds(size, 1, shard.cp, shard.tp, is_fused=False)
         if not block.kv_width:
             return 0.0
         # Keys and values go round a ring, and in the backward pass their gradients do too.
         size = tokens * block.kv_width / shard.tp * BF16_BYTES
-        ring = 3 * (shard.cp - 1) * self._network.send_seconds(size, shard.tp * shard.cp)
+        ring = 3 * (shard.cp - 1) * network.send_seconds(size, shard.tp * shard.cp)
         return max(ring - attention, ring * self._constants.tp_overlap_exposed)
 
     def _kernels(self, block: Block, shard: Shard) -> float:

@@ -10,7 +10,7 @@ from perf_recipes_planner.cost.memory import MemoryModel, StageMemory
 from perf_recipes_planner.cost.parts import Load, PartCosts, Parts
 from perf_recipes_planner.cost.schedule import Stage, distinct, micro_batches_in_flight, stages_of
 from perf_recipes_planner.cost.step_time import Pass, StepTime, StepTimeModel
-from perf_recipes_preflight import Layout, chunk_sizes, overlaps_tp, splits_sequence
+from perf_recipes_preflight import Layout, chunk_sizes, nvlink_gpus, overlaps_tp, splits_sequence
 
 
 class Cost(NamedTuple):
@@ -83,11 +83,12 @@ class CostModel:
 
     def _parts_for(self, layout: Layout) -> tuple[Parts, _KnownStages]:
         sizes = (layout.micro_batch, layout.tp, layout.cp, layout.ep, layout.expert_tp)
-        key = (*sizes, layout.sequence_parallel, layout.pp > 1)
+        config = self._config
+        domain = nvlink_gpus(config.cluster, layout)
+        key = (*sizes, layout.sequence_parallel, layout.pp > 1, domain)
         if (parts := self._parts.get(key)) is None:
-            config = self._config
             shard = Shard(
-                *sizes, splits_sequence(config.model, layout), overlaps_tp(config, layout)
+                *sizes, splits_sequence(config.model, layout), overlaps_tp(config, layout), domain
             )
             parts = self._parts[key] = (
                 self._part_costs.parts(shard, is_pipelined=layout.pp > 1),

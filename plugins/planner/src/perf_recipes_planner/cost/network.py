@@ -1,5 +1,8 @@
 """How long collectives take over NVLink and the NIC."""
 
+import functools
+from collections.abc import Callable
+
 from perf_recipes import Cluster
 from perf_recipes_planner.cost.calibration import Constants
 
@@ -11,12 +14,11 @@ _NIC_LATENCY_SECONDS = 10e-6
 class Network:
     """Ranks are numbered TP first, then CP, DP and PP; for experts, ETP first and then EP."""
 
-    def __init__(self, cluster: Cluster, constants: Constants) -> None:
+    def __init__(self, cluster: Cluster, constants: Constants, domain: int) -> None:
+        """`domain` is how many consecutive ranks share NVLink."""
         gpu = cluster.hardware
         one_way = gpu.nvlink_gb_per_second * 1e9 / 2
-        # A job takes a power of two of a 72-GPU domain, as its groups do.
-        domain = cluster.nvlink_domain
-        self.domain = 2 ** (domain.bit_length() - 1) if gpu.has_multi_node_nvlink else domain
+        self.domain = domain
         self._nic = gpu.nic_gbit_per_second * 1e9 / 8 * constants.nic_efficiency
         self._nvlink = one_way * constants.nvlink_efficiency or self._nic
         self._dispatch = one_way * constants.dispatch_efficiency or self._nic
@@ -55,3 +57,8 @@ class Network:
         latency = local * _NVLINK_LATENCY_SECONDS + (domains - 1) * _NIC_LATENCY_SECONDS
         # The two kinds of link carry their shares at the same time.
         return token_bytes * max(over_nvlink / self._dispatch, over_nic / self._nic) + latency
+
+
+def networks(cluster: Cluster, constants: Constants) -> Callable[[int], Network]:
+    """The cluster's network by the size of its NVLink domain, which follows the layout."""
+    return functools.cache(functools.partial(Network, cluster, constants))

@@ -137,6 +137,4 @@ def _total(loads: Iterable[Load]) -> Load:
 
 def _without_experts(shard: Shard) -> Shard:
     """EP and ETP change nothing in a part without experts, so it needs only one cache entry."""
-    return Shard(
-        shard.micro_batch, shard.tp, shard.cp, 1, 1, shard.splits_sequence, shard.overlaps_tp
-    )
+    return Shard(shard.micro_batch, shard.tp, shard.cp, 1, 1, *shard[5:])

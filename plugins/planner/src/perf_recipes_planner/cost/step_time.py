@@ -6,9 +6,9 @@ from perf_recipes import ConfigContainer
 from perf_recipes_planner.cost.calibration import Constants
 from perf_recipes_planner.cost.formats import Formats
 from perf_recipes_planner.cost.memory import sharded_states
-from perf_recipes_planner.cost.network import Network
+from perf_recipes_planner.cost.network import Network, networks
 from perf_recipes_planner.cost.parts import Load
-from perf_recipes_preflight import Layout
+from perf_recipes_preflight import Layout, nvlink_gpus
 
 # Assumed: PCIe 5 x16, and half of a Grace CPU's memory bandwidth for each of its two GPUs.
 _PCIE_BYTES_PER_SECOND, _GRACE_BYTES_PER_SECOND = 50e9, 180e9
@@ -46,7 +46,7 @@ class StepTimeModel:
     def __init__(self, config: ConfigContainer, constants: Constants, share_on_gpu: float) -> None:
         gpu, overlap = config.cluster.hardware, config.comm_overlap
         self._constants, self._formats = constants, Formats.of(config)
-        self._network = Network(config.cluster, constants)
+        self._cluster, self._networks = config.cluster, networks(config.cluster, constants)
         self._streaming = constants.streaming_bytes_per_second(gpu)
         self._host_link = (
             _GRACE_BYTES_PER_SECOND if gpu.has_multi_node_nvlink else _PCIE_BYTES_PER_SECOND
@@ -93,7 +93,7 @@ class StepTimeModel:
         sends = 0.0
         if pp > 1:
             # Only the interleaved schedule overlaps its sends.
-            sends = 2 * vp * self._network.send_seconds(boundary_bytes, layout.num_gpus)
+            sends = 2 * vp * self._network(layout).send_seconds(boundary_bytes, layout.num_gpus)
             if vp > 1:
                 sends = max(sends * self._constants.tp_overlap_exposed, sends - slowest.total)
         state = load.dense_trained + load.expert_trained
@@ -114,6 +114,9 @@ class StepTimeModel:
             state * _OPTIMIZER_TRAFFIC_BYTES / self._streaming,
         )
 
+    def _network(self, layout: Layout) -> Network:
+        return self._networks(nvlink_gpus(self._cluster, layout))
+
     def _exposed_sync(
         self, load: Load, layout: Layout, replicas: int, expert_replicas: int, cover: float
     ) -> float:
@@ -131,7 +134,7 @@ class StepTimeModel:
         self, load: Load, layout: Layout, replicas: int, expert_replicas: int
     ) -> tuple[float, float]:
         """Reducing the gradients, and gathering the weights."""
-        seconds, formats = self._network.gather_seconds, self._formats
+        seconds, formats = self._network(layout).gather_seconds, self._formats
         reduce = seconds(load.dense_trained * formats.gradient_bytes, replicas, layout.tp)
         if load.expert_trained:
             stride = layout.ep * layout.expert_tp

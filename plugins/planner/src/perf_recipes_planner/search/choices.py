@@ -4,7 +4,14 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from perf_recipes import ConfigContainer, tuning
-from perf_recipes_preflight import Layout, Problem, as_settings, follow_tp_preset, settle
+from perf_recipes_preflight import (
+    Layout,
+    Problem,
+    as_settings,
+    follow_tp_preset,
+    holds_expert_groups,
+    settle,
+)
 
 Saver = dict[str, Any]
 """Recompute and offload settings."""
@@ -80,13 +87,13 @@ def configure(
 def switch_key(base: ConfigContainer, layout: Layout) -> tuple[bool, ...]:
     """All that `configure` reads from a layout: layouts that agree here get the same switches."""
     cluster = base.cluster
-    is_domain_a_limit = cluster.fabric == "efa" or cluster.hardware.has_multi_node_nvlink
     return (
         layout.tp > 1,
         layout.pp > 1,
         layout.vp is None,
         layout.cp > 1 and base.dataset.kind != "pretrain",
         layout.ep > 1,
-        is_domain_a_limit and layout.ep > cluster.nvlink_domain,
+        cluster.fabric == "efa" and layout.ep > cluster.nvlink_domain,
+        cluster.hardware.has_multi_node_nvlink and not holds_expert_groups(cluster, layout),
         layout.expert_tp > 1,
     )

@@ -3,6 +3,7 @@
 from perf_recipes_preflight.rules import (
     cluster,
     data,
+    engine,
     environment,
     experts,
     graphs,
@@ -18,6 +19,7 @@ from perf_recipes_preflight.rules import (
 __all__ = [
     "cluster",
     "data",
+    "engine",
     "environment",
     "experts",
     "graphs",

@@ -3,6 +3,7 @@
 from perf_recipes import ConfigContainer
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.rulebook import Finding, error, warning
+from perf_recipes_preflight.segments import nvlink_gpus
 
 _LARGEST_NODE = 16
 
@@ -34,7 +35,7 @@ def whole_nodes(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 @warning
 def tp_across_nodes(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """TP or ETP beyond the NVLink domain sends every layer's activations over the network."""
-    domain = cfg.cluster.nvlink_domain
+    domain = nvlink_gpus(cfg.cluster, layout)
     sizes = {"model.tensor_model_parallel_size": layout.tp}
     if cfg.model.has_experts and layout.etp:
         sizes["model.expert_tensor_parallel_size"] = layout.etp

@@ -112,6 +112,23 @@ def lora_targets(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     return Finding("LoRA has no target modules.", {"peft.target_modules": ["linear_qkv"]})
 
 
+@error
+def frozen_without_weights(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """On real data, a frozen part needs trained weights, or it stays random."""
+    checkpoint, model = cfg.checkpoint, cfg.model
+    has_weights = checkpoint.pretrained_checkpoint or checkpoint.load not in (None, checkpoint.save)
+    if has_weights or not cfg.dataset.is_users_own:
+        return None
+    names = ("freeze_language_model", "freeze_vision_model")
+    if not (frozen := [f"model.{name}" for name in names if getattr(model, name)]):
+        return None
+    return Finding(
+        f"with {' and '.join(frozen)} and no weights to load, the run trains against random ones.",
+        dict.fromkeys(frozen, False),
+        advice="or give checkpoint.pretrained_checkpoint=PATH",
+    )
+
+
 @warning
 def benchmark_settings(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """Real data is set, but settings that suit only a benchmark are still on."""

@@ -5,6 +5,7 @@ from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Remedy
 from perf_recipes_preflight.rulebook import Finding, error, warning
 from perf_recipes_preflight.rules.memory import INSIDE_EXPERTS
+from perf_recipes_preflight.segments import holds_expert_groups, nvlink_gpus
 
 _ALL_TO_ALL: Remedy = {
     "model.moe_token_dispatcher_type": "alltoall",
@@ -63,13 +64,17 @@ def dispatcher_gpu(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 @error
 def hybridep_domain(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """Where NVLink spans nodes, HybridEP must stay inside one domain."""
-    gpu = cfg.cluster.hardware
-    if layout.ep <= gpu.nvlink_domain or not gpu.has_multi_node_nvlink:
+    if cfg.model.dispatcher != "hybridep" or not cfg.cluster.hardware.has_multi_node_nvlink:
         return None
-    if cfg.model.dispatcher != "hybridep":
+    if holds_expert_groups(cfg.cluster, layout):
         return None
-    message = f"HybridEP cannot span EP={layout.ep} GPUs on NVLink domains of {gpu.nvlink_domain}."
-    return Finding(message, {"model.expert_model_parallel_size": _ep_inside(cfg)}, _ALL_TO_ALL)
+    return Finding(
+        f"HybridEP cannot span NVLink domains, and this job's, of "
+        f"{nvlink_gpus(cfg.cluster, layout)} GPUs, cut its groups of ETP x EP = "
+        f"{layout.expert_tp} x {layout.ep}.",
+        {"model.expert_model_parallel_size": _ep_inside(cfg, layout)},
+        _ALL_TO_ALL,
+    )
 
 
 @warning
@@ -84,13 +89,13 @@ def hybridep_on_efa(cfg: ConfigContainer, layout: Layout) -> Finding | None:
         f"EP={layout.ep} leaves the NVLink domain of {cluster.nvlink_domain} GPUs, and {backend} "
         "then needs Mellanox NICs, not EFA.",
         _ALL_TO_ALL,
-        {"model.expert_model_parallel_size": _ep_inside(cfg)},
+        {"model.expert_model_parallel_size": _ep_inside(cfg, layout)},
     )
 
 
-def _ep_inside(cfg: ConfigContainer) -> int:
-    ep = cfg.model.expert_model_parallel_size
-    return max(size for size in range(1, cfg.cluster.nvlink_domain + 1) if not ep % size)
+def _ep_inside(cfg: ConfigContainer, layout: Layout) -> int:
+    sizes = (size for size in range(cfg.cluster.nvlink_domain, 1, -1) if not layout.ep % size)
+    return next((ep for ep in sizes if holds_expert_groups(cfg.cluster, layout._replace(ep=ep))), 1)
 
 
 @error

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from perf_recipes import ConfigContainer
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Remedy
+from perf_recipes_preflight.releases import is_built_as_hybrid
 from perf_recipes_preflight.rulebook import Finding, error
 
 NO_RECOMPUTE: Remedy = {
@@ -48,7 +49,7 @@ def recompute_depth(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     model = cfg.model
     if model.recompute_granularity != "full" or (count := model.recompute_num_layers or 1) == 1:
         return None
-    if not model.mtp_num_layers or model.recompute_method != "uniform" or model.is_hybrid:
+    if not model.mtp_num_layers or model.recompute_method != "uniform" or is_built_as_hybrid(cfg):
         return None
     return Finding(
         f"multi-token prediction cannot recompute uniformly in groups of {count} layers.",

@@ -3,6 +3,7 @@
 from perf_recipes import ConfigContainer, nearest
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Remedy
+from perf_recipes_preflight.releases import is_built_as_hybrid
 from perf_recipes_preflight.rulebook import Finding, error, warning
 from perf_recipes_preflight.tp_presets import PRESETS
 
@@ -23,7 +24,7 @@ def _asks_for_tp_overlap(cfg: ConfigContainer, layout: Layout) -> bool:
 
 
 def _has_hybrid_mtp(cfg: ConfigContainer) -> bool:
-    return cfg.model.is_hybrid and bool(cfg.model.mtp_num_layers)
+    return bool(cfg.model.mtp_num_layers) and is_built_as_hybrid(cfg)
 
 
 @error

@@ -2,6 +2,7 @@
 
 from perf_recipes import ConfigContainer, Gpu
 from perf_recipes_preflight.layout import Layout
+from perf_recipes_preflight.releases import is_built_as_hybrid
 from perf_recipes_preflight.rulebook import Finding, error
 
 
@@ -63,7 +64,8 @@ def bf16_end_layers(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     precision = cfg.mixed_precision
     if not (precision.fp8 and precision.first_last_layers_bf16):
         return None
-    most = cfg.model.num_layers * cfg.model.positions_per_layer // layout.pp
+    positions = cfg.model.positions_per_layer if is_built_as_hybrid(cfg) else 1
+    most = cfg.model.num_layers * positions // layout.pp
     keys = ("num_layers_at_start_in_bf16", "num_layers_at_end_in_bf16")
     if not (excess := [key for key in keys if getattr(precision, key) > most]):
         return None

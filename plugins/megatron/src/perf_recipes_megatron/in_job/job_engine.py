@@ -1,0 +1,89 @@
+"""Steps of a job's start that need the engine: its tokenizer, a rehearsal's, and the dry run's."""
+
+import contextlib
+import importlib.util
+import inspect
+import shutil
+import tempfile
+import types
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+
+def skip_needless_build() -> None:
+    """Bridge runs `make` for Core's data helper. A wheel has that helper built, and no Makefile."""
+    from megatron.bridge.training import initialize
+    from megatron.core import datasets
+
+    can_build = shutil.which("make") and Path(datasets.__path__[0], "Makefile").exists()
+    if not can_build and importlib.util.find_spec("megatron.core.datasets.helpers_cpp"):
+        initialize.compile_helpers = lambda: None
+
+
+def start_from_random_weights(config: Any) -> None:
+    """A rehearsal's few layers are another shape than the real weights."""
+    config.checkpoint.pretrained_checkpoint = None
+    if (peft := config.peft) is None:
+        return
+    # The engine adds adapters only after it has loaded weights, so they go in by its hook.
+    config.peft = None
+    model = config.model
+    register = getattr(model, "register_pre_wrap_hook", None) or model.pre_wrap_hooks.append
+    register(lambda chunks: peft(chunks, training=True))
+
+
+def load_tokenizer(config: Any) -> tuple[Any, list[str]]:
+    """The tokenizer, and what is wrong with it."""
+    from megatron.bridge.training.tokenizers.tokenizer import build_tokenizer
+
+    name = config.tokenizer.tokenizer_model or config.tokenizer.tokenizer_type
+    try:
+        tokenizer = build_tokenizer(config.tokenizer)
+    except Exception as error:  # Each kind of tokenizer raises its own.
+        return None, [f"the tokenizer {name} does not load: {_cause(error)}"]
+    if (size := config.model.vocab_size) and size < tokenizer.vocab_size:
+        return tokenizer, [
+            f"the tokenizer {name} has {tokenizer.vocab_size:,} tokens, and model.vocab_size is "
+            f"only {size:,}"
+        ]
+    return tokenizer, []
+
+
+def resolve(config: Any, gpu: dict[str, Any]) -> None:
+    """The engine's own validation. Without a GPU to ask, it is told of the job's."""
+    import torch
+    from megatron.bridge.training.config import runtime_config_update
+
+    if not torch.cuda.is_available():
+        torch.cuda.get_device_properties = lambda *_: types.SimpleNamespace(**gpu)
+        torch.cuda.get_device_capability = lambda *_: (gpu["major"], gpu["minor"])
+    runtime_config_update(config)
+
+
+def data_problems(config: Any, tokenizer: Any) -> Iterator[str]:
+    """Build the data sets as the engine does, for one step, and read a sample."""
+    from megatron.bridge.data.utils import get_dataset_provider
+
+    dataset, batch = config.dataset, config.train.global_batch_size
+    provider = get_dataset_provider(dataset)
+    takes_tokenizer = "tokenizer" in inspect.signature(provider).parameters
+    if hasattr(dataset, "tokenizer"):
+        dataset.tokenizer = tokenizer
+    with contextlib.ExitStack() as stack:
+        if cache := getattr(dataset, "path_to_cache", None):  # One step's indices serve no run.
+            Path(cache).mkdir(parents=True, exist_ok=True)
+            dataset.path_to_cache = stack.enter_context(tempfile.TemporaryDirectory(dir=cache))
+        try:
+            arguments = {"tokenizer": tokenizer} if takes_tokenizer else {}
+            training, *_ = provider([batch, 1, 1], dataset, **arguments)
+            training[0]
+        except Exception as error:  # Any of them would end the real job too.
+            yield f"the engine cannot read the data: {_cause(error)}"
+            return
+        if len(training) < batch:
+            yield f"the data makes {len(training):,} samples, and a global batch is {batch:,}"
+
+
+def _cause(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"

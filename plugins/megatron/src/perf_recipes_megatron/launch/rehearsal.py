@@ -1,0 +1,170 @@
+"""A job shrunk to one GPU and a few minutes, to find what would fail after hours in a queue."""
+
+import itertools
+import posixpath
+from collections.abc import Iterator
+from pathlib import Path
+
+import attrs
+
+from perf_recipes import ConfigContainer, Model, RecipeError, tuning
+from perf_recipes_megatron.launch.job import Job
+from perf_recipes_megatron.launch.quoting import split_option
+from perf_recipes_megatron.launch.site import Site
+from perf_recipes_megatron.launch.storage import IN_THE_POD
+from perf_recipes_preflight import (
+    Layout,
+    as_settings,
+    balanced_split,
+    main_pattern,
+    set_steps,
+    settle,
+)
+
+_LAYERS, _EXPERTS, _STEPS, _BATCH, _MINUTES = 4, 8, 10, 4, 30
+_LONGEST_SEQUENCE = 8192
+# A bound, so that no planner is needed: weights, gradients, Adam and copies; logits and their loss.
+_BYTES_A_PARAMETER, _BYTES_A_LOGIT, _SHARE_OF_MEMORY = 22, 10, 0.8
+_CHECKPOINTS = "rehearsal-checkpoints"
+_SIZING_OPTIONS = ("--nodes", "-N", "--ntasks", "-n", "--segment", "--time", "-t", "--time-min")
+# Pass-throughs that could name the real run's folders or its tracked experiment.
+_OF_THE_REAL_RUN = ("checkpoint.", "logger.", "dataset.path_to_cache")
+
+
+def rehearsal_of(job: Job, out: Path) -> Job:
+    config, site = _shrunk(job.config), _for_one_gpu(job.site)
+    if real_folder := job.config.checkpoint.save:
+        config.checkpoint.save = _CHECKPOINTS
+        if real_folder.startswith("/") and job.folder.is_relative_to(
+            posixpath.normpath(real_folder)
+        ):
+            raise RecipeError(f"--out is inside the real run's checkpoints, {real_folder}")
+    if site.launcher == "kubeflow" and real_folder:
+        # Its one pod shares nothing, and the real run's volume may hold only its checkpoints.
+        config.checkpoint.save = None
+        site = attrs.evolve(site, cache_dir=site.cache_dir or IN_THE_POD)
+    small = Job.prepare(config, site, out)
+    return attrs.evolve(small, warnings=job.warnings, rehearses=job)
+
+
+def _for_one_gpu(site: Site) -> Site:
+    def without_sizes(entries: list[str]) -> list[str]:
+        return [e for e in entries if split_option(e)[0].rstrip("=") not in _SIZING_OPTIONS]
+
+    return attrs.evolve(
+        site,
+        time=str(min(site.minutes or _MINUTES, _MINUTES)),
+        resubmit=False,
+        sbatch=without_sizes(site.sbatch),
+        srun=without_sizes(site.srun),
+    )
+
+
+def _shrunk(real: ConfigContainer) -> ConfigContainer:
+    cfg = real.copy()
+    _fewer_layers(cfg.model)
+    batch = min(_BATCH, real.train.global_batch_size)
+    tuning.set_layout(cfg, global_batch=batch)
+    cfg.update(as_settings({"num_gpus": 1, "etp": 1, **(balanced_split(cfg.model, 1, None) or {})}))
+    cfg.model.seq_length = min(_LONGEST_SEQUENCE, real.model.seq_length)
+    while _memory_bound_bytes(cfg) > _SHARE_OF_MEMORY * cfg.cluster.hardware.memory_bytes:
+        if not _halve_width(cfg.model):
+            break
+    _without_what_needs_scale(cfg)
+    set_steps(cfg, _STEPS)
+    cfg.scheduler.lr_warmup_iters = cfg.logger.log_interval = 1
+    cfg.validation.eval_iters = min(1, cfg.validation.eval_iters)
+    cfg.train.exit_duration_in_mins = cfg.checkpoint.load = cfg.logger.tensorboard_dir = None
+    cfg.passthrough = {
+        k: v for k, v in cfg.passthrough.items() if not k.startswith(_OF_THE_REAL_RUN)
+    }
+    settle(cfg)
+    return cfg
+
+
+def _fewer_layers(model: Model) -> None:
+    """At least one of each kind."""
+    count = min(model.num_layers, max(_LAYERS, model.vision_deepstack_outputs))
+    if model.hybrid_layer_pattern:
+        kinds = dict.fromkeys(main_pattern(model.hybrid_layer_pattern).replace("|", ""))
+        if further := model.hybrid_layer_pattern.split("/")[1:]:
+            model.mtp_hybrid_override_pattern = further[0]
+        count = max(count, len(kinds))
+        model.hybrid_layer_pattern = "".join(itertools.islice(itertools.cycle(kinds), count))
+    model.num_layers = count
+    if model.linear_attention_freq:
+        model.linear_attention_freq = min(model.linear_attention_freq, count)
+    if model.recompute_num_layers:
+        model.recompute_num_layers = 1
+    if model.has_experts and model.num_moe_experts:
+        # With no more experts than a token takes, the router would have nothing to choose.
+        enough = max(_EXPERTS, 2 * (model.moe_router_topk or 1))
+        model.num_moe_experts = min(model.num_moe_experts, enough)
+
+
+def _memory_bound_bytes(cfg: ConfigContainer) -> int:
+    model, vocabulary, depth = cfg.model, cfg.vocab_size, cfg.model.mtp_num_layers or 0
+    mixer = 4 * model.num_attention_heads * model.head_size
+    if model.has_mamba:
+        mixer = max(mixer, 2 * model.mamba_projection_width)
+    mlp = model.ffn_hidden_size or 4 * model.hidden_size
+    if model.has_experts:
+        mlp = (model.num_moe_experts or 0) * (model.moe_ffn_hidden_size or mlp)
+        mlp += model.moe_shared_expert_intermediate_size or 0
+    layer = max(mixer, 3 * mlp) if model.hybrid_layer_pattern else mixer + 3 * mlp
+    parameters = model.hidden_size * (2 * vocabulary + (model.num_layers + depth) * layer)
+    logits = model.seq_length * vocabulary * (1 + depth)
+    return _BYTES_A_PARAMETER * parameters + _BYTES_A_LOGIT * logits
+
+
+def _halve_width(model: Model) -> bool:
+    """Heads keep their size, and widths stay multiples of 128, as the kernels want them."""
+    names = ("hidden_size", "ffn_hidden_size", "moe_ffn_hidden_size")
+    halves = {name: (getattr(model, name) or 0) // 256 * 128 for name in names}
+    if not halves["hidden_size"]:
+        return False
+    model.kv_channels = model.head_size
+    for name in filter(halves.get, names):
+        setattr(model, name, halves[name])
+    return True
+
+
+def _without_what_needs_scale(cfg: ConfigContainer) -> None:
+    """These serve many GPUs or full-size layers, and a failure at this size would mean nothing."""
+    model, precision = cfg.model, cfg.mixed_precision
+    if model.has_experts:
+        model.moe_token_dispatcher_type, model.moe_flex_dispatcher_backend = "alltoall", None
+    model.cuda_graph_impl, model.cuda_graph_modules = "none", []
+    if model.vision_cuda_graph_impl:
+        model.vision_cuda_graph_impl = "none"
+    model.cpu_offloading = model.fine_grained_activation_offloading = False
+    cfg.ddp.use_megatron_fsdp = model.init_model_with_meta_device = False
+    cfg.checkpoint.ckpt_format = "torch_dist"
+    # Some layers must still be quantized.
+    precision.num_layers_at_start_in_bf16 = min(1, precision.num_layers_at_start_in_bf16)
+    precision.num_layers_at_end_in_bf16 = min(1, precision.num_layers_at_end_in_bf16)
+
+
+def untried(job: Job) -> Iterator[str]:
+    """What a rehearsal that passes says nothing about."""
+    if job.rehearses is None:
+        return
+    real, small = job.rehearses.config, job.config
+    model = real.model
+    yield "the full model's memory and speed"
+    dropped = ", ".join(f"+{key}" for key in real.passthrough if key not in small.passthrough)
+    aspects = {
+        f"the network and the layout ({Layout.of(real)})": real.cluster.num_gpus > 1,
+        "the layers' real width": model.hidden_size != small.model.hidden_size,
+        "the whole sequence length": model.seq_length != small.model.seq_length,
+        f"the {model.dispatcher} dispatcher": model.dispatcher != small.model.dispatcher,
+        "CUDA graphs": model.cuda_graph_impl != "none"
+        or model.vision_cuda_graph_impl not in (None, "none"),
+        "offload": model.cpu_offloading or model.offloaded_modules,
+        "FSDP": real.ddp.use_megatron_fsdp,
+        "loading the weights, whose files it only checks": real.checkpoint.pretrained_checkpoint,
+        "saving": real.checkpoint.save and not small.checkpoint.save,
+        "resuming": real.checkpoint.load,
+        dropped: dropped,
+    }
+    yield from (aspect for aspect, applies in aspects.items() if applies)

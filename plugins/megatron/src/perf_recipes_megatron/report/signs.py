@@ -1,0 +1,140 @@
+"""The ways in which a run dies, in the words of the engine, PyTorch, NCCL, torchrun and Slurm."""
+
+from typing import NamedTuple
+
+
+class Ending(NamedTuple):
+    code: str
+    signs: tuple[str, ...]
+    message: str
+    fix: str = ""
+    is_root_cause: bool = False
+    """True where no other failure brings it about, so that its place in the log does not matter."""
+
+
+def _signals(**numbers: int) -> tuple[str, ...]:
+    """As torchrun reports a rank's death by these signals."""
+    forms = ("exitcode: -{1})", "exitcode  : -{1} ", "Signal {1} ({0})")
+    return tuple(form.format(*signal) for signal in numbers.items() for form in forms)
+
+
+_TEST_NODE = "run again on other nodes, and have this one's GPUs tested"
+ENDINGS = {
+    ending.code: ending
+    for ending in (
+        Ending(
+            "nan",
+            ("found NaN in local", "found Inf in local", "Unexpected result nan",
+             "Unexpected result inf", "Unexpected result -inf"),
+            "the run had NaNs or infinite values",
+            "try BF16 to rule out the precision, then test the nodes for a faulty GPU",
+            is_root_cause=True,
+        ),
+        Ending(
+            "out-of-memory",
+            ("CUDA out of memory", "CUDA error: out of memory", "CUDA Error: out of memory",
+             "'out of memory'", "cudaErrorMemoryAllocation", "CUDA_ERROR_OUT_OF_MEMORY",
+             "_STATUS_ALLOC_FAILED", "Failed to CUDA calloc", "Failed to CUDA malloc",
+             "OutOfMemoryError", "[CUDA]: out of memory", "CUDA driver error: out of memory",
+             "_DEVICE_ALLOCATION_FAILED"),
+            "a GPU ran out of memory",
+            "`perf-recipes estimate` names the cheapest changes that make it fit",
+            is_root_cause=True,
+        ),
+        Ending(
+            "start-refused",
+            ("perf-recipes: the job cannot start",),
+            "the job's own checks stopped it before its first step",
+            is_root_cause=True,
+        ),
+        Ending(
+            "gpu-fault",
+            ("uncorrectable ECC error", "uncorrectable NVLink error", "fallen off the bus",
+             "UNCORRECTABLE MEMORY ERROR", "GPU is lost", "NVRM: Xid"),
+            "a GPU or a node's memory failed",
+            _TEST_NODE,
+            is_root_cause=True,
+        ),
+        Ending(
+            "node-failure",
+            ("DUE TO NODE FAILURE", "Node failure on"),
+            "a node failed, and Slurm ended the job",
+            "start it again; --sbatch=--exclude=NODE keeps it off that node",
+            is_root_cause=True,
+        ),
+        Ending(
+            "host-kill",
+            ("oom-kill", "oom_kill", ": Out Of Memory", "Cannot allocate memory", "std::bad_alloc",
+             "can't allocate memory", "Exceeded job memory limit", "OOMKilled"),
+            "a rank ran out of host memory: this is host memory or NUMA binding, not GPU memory",
+            "check that the job gets all of the node's memory, try --numa-nodes 0, and lower "
+            "dataset.num_workers or CPU offload",
+            is_root_cause=True,
+        ),
+        Ending(
+            "disk-full",
+            ("No space left on device", "Disk quota exceeded"),
+            "a disk, a quota or /dev/shm is full",
+            is_root_cause=True,
+        ),
+        Ending(
+            "cuda-error",
+            ("CUDA error: ", "CUDA Error: ", "illegal memory access", "device-side assert",
+             "ncclUnhandledCudaError", "NCCL WARN Cuda failure", "cuBLAS Error", "cuDNN Error"),
+            "a CUDA call failed",
+            f"if it fails elsewhere too, suspect the container; if not, {_TEST_NODE}",
+        ),
+        Ending(
+            "segmentation-fault",
+            ("Segmentation fault", "Bus error", "Illegal instruction", "Floating point exception",
+             *_signals(SIGSEGV=11, SIGBUS=7, SIGILL=4, SIGFPE=8)),
+            "a rank crashed in native code, with a segmentation fault or its like",
+            "env_vars.PYTHONFAULTHANDLER=1 shows where; a bus error often means a full /dev/shm",
+        ),
+        Ending(
+            "nccl-timeout",
+            ("collective operation timeout", "watchdog got stuck", "Timeout at NCCL work"),
+            "an NCCL collective timed out: a rank stopped or a link failed",
+            "find the first rank that fell silent, and run again with env_vars.NCCL_DEBUG=INFO",
+        ),
+        Ending(
+            "network-error",
+            ("ncclSystemError", "ncclRemoteError", "ncclInternalError", "DistBackendError",
+             "DistNetworkError", "DistStoreError", "RendezvousTimeoutError",
+             "RendezvousConnectionError", "Got completion from peer", "Got completion with error"),
+            "the ranks lost contact: one of them stopped, or the network failed",
+            "run again with env_vars.NCCL_DEBUG=INFO",
+        ),
+        Ending(
+            "time-limit",
+            ("DUE TO TIME LIMIT",),
+            "Slurm ended it at its time limit",
+            "raise --time; a run that saves checkpoints stops in time by itself",
+        ),
+        Ending(
+            "pre-empted",
+            ("DUE TO PREEMPTION", "DUE TO JOB REQUEUE"),
+            "Slurm pre-empted or requeued the job before it had saved and stopped",
+        ),
+        Ending(
+            "cancelled",
+            (" CANCELLED AT ", " death signal", "got signal: ", "KeyboardInterrupt", ": Terminated",
+             "Job step aborted", "Force Terminated"),
+            "the job was cancelled, by scancel or a signal",
+        ),
+        Ending(
+            "killed",
+            (": Killed", " Killed  ", "\nKilled\n", "exitcode: -9", "exitcode  : -9",
+             "Signal 9 (SIGKILL)"),
+            "the host killed a rank, with no CUDA error: this is host memory or NUMA binding, not "
+            "GPU memory",
+        ),
+    )
+}  # fmt: skip
+
+TRACEBACK = "Traceback (most recent call last)"
+UNEXPLAINED = (
+    "srun: error", "slurmstepd: error", "terminate called", "Fatal Python error", ": Aborted",
+    "ChildFailedError", "Error: ", "FATAL", "Assertion", "due to straggler", "exit code",
+)  # fmt: skip
+"""These say that something went wrong, but not what."""

@@ -1,0 +1,146 @@
+"""The releases of Megatron Bridge, and all that differs between them.
+
+The rules read these records, and `launch` writes what follows from them into each job.
+"""
+
+from collections.abc import Mapping
+from operator import attrgetter
+from typing import Any
+
+import attrs
+
+from perf_recipes import ConfigContainer
+from perf_recipes_preflight.problems import Remedy
+
+Condition = Mapping[str, tuple[Any, ...] | None]
+"""Holds when each dotted attribute has one of its values. None asks only that it is on."""
+
+
+@attrs.frozen(kw_only=True)
+class Gap:
+    """Something that a release lacks: a field, a choice, a preset or an architecture."""
+
+    what: str
+    when: Condition
+    instead: Remedy | None = None
+    """The nearest that the release has. None drops the values of `when` from their list."""
+
+    def remedy(self, config: ConfigContainer) -> Remedy:
+        if self.instead is not None:
+            return self.instead
+        return {
+            key: [item for item in attrgetter(key)(config) if item not in (values or ())]
+            for key, values in self.when.items()
+            if isinstance(attrgetter(key)(config), list)
+        }
+
+
+@attrs.frozen(kw_only=True)
+class Spelling:
+    """Engine settings that a release needs in order to do what a config means."""
+
+    when: Condition
+    settings: Mapping[str, Any]
+
+
+@attrs.frozen(kw_only=True)
+class Release:
+    name: str
+    bridge_versions: tuple[str, ...]
+    """Those that are tested."""
+    core: str
+    image: str
+    """The tag of the NeMo image that has it."""
+    image_is_inferred: bool = False
+    counts_two_positions: bool = True
+    """Whether it builds a model with `positions_per_layer` of 2 as a hybrid, part by part."""
+    gaps: tuple[Gap, ...] = ()
+    spellings: tuple[Spelling, ...] = ()
+
+    def __str__(self) -> str:
+        return f"Megatron Bridge {' or '.join(self.bridge_versions)} and Megatron Core {self.core}"
+
+    def gaps_in(self, config: ConfigContainer) -> list[Gap]:
+        return [gap for gap in self.gaps if _holds(gap.when, config)]
+
+    def added_settings(self, config: ConfigContainer) -> dict[str, Any]:
+        needed = [spelling for spelling in self.spellings if _holds(spelling.when, config)]
+        return {key: value for spelling in needed for key, value in spelling.settings.items()}
+
+
+def _holds(condition: Condition, config: ConfigContainer) -> bool:
+    for key, wanted in condition.items():
+        value = attrgetter(key)(config)
+        if wanted is None:
+            is_met = bool(value) and value != "none"
+        else:
+            is_met = any(item in wanted for item in (value if isinstance(value, list) else [value]))
+        if not is_met:
+            return False
+    return True
+
+
+def _switch(what: str, key: str, off: Any) -> Gap:
+    return Gap(what=what, when={key: None}, instead={key: off})
+
+
+NEWEST = Release(
+    name="0.8", bridge_versions=("0.8.0",), core="0.21.0", image="26.12", image_is_inferred=True
+)
+_BRIDGE_0_6 = Release(
+    name="0.6",
+    bridge_versions=("0.6.0", "0.6.2"),
+    core="0.19",
+    image="26.08",
+    counts_two_positions=False,
+    gaps=(
+        _switch("grouped expert tensors", "model.moe_use_grouped_tensor", False),
+        _switch(
+            "gated delta net's fused input stage", "model.gdn_pre_gated_delta_rule_fusion", False
+        ),
+        _switch("CUDA graphs in the vision tower", "model.vision_cuda_graph_impl", None),
+        _switch("a scope for vision graphs", "model.vision_cuda_graph_scope", None),
+        _switch("a length for vision graphs", "model.max_vision_cuda_graph_seq_length", None),
+        Gap(
+            what="recompute of the whole gated delta net",
+            when={
+                "model.recompute_modules": ("gdn",),
+                "model.recompute_granularity": ("selective",),
+            },
+        ),
+        Gap(
+            what="NCCL EP without a capacity for each rank",
+            when={
+                "model.dispatcher": ("ncclep",),
+                "model.moe_expert_rank_capacity_factor": (None,),
+            },
+            instead={"model.moe_flex_dispatcher_backend": "hybridep"},
+        ),
+    ),
+    spellings=(
+        # Later releases take fixed shapes to follow from the capacity.
+        Spelling(
+            when={"model.dispatcher": ("ncclep",), "model.moe_expert_rank_capacity_factor": None},
+            settings={"model.moe_ncclep_static_shape": True},
+        ),
+    ),
+)
+RELEASES = {release.name: release for release in (_BRIDGE_0_6, NEWEST)}
+
+NEMO_IMAGES = {"26.02": "0.3", "26.04": "0.4", "26.06": "0.5", "26.10": "0.7"} | {
+    release.image: release.name for release in RELEASES.values()
+}
+"""The release in each image, also for those that have no record."""
+
+
+def release_of(config: ConfigContainer) -> Release:
+    """A release that has no record is judged as the newest."""
+    return RELEASES.get(config.cluster.engine, NEWEST)
+
+
+def is_built_as_hybrid(config: ConfigContainer) -> bool:
+    """Whether the config's release builds the model from a pattern of layer types."""
+    model = config.model
+    return model.hybrid_layer_pattern is not None or (
+        model.is_hybrid and release_of(config).counts_two_positions
+    )

@@ -1,0 +1,79 @@
+"""Attention and rotary embeddings, batched or packed."""
+
+import itertools
+
+import torch
+import torch.nn.functional as F
+
+from cpu_training.layers import Layer
+from cpu_training.libraries import kernel, mappings
+
+
+def _zigzag(length, cp_size, cp_rank):
+    """The positions of a sequence that one context-parallel rank holds."""
+    chunks = torch.arange(length).view(2 * cp_size, -1)
+    return torch.cat([chunks[cp_rank], chunks[-1 - cp_rank]])
+
+
+def held_tokens(bounds, cp_size, cp_rank):
+    """(sequence, position) of each token that a rank holds, of sequences packed at `bounds`."""
+    lengths = [end - start for start, end in itertools.pairwise(bounds)]
+    positions = [_zigzag(n, cp_size, cp_rank) if cp_size > 1 else torch.arange(n) for n in lengths]
+    owners = [torch.full_like(each, index) for index, each in enumerate(positions)]
+    return torch.cat(owners), torch.cat(positions)
+
+
+@kernel
+def thd_get_partitioned_indices(cu_seqlens, total_tokens, cp_size, cp_rank):
+    sequence, position = held_tokens(cu_seqlens.tolist(), cp_size, cp_rank)
+    return cu_seqlens[sequence] + position
+
+
+@kernel
+class DotProductAttention(Layer):
+    """Batched (sbhd) or packed (thd). Context parallelism gathers the keys, with no ring."""
+
+    def __init__(self, attention_dropout, softmax_scale=None, cp_group=None, **options):
+        super().__init__()
+        assert "window_size" not in options, "cpu_training has no sliding window"
+        self.dropout, self.scale, self.cp_group = attention_dropout, softmax_scale, cp_group
+
+    def set_context_parallel_group(self, cp_group, *args):
+        self.cp_group = cp_group
+
+    def forward(self, q, k, v, attention_mask, attn_mask_type, qkv_format="sbhd", **packed):
+        group = self.cp_group
+        size, rank = (group.size(), group.rank()) if group else (1, 0)
+        bounds = [0, len(q) * size]
+        if qkv_format == "thd":
+            q, k, v = q[:, None], k[:, None], v[:, None]
+            padded = packed.get("cu_seqlens_q_padded")
+            bounds = (packed["cu_seqlens_q"] if padded is None else padded).tolist()
+        if size > 1:
+            gather = mappings().gather_from_sequence_parallel_region
+            k, v = gather(k.contiguous(), group=group), gather(v.contiguous(), group=group)
+        held = [held_tokens(bounds, size, each) for each in range(size)]
+        sequence, position = (torch.cat(parts) for parts in zip(*held, strict=False))
+        allowed = held[rank][0][:, None] == sequence
+        if "causal" in attn_mask_type:
+            allowed &= held[rank][1][:, None] >= position
+        out = F.scaled_dot_product_attention(
+            *(t.permute(1, 2, 0, 3).float() for t in (q, k, v)),
+            allowed, self.dropout * self.training, scale=self.scale, enable_gqa=True,
+        )  # fmt: skip
+        out = out.permute(2, 0, 1, 3).flatten(2).to(q.dtype).contiguous()
+        return out[:, 0] if qkv_format == "thd" else out
+
+
+@kernel
+def apply_rotary_pos_emb(t, freqs, tensor_format, interleaved=False, cu_seqlens=None, **options):
+    assert not interleaved, "cpu_training has no interleaved RoPE"
+    if tensor_format == "thd":
+        freqs = freqs[
+            held_tokens(cu_seqlens.tolist(), options["cp_size"], options["cp_rank"])[1], 0
+        ]
+    freqs, width = freqs[: len(t)], freqs.shape[-1]
+    x = t[..., :width].float()
+    first, second = x.chunk(2, -1)
+    turned = x * freqs.cos() + torch.cat([-second, first], -1) * freqs.sin()
+    return torch.cat([turned.to(t.dtype), t[..., width:]], -1)

@@ -1,0 +1,73 @@
+"""On a real two-node Slurm, a job is pre-empted, saves, starts again and finishes."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import container
+import tiny
+from two_nodes import wait_until
+
+STEPS = 40
+
+
+@pytest.fixture
+def pre_empted(slurm, cli, data, monkeypatch):
+    """Submit a job of two ranks, and signal it as Slurm does, once it is training."""
+    for name, value in container.environment(container.TRAINING).items():
+        monkeypatch.setenv(name, value)
+
+    def submit(*options):
+        words = [*tiny.DENSE_WITHOUT_CP, *tiny.text(data), "--steps", STEPS, "--gpus", 2]
+        words += ["--gpus-per-node", 1, "--no-container", "--time", 60, "--out", "job"]
+        result = cli("launch", *words, *options, "--submit", "--json")
+        assert result.exit_code == 0, result.output
+        job = json.loads(result.stdout)
+        log = Path(job["log"])
+        wait_until(lambda: log.exists() and re.search(r"iteration +3/|error", log.read_text()), 300)
+        subprocess.run(["scancel", "--signal=TERM", job["job_id"]], check=True)
+        assert "JobState=COMPLETED" in slurm.wait_for(job["job_id"]), log.read_text()[-4000:]
+        return log.read_text()
+
+    return submit
+
+
+def steps_in(log):
+    return [int(step) for step in re.findall(r"iteration +(\d+)/", log)]
+
+
+def verdict(cli):
+    result = cli("report", "job", "--json", "--min-ratio", 0, "--window", f"1-{STEPS}")
+    data = json.loads(result.stdout)
+    return data | {"codes": {problem["code"] for problem in data["problems"]}}
+
+
+def test_it_saves_on_the_signal_and_report_judges_both_starts(pre_empted, slurm, cli):
+    first = steps_in(pre_empted())
+    assert 3 <= first[-1] < STEPS
+    assert Path("job/checkpoints/latest_checkpointed_iteration.txt").read_text() == str(first[-1])
+    paused = verdict(cli)
+    assert (paused["ok"], "stopped-early" in paused["codes"]) == (False, True)
+    assert {problem["severity"] for problem in paused["problems"]} == {"warning"}
+
+    job_id = subprocess.check_output(
+        ["sbatch", "--parsable", "job.sbatch"], cwd="job", text=True
+    ).strip()
+    assert "JobState=COMPLETED" in slurm.wait_for(job_id)
+    assert first + steps_in(Path(f"job/logs/slurm.{job_id}.log").read_text()) == list(
+        range(1, STEPS + 1)
+    )
+    whole = verdict(cli)
+    assert (whole["ok"], whole["window"], len(whole["logs"])) == (True, [1, STEPS], 2), whole
+
+
+def test_with_resubmit_it_starts_again_by_itself(pre_empted, cli):
+    log = pre_empted("--resubmit")
+    assert log.count("goes back into the queue") == 1
+    assert steps_in(log) == list(range(1, STEPS + 1))
+    whole = verdict(cli)
+    assert (whole["ok"], whole["window"]) == (True, [1, STEPS]), whole
+    assert whole["codes"].isdisjoint({"cancelled", "pre-empted", "several-runs"})
