@@ -57,8 +57,19 @@ def test_no_tool_names_a_family(member):
     ]
 
 
-@pytest.mark.parametrize("name", ["handoff.py", "entry_point.py"])
-def test_what_runs_in_the_container_needs_only_the_engine(name):
-    (source,) = [source for source in sources_of("megatron") if source.name == name]
-    packages = {module.split(".")[0] for module in imports_of(source)}
-    assert packages - sys.stdlib_module_names <= {"megatron", "torch", "transformers"}
+def test_what_runs_in_the_container_needs_only_the_engine_and_its_own_dependencies():
+    sources = [
+        s for s in sources_of("megatron") if s.name == "handoff.py" or s.parent.name == "in_job"
+    ]
+    imported = {module for source in sources for module in imports_of(source)}
+    imported.remove(
+        "perf_recipes_megatron.in_job"
+    )  # For type checkers. tests/train runs without it.
+    packages = {module.split(".")[0] for module in imported} - {source.stem for source in sources}
+    assert packages - sys.stdlib_module_names == {
+        "megatron",
+        "torch",
+        "transformers",
+        "huggingface_hub",
+        "datasets",
+    }

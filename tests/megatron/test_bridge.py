@@ -18,10 +18,10 @@ def test_a_missing_engine_is_named(site):
 
 def test_an_untested_version_is_named(site):
     (site.folder / "megatron/bridge").mkdir(parents=True)
-    (site.folder / "megatron_bridge-0.6.2.dist-info").mkdir()
-    (site.folder / "megatron_bridge-0.6.2.dist-info/METADATA").write_text(
-        "Name: megatron-bridge\nVersion: 0.6.2\n"
+    (site.folder / "megatron_bridge-0.7.0.dist-info").mkdir()
+    (site.folder / "megatron_bridge-0.7.0.dist-info/METADATA").write_text(
+        "Name: megatron-bridge\nVersion: 0.7.0\n"
     )
     done = site.python("-c", PROGRAM)
-    assert "Megatron Bridge 0.6.2 is untested" in done.stderr
-    assert "Megatron Bridge 0.6.2 lacks something" in done.stdout
+    assert "Megatron Bridge 0.7.0 is untested" in done.stderr
+    assert "Megatron Bridge 0.7.0 lacks something" in done.stdout

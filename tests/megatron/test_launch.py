@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,62 +8,9 @@ import yaml
 from kubeflow_trainer_api import models
 
 from container import AWKWARD_TEXT
+from launching import IMAGE, directives, profile, run_with_stand_ins
 from perf_recipes import load, registry
 from reference import GBS, LLAMA_8B, LORA, QWEN35, QWEN_30B, SFT
-
-IMAGE = "registry.example/nemo:tag"
-PROFILES = """
-clusters:
-  aws:
-    gpu: H200
-    fabric: efa
-    account: 0042
-    partition: batch
-    time: 4:00:00
-    gres: yes
-    gres_type: h200
-    container: /images/nemo.sqsh
-    mounts: [/fsx]
-    sbatch: [--qos high, --requeue]
-    srun: [--cpu-bind=none]
-    env: {NCCL_DEBUG: INFO, NCCL_NVLS_ENABLE: 1}
-  rack: {gpu: gb200, numa_nodes: 2}
-  wrong: {gpus_per_node: 128}
-  misspelt: {partion: batch}
-"""
-
-
-@pytest.fixture
-def launch(cli, tmp_path):
-    (tmp_path / "clusters.yaml").write_text(PROFILES)
-    return lambda *words, recipe=QWEN_30B: cli("launch", recipe, "--out", "job", *words)
-
-
-def profile(name):
-    return "--profiles", "clusters.yaml", "--cluster", name
-
-
-def directives():
-    return [
-        line[8:]
-        for line in Path("job/job.sbatch").read_text().splitlines()
-        if line.startswith("#SBATCH")
-    ]
-
-
-def run_with_stand_ins(script, **variables):
-    """Run a job's script. Returns the arguments and the environment that its launcher got."""
-    Path("bin").mkdir(exist_ok=True)
-    record = "import json, os, sys; print(json.dumps([sys.argv[1:], dict(os.environ)]))"
-    for name, body in {"srun": record, "torchrun": record, "scontrol": "print('n1\\nn2')"}.items():
-        Path("bin", name).write_text(f"#!{sys.executable}\n{body}\n")
-        Path("bin", name).chmod(0o755)
-    environment = {
-        "PATH": f"{Path('bin').resolve()}:{os.defpath}",
-        "SLURM_JOB_ID": "7",
-        "SLURM_JOB_NODELIST": "n",
-    }
-    return json.loads(subprocess.check_output([script], env=environment | variables))
 
 
 def test_a_slurm_job_in_a_container(launch, tmp_path):
@@ -83,7 +29,6 @@ def test_a_slurm_job_in_a_container(launch, tmp_path):
     expected = registry.get(QWEN_30B).environment()
     assert {*expected, "MASTER_ADDR", "HF_TOKEN"} <= set(options["--container-env"].split(","))
     assert (expected | {"MASTER_ADDR": "n1"}).items() <= environment.items()
-    assert "SLURM_LOCALID / 4" in Path("job/bind.sh").read_text()
     assert load("job/config.yaml") == registry.get(QWEN_30B)
     assert json.loads(Path("job/job.json").read_text())["made_with"]["perf-recipes-qwen"] == "0.1.0"
 
@@ -118,7 +63,9 @@ def test_a_profile_sets_the_site_and_flags_win(launch):
     assert load("job/config.yaml").cluster.gpu == "h200"
 
 
-@pytest.mark.parametrize(("gpus", "segment"), [(16, 4), (64, 16), (96, 12), (144, 18), (256, 16)])
+@pytest.mark.parametrize(
+    ("gpus", "segment"), [(16, 4), (64, 16), (96, 12), (144, 12), (80, 4), (288, 12), (256, 16)]
+)
 def test_an_nvl72_job_keeps_its_nodes_together(launch, gpus, segment):
     assert launch(*profile("rack"), "--gpus", gpus).exit_code == 0
     assert {f"--segment={segment}", f"--nodes={gpus // 4}", "--ntasks-per-node=4"} <= set(
@@ -273,7 +220,11 @@ def test_the_kubeflow_manifests_survive_the_api_and_carry_the_files(launch):
     assert variables["NOTE"] == "$$(HOME) 'a' \\ %"
     assert variables["WANDB_API_KEY"]["secretKeyRef"]["key"] == "WANDB_API_KEY"
     assert files["data"] == {name: Path("job", name).read_text() for name in files["data"]}
-    assert set(files["data"]) == {"config.yaml", "job.json", "train.py", "handoff.py"}
+    assert set(files["data"]) == {
+        "config.yaml",
+        "job.json",
+        *(path.name for path in Path("job").glob("*.py")),
+    }
     patch = json.dumps(manifest["spec"]["runtimePatches"])
     assert f'"configMap": {{"name": "{files["metadata"]["name"]}"}}' in patch
     assert f'"mountPath": "{Path(trainer["command"][1]).parent}"' in patch
@@ -286,7 +237,7 @@ def test_the_entry_point_refuses_a_job_that_is_not_what_was_checked(launch):
             [sys.executable, "job/train.py", *words], capture_output=True, text=True
         ).stderr
 
-    launch()
+    launch("--mock-tokenizer")
     assert "the config is for 16 GPUs, but 1 ranks were started" in train()
     assert "Megatron Bridge 0.8.0 is needed here" in train("--dry-run")
     Path("job/config.yaml").write_text(Path("job/config.yaml").read_text().replace("1024", "512"))

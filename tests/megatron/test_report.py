@@ -236,3 +236,102 @@ def test_a_job_folder_is_reported_on_by_its_newest_log(cli):
     result = cli("report", "job", "--min-ratio", 0.95, "--plot", "run.svg")
     assert (result.exit_code, "100% of the published" in result.stdout) == (0, True)
     assert "published: 20.15 s" in Path("run.svg").read_text()
+
+
+HALF = run_lines(steps=range(1, 31))
+OOM = OUT_OF_MEMORY.format("270.00 GiB", "512.00 MiB")
+TRACEBACK = ["Traceback (most recent call last):", '  File "train.py", line 1']
+SLURM_ENDS = "slurmstepd: error: *** {} ON n1 CANCELLED AT 2026-03-02T09:14:07 {}***"
+STEP_CANCELLED, KILLED = SLURM_ENDS.format("STEP 7.0", ""), "srun: error: n2: task 9: Killed"
+
+
+def rank_0(lines):
+    return [line for line in lines if "elapsed" not in line]
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"),
+    [
+        (["srun: error: n1: task 3: Segmentation fault (core dumped)", STEP_CANCELLED, KILLED], "segmentation-fault"),
+        (["failed (exitcode: -11) local_rank: 3", *TRACEBACK, "ChildFailedError: "], "segmentation-fault"),
+        ([TIME_OUT, SLURM_ENDS.format("JOB 7", "DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS "), KILLED], "node-failure"),
+        ([SLURM_ENDS.format("JOB 7", ""), KILLED], "cancelled"),
+        (["srun: Job step aborted: Waiting up to 32 seconds", SLURM_ENDS.format("JOB 7", "DUE TO PREEMPTION "), KILLED], "pre-empted"),
+        ([KILLED, STEP_CANCELLED], "host-kill"),
+        ([*TRACEBACK, "KeyboardInterrupt"], "cancelled"),
+        ([TIME_OUT, "n1:100:200 [0] include/alloc.h:103 NCCL WARN Cuda failure 2 'out of memory'"], "out-of-memory"),
+        ([*TRACEBACK, "RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED"], "out-of-memory"),
+        ([*TRACEBACK, "RuntimeError: CUDA error: uncorrectable ECC error encountered"], "gpu-fault"),
+        ([*TRACEBACK, "RuntimeError: CUDA error: an illegal memory access was encountered", TIME_OUT], "cuda-error"),
+        ([*TRACEBACK, "torch.distributed.DistBackendError: NCCL error, ncclRemoteError"], "network-error"),
+        ([*TRACEBACK, "OSError: [Errno 122] Disk quota exceeded"], "disk-full"),
+        ([*TRACEBACK, "RuntimeError: Rank 3: Unexpected result inf (message='found Inf in local grad norm')"], "nan"),
+    ],
+)  # fmt: skip
+@pytest.mark.parametrize("before", [HALF, CLEAN], ids=["midway", "after the last step"])
+def test_each_way_of_dying_is_named_and_fails(verdict, before, ending, code):
+    data = verdict([*before, *ending])
+    errors = [problem["code"] for problem in data["problems"] if problem["severity"] == "error"]
+    assert (data["status"], [error for error in errors if error != "stopped-early"]) == (1, [code])
+    assert (data["ratio"] is None) == (code == "nan")
+
+
+@pytest.mark.parametrize(
+    "logs",
+    [
+        [CLEAN, [OOM]],
+        [CLEAN, TRACEBACK],
+        [CLEAN, rank_0(HALF)],
+        [rank_0([*HALF, OOM, *run_lines(steps=range(1, 26)), OOM])],
+        [rank_0(HALF), rank_0(HALF)],
+        [rank_0([*HALF, "Starting training loop at iteration 0", *HALF])],
+        [[*CLEAN, *TRACEBACK, "ValueError: no", STEP_CANCELLED]],
+        [[*CLEAN, "srun: error: n1: task 3: Exited with exit code 3"]],
+        [[*run_lines(steps=range(1, 30)), OOM, *run_lines(steps=[30])]],
+        [run_lines(steps=[1, 2, 40])],
+    ],
+)
+def test_a_run_that_did_not_end_well_never_passes(verdict, logs):
+    assert verdict(*logs, words=["--min-ratio", 0])["status"] == 1
+
+
+def test_a_crash_after_a_whole_run_does_not_show_that_runs_speed(verdict):
+    data = verdict(CLEAN, [OOM])
+    assert (data["codes"], data["ratio"]) == (["out-of-memory"], None)
+
+
+def test_harmless_noise_does_not_fail_a_whole_run(verdict):
+    leaving = [
+        "Exception ignored in: <function __del__>",
+        *TRACEBACK,
+        "OSError: [Errno 9] Bad file descriptor",
+    ]
+    data = verdict(
+        [*TRACEBACK, "ImportError: optional", *CLEAN, *leaving], words=["--min-ratio", 0.95]
+    )
+    assert (data["status"], data["codes"]) == (0, [])
+
+
+def test_what_casts_doubt_on_a_log_is_said(verdict):
+    assert "3 separate runs" in verdict(CLEAN, CLEAN, CLEAN)["problems"][0]["message"]
+    assert verdict(run_lines(20.15 / 2, tflops=2 * 299.3))["codes"] == ["faster-than-reference"]
+    with_mean = verdict([re.sub(r"(\(ms\): [\d.]+)", r"\1/99999.0", line) for line in CLEAN])
+    assert (with_mean["tokens_per_second_per_gpu"], with_mean["codes"]) == (
+        pytest.approx(SPEED),
+        [],
+    )
+    unread = verdict([line.replace("(ms): 20351.5", "(ms): n/a") for line in CLEAN])
+    assert unread["problems"][0]["message"].startswith("1 step lines")
+
+
+def test_advice_on_fragmentation_keeps_what_a_whole_step_graph_needs(verdict):
+    words = ["env_vars.PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:512"]
+    data = verdict(
+        [OUT_OF_MEMORY.format("210.00 GiB", "59.00 GiB")],
+        recipe="qwen3_30b_a3b_pretrain_8gpu_b300_fp8mx",
+        words=words,
+    )
+    assert (
+        "expandable_segments:True,graph_capture_record_stream_reuse:True,max_split_size_mb:512"
+        in data["problems"][0]["fix"]
+    )

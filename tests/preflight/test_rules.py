@@ -37,6 +37,9 @@ FIRST, LAST = (f"model.num_layers_in_{end}_pipeline_stage" for end in ("first", 
 FULL = "model.recompute_granularity=full model.recompute_method=uniform model.recompute_num_layers"
 
 EXAMPLES = {
+    "engine-lacks": (QWEN35, "cluster.engine=0.6"),
+    "engine-unknown": (LLAMA_8B, "cluster.engine=0.7"),
+    "frozen-without-weights": (VL, "dataset.data_path=/data/images.jsonl"),
     "attention-environment": (NANO, "env_vars.NVTE_FLASH_ATTN=1"),
     "attention-heads": (LLAMA_8B, f"{TP}=3 {GPUS}=24"),
     "benchmark-settings": (QWEN_30B, "dataset.data_path=/data/text"),
@@ -124,7 +127,7 @@ EXAMPLES = {
     "vocabulary": (LLAMA_8B, "model.vocab_size=50000"),
     "whole-nodes": (LLAMA_8B, f"{GPUS}=12"),
 }
-ONLY_ADVICE = {"benchmark-settings", "hybrid-pattern", "model-missing"}
+ONLY_ADVICE = {"benchmark-settings", "engine-unknown", "hybrid-pattern", "model-missing"}
 # The engine's source refuses these on a GPU, in code that a CPU run does not reach: the op fuser's
 # `_is_fused_impl_supported`, and multi-token prediction's `_checkpointed_forward`.
 REFUSED_ONLY_ON_A_GPU = {"fused-experts", "recompute-depth"}

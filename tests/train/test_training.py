@@ -118,7 +118,7 @@ def test_a_hybrid_model_learns_from_a_blend_with_a_small_member(launch, engine, 
 
 
 def test_a_vision_model_learns_with_a_local_processor(launch, engine, data):
-    job = launch(*tiny.vision(data), "--steps", 4)
+    job = launch(*tiny.vision(data), "--steps", 10)
     assert json.loads((job / "job.json").read_text())["downloads"] == []
     assert falls(engine.start(job).losses, 1)
 

@@ -1,0 +1,1 @@
+from launching import launch  # noqa: F401

@@ -1,0 +1,101 @@
+from pathlib import Path
+
+import pytest
+
+from launching import IMAGE, directives, manifest, record
+from perf_recipes import load, registry
+from perf_recipes_planner import estimate
+from perf_recipes_planner.cost.architecture import Architecture
+from perf_recipes_preflight import check
+from reference import GBS, QWEN_30B, QWEN_235B
+
+
+@pytest.mark.parametrize("name", registry.names())
+def test_every_recipe_shrinks_to_one_gpu_with_its_kinds_of_layer(launch, name):
+    result = launch("checkpoint.pretrained_checkpoint=/weights", "--rehearse", recipe=name)
+    assert result.exit_code == 0, result.stderr
+    real, small = registry.get(name), load("job/config.yaml")
+    assert (small.cluster.num_gpus, small.model.num_layers, small.train.train_iters) == (1, 4, 10)
+    assert (check(small), estimate(small).verdict) == ([], "fits")
+    assert set(Architecture(small).layers) == set(Architecture(real).layers)
+    assert (small.dataset, small.tokenizer, small.peft) == (real.dataset, real.tokenizer, real.peft)
+    assert (small.mixed_precision.name, small.model.mtp_num_layers) == (
+        real.mixed_precision.name,
+        real.model.mtp_num_layers,
+    )
+
+
+def test_it_keeps_the_site_and_says_what_it_cannot_try(launch):
+    words = [
+        "--data",
+        "/data/corpus",
+        "--checkpoint-dir",
+        "/data/run",
+        "+logger.wandb_project=real",
+    ]
+    words += [
+        "--container",
+        IMAGE,
+        "--mount",
+        "/data",
+        "--time",
+        "2-0",
+        "--resubmit",
+        "--sbatch=--segment=8",
+    ]
+    said = launch(*words, "--rehearse").stderr.splitlines()[-1]
+    for aspect in (
+        "EP=16",
+        "hybridep dispatcher",
+        "CUDA graphs",
+        "resuming",
+        "+logger.wandb_project",
+    ):
+        assert aspect in said
+    assert {
+        "--nodes=1",
+        "--gpus-per-node=1",
+        "--time=30",
+        f"--job-name=rehearsal-{QWEN_30B}",
+    } <= set(directives())
+    assert {"--requeue", "--segment=8", "--exclusive"}.isdisjoint(directives())
+    assert "/data:/data" in Path("job/job.sbatch").read_text()
+    assert "/data/run" not in str(record()["settings"])
+
+
+def test_it_is_refused_where_the_real_job_would_be(launch, tmp_path):
+    assert launch(f"{GBS}=1000", "--rehearse").exit_code == 1
+    assert (
+        "inside the real run's"
+        in launch("--data", "/d", "--checkpoint-dir", tmp_path, "--rehearse").stderr
+    )
+
+
+def test_on_kubeflow_it_leaves_the_real_jobs_name_and_volume_alone(launch):
+    words = [
+        "--launcher",
+        "kubeflow",
+        "--container",
+        IMAGE,
+        "--mount",
+        "shared:/data",
+        "--job-name",
+        "a" * 47,
+    ]
+    assert (
+        launch(
+            *words,
+            "--data",
+            "/data/a",
+            "--checkpoint-dir",
+            "/data/run",
+            "--rehearse",
+            recipe=QWEN_235B,
+        ).exit_code
+        == 0
+    )
+    assert manifest()["metadata"]["name"] == "rehearsal-" + "a" * 38
+    assert (
+        "/data/run"
+        not in Path("job/trainjob.yaml").read_text() + Path("job/config.yaml").read_text()
+    )
