@@ -79,7 +79,8 @@ def commands() -> str:
     page = (
         "# Commands\n\nTables go to standard output, as `--json` does, and messages to standard "
         "error. The exit status is 0\nfor success, 1 when the config or the run has an error, and "
-        "2 for input that cannot be understood.\n"
+        "2 for input that cannot be understood. With `--json`,\nan error is JSON too, with `ok`, "
+        "`error` and `problems`. An option with two different values is refused.\n"
     )
     root = click.Context(main, info_name="perf-recipes")
     for name in main.list_commands(root):

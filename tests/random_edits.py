@@ -1,11 +1,14 @@
 """Edits of the kinds that people make, about half of which the engine refuses."""
 
+import random
+
 from perf_recipes_preflight import as_settings, balanced_split
 from reference import CP, EP, ETP, GBS, GPUS, MBS, PP, TP, VP
 
 MODULES = ["core_attn", "layernorm", "mlp", "moe", "moe_act", "shared_experts", "gdn_norm_out"]
 GRAPHED = ["attn", "mlp", "moe", "moe_router", "moe_preprocess", "mamba"]
 OFFLOADED = ["attn_norm", "core_attn", "attn_proj", "expert_fc1", "moe_act"]
+WIDTHS = ["model.ffn_hidden_size", "model.moe_ffn_hidden_size"]
 SWITCHES = [
     "comm_overlap.overlap_moe_expert_parallel_comm",
     "comm_overlap.delay_wgrad_compute",
@@ -22,6 +25,11 @@ SWITCHES = [
     "optimizer.use_precision_aware_optimizer",
     "rerun_state_machine.check_for_nan_in_loss",
 ]
+
+
+def seeded_edit(config, number):
+    """The same edit for a recipe whatever other recipes there are."""
+    return random_edit(config, random.Random(f"{config.origin} {number}"))
 
 
 def random_edit(config, rng):
@@ -71,6 +79,8 @@ def random_edit(config, rng):
         lambda: {CP: rng.choice([2, 4]), "model.seq_length": rng.choice([4096, 4100, 16384])},
         lambda: {GPUS: (n := rng.choice([16, 48, 64, 256])), GBS: n * rng.choice([1, 6, 16])},
         lambda: {"model.mtp_num_layers": rng.choice([None, 0, 1, 2])},
+        lambda: {"model.seq_length": rng.choice([4088, 4104, 4112, 4160])},
+        lambda: {rng.choice(WIDTHS): rng.choice([1000, 1040, 1056, 1088, 2048])},
         lambda: {MBS: rng.choice([1, 2, 3])},
         lambda: {rng.choice(SWITCHES): rng.random() < 0.6},
         lambda: {rng.choice(SWITCHES): rng.random() < 0.6},

@@ -15,6 +15,7 @@ def read_rows(path):
 
 RECIPES = {row["name"]: row for row in read_rows(DATA / "recipes.jsonl")}
 VERDICTS = read_rows(DATA / "verdicts.jsonl")
+MODELS = {row["model"]: row["values"] for row in read_rows(DATA / "models.jsonl")}
 RUNS = read_rows(ROOT / "plugins/planner/calibration/runs.jsonl")
 PARAMETERS = json.loads((DATA / "parameters.json").read_text())
 

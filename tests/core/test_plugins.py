@@ -112,5 +112,5 @@ def test_a_lookup_imports_nothing_heavy(site):
 def test_a_rule_that_misspells_a_setting_does_not_stop_the_check(site):
     site.add("rules", f"{HEAD}@hookimpl\ndef perf_recipes_check(config): return config.model.tp")
     done = site.cli("check", QWEN_30B)
-    assert done.returncode == 0
+    assert (done.returncode, site.cli("check", QWEN_30B, "--strict").returncode) == (0, 1)
     assert "plugin rules (rules): perf_recipes_check failed: UnknownSettingError" in done.stderr

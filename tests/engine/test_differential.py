@@ -1,47 +1,29 @@
 """`check` against the engine, on seeded random edits that no rule was written from."""
 
-import random
-
 import pytest
 
 import container
 from driver import start
+from engine_errors import codes_for
+from gpu_refusals import refusals_on_a_gpu
 from perf_recipes import registry
 from perf_recipes_preflight import check, for_engine
-from random_edits import random_edit
+from random_edits import seeded_edit
 
-# The engine refuses these too, but in code that the CPU stand-ins skip: a forward pass, a CUDA
-# graph, a dispatcher or a kernel.
-NEED_A_GPU = {
-    "dispatcher",
-    "dispatcher-gpu",
-    "expert-capacity",
-    "fused-experts",
-    "mlp-width",
-    "per-token-loss",
-    "pipeline-overlap",
-    "precision-gpu",
-    "rank-capacity",
-    "recompute-depth",
-    "vision-heads",
-}
 RELEASE = container.bridge_version().rpartition(".")[0]
-CASES = 600 if RELEASE == "0.8" else 300
+EDITS_A_RECIPE = 6 if RELEASE == "0.8" else 3
 
 
-@pytest.mark.parametrize("seed", range(CASES))
-def test_check_and_engine_agree(seed):
-    rng = random.Random(seed)
-    config = for_engine(registry.get(rng.choice(registry.names())), RELEASE)
-    config.update(changes := random_edit(config, rng))
+@pytest.mark.parametrize("number", range(EDITS_A_RECIPE))
+@pytest.mark.parametrize("name", registry.names())
+def test_check_and_engine_agree(name, number):
+    config = for_engine(registry.get(name), RELEASE)
+    config.update(changes := seeded_edit(config, number))
     errors = {problem.code for problem in check(config) if problem.is_error}
     try:
-        start(config)
+        resolved = start(config)
     except Exception as refusal:
         refused = f"{type(refusal).__name__}: {refusal}"
+        assert errors & codes_for(refused), (changes, errors, refused)
     else:
-        refused = None
-    if refused:
-        assert errors, f"{config.origin} {changes}: missed {refused}"
-    else:
-        assert errors <= NEED_A_GPU, f"{config.origin} {changes}: the engine starts it"
+        assert errors == refusals_on_a_gpu(resolved, config.cluster.gpu), changes

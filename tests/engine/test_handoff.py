@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import manual
-from driver import ANY_FOLDER, start
+from driver import ANY_FOLDER, flatten, job, start
+from hf_edits import HF_EDITS, IGNORED, REFUSED
 from perf_recipes import RecipeError, parse_overrides, registry
 from perf_recipes_megatron import to_bridge
 from perf_recipes_preflight import check, for_training
@@ -160,3 +161,22 @@ def test_a_vocabulary_that_tp_does_not_divide_builds_once_it_is_padded(name):
     (problem,) = [problem for problem in check(config) if problem.is_error]
     config.update(problem.remedies[0])
     assert start(config).model.vocab_size == 32256
+
+
+@pytest.mark.parametrize(("recipe", "key", "value", "code"), HF_EDITS)
+def test_the_engine_refuses_or_ignores_the_hugging_face_values_that_check_says(
+    recipe, key, value, code
+):
+    def built(config):
+        with job(config):
+            values = flatten(to_bridge(config).model)
+        return {name: str(setting) for name, setting in values.items() if "hf_text" not in name}
+
+    config = edited(recipe, {f"model.hf_config.{key}": value})
+    if code == REFUSED:
+        with pytest.raises((RecipeError, ValueError), match=r"(?i)cannot build|unsupported"):
+            built(config)
+    elif code == IGNORED:
+        assert built(config) == built(registry.get(recipe))
+    else:
+        assert start(config)

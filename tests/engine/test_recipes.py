@@ -2,15 +2,13 @@
 
 import importlib
 import json
-import os
 
 import pytest
 from megatron.bridge.training.config import runtime_config_update
 
 from driver import flatten, job, start, with_checkpoint
 from perf_recipes import registry
-from perf_recipes_megatron.handoff import hf_values
-from reference import RECIPES
+from reference import MODELS, RECIPES
 
 # Bridge's wheel lacks the quantization file of this one, so it is held against the reference.
 UNBUILDABLE = "nemotron_3_super_pretrain_64gpu_b300_nvfp4"
@@ -25,24 +23,11 @@ NOT_ACTED_ON = (
 
 @pytest.fixture(scope="module")
 def hub(tmp_path_factory):
-    """Where Bridge's own recipes find `<org>/<model>/config.json` offline.
-
-    Set PERF_RECIPES_HF_CONFIGS to a folder of the published files to compare against those.
-    Without it the files are written from our values, which the parameter counts vouch for.
-    """
-    if published := os.environ.get("PERF_RECIPES_HF_CONFIGS"):
-        return published
+    """Where Bridge's own recipes find `<org>/<model>/config.json` offline."""
     folder = tmp_path_factory.mktemp("hub")
-    for name, row in RECIPES.items():
-        model = registry.get(name).model
-        values = hf_values(model.to_dict())
-        if model.hybrid_layer_pattern:
-            values["hybrid_override_pattern"] = model.hybrid_layer_pattern
-        if model.mtp_hybrid_override_pattern:
-            values["mtp_hybrid_override_pattern"] = model.mtp_hybrid_override_pattern
-            values |= {"num_nextn_predict_layers": 1, "moe_shared_expert_overlap": False}
-        (folder / row["model"]).mkdir(parents=True, exist_ok=True)
-        (folder / row["model"] / "config.json").write_text(json.dumps(values))
+    for model, values in MODELS.items():
+        (folder / model).mkdir(parents=True)
+        (folder / model / "config.json").write_text(json.dumps(values))
     return folder
 
 

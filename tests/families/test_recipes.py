@@ -4,7 +4,8 @@ import pytest
 
 from perf_recipes import RecipeError, registry
 from perf_recipes.testing import assert_recipes_match_names
-from reference import QWEN35, RECIPES, RUNS
+from perf_recipes_megatron.handoff import hf_values
+from reference import MODELS, QWEN35, RECIPES, RUNS, one_recipe_per_model
 
 # Settings that are constants of the hand-off, or that count Qwen3.5's layers twice.
 # tests/engine holds them against Bridge.
@@ -16,6 +17,10 @@ TRANSLATED = (
     "model.quant_recipe",
     "validation.eval_iters",
 )
+# Two references spell these out. Ours leave them to Bridge, which turns them on.
+ON_BY_DEFAULT = {"model.apply_rope_fusion": True, "model.cross_entropy_loss_fusion": True}
+# The published files say these in another way, or leave them to Transformers' defaults.
+UNPUBLISHED = {"head_dim", "full_attention_interval"}
 DOUBLED = ("model.pipeline_model_parallel_layout", "model.num_layers_in_")
 
 
@@ -38,8 +43,29 @@ def test_a_recipe_has_the_reference_settings_and_environment(name):
         settings |= {"model.cuda_graph_impl": "full_iteration", "model.cuda_graph_scope": []}
     applied = config.copy()
     applied.update(settings)
-    # Where ours is None, the engine derives that value from the model.
-    assert {key: pair for key, pair in config.diff(applied).items() if pair[0] is not None} == {}
+    differing = config.diff(applied)
+    assert {k: pair for k, pair in differing.items() if pair != (None, ON_BY_DEFAULT.get(k))} == {}
+
+
+@pytest.mark.parametrize("name", one_recipe_per_model())
+def test_a_model_has_its_published_values(name):
+    model = registry.get(name).model
+    published = leaves(MODELS[model.hf_model_id])
+    ours = leaves(hf_values(model.to_dict()))
+    if model.hybrid_layer_pattern:
+        ours["hybrid_override_pattern"] = model.hybrid_layer_pattern.replace("|", "")
+    assert len(ours) > 10
+    given = {key: value for key, value in ours.items() if key in published}
+    assert given == {key: published[key] for key in given}
+    assert ours.keys() - given.keys() <= UNPUBLISHED
+
+
+def leaves(values, prefix=""):
+    flat = {}
+    for key, value in values.items():
+        key = prefix + key.removeprefix("torch_")
+        flat |= leaves(value, f"{key}.") if isinstance(value, dict) else {key: value}
+    return flat
 
 
 def test_published_results_are_the_runs_of_the_same_layout():

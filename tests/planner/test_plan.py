@@ -23,11 +23,16 @@ from reference import (
 )
 
 PUBLISHED = [recipe.name for recipe in registry.find() if recipe.published]
-# The one layout that misses the goal of 15%. docs/estimating.md says by how much, and why.
-LEAST_SHARE_OF_THE_BEST = dict.fromkeys(PUBLISHED, 0.85) | {QWEN_235B: 0.83}
+MISSES_THE_GOAL = pytest.mark.xfail(strict=True, reason="83%; docs/estimating.md says why")
 
 
-@pytest.mark.parametrize("name", PUBLISHED)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[MISSES_THE_GOAL] if name == QWEN_235B else [])
+        for name in PUBLISHED
+    ],
+)
 def test_nvidias_layout_is_near_the_best(name):
     found = plan(registry.get(name))
     assert found.own.config == registry.get(name)
@@ -35,7 +40,7 @@ def test_nvidias_layout_is_near_the_best(name):
         found.own.estimate.tokens_per_second_per_gpu
         / found.candidates[0].estimate.tokens_per_second_per_gpu
     )
-    assert share >= LEAST_SHARE_OF_THE_BEST[name]
+    assert share >= 0.85
     assert share <= 1 or found.own.estimate.verdict == "tight"
 
 

@@ -1,7 +1,9 @@
 import random
+from collections import Counter
 
 import pytest
 
+from engine_errors import codes_for
 from perf_recipes import parse_overrides, registry
 from perf_recipes_preflight import CONFIG_RULES, LAYOUT_RULES, check
 from random_edits import random_edit
@@ -37,6 +39,20 @@ FIRST, LAST = (f"model.num_layers_in_{end}_pipeline_stage" for end in ("first", 
 FULL = "model.recompute_granularity=full model.recompute_method=uniform model.recompute_num_layers"
 
 EXAMPLES = {
+    "architecture-key": (LLAMA_8B, "model.hf_config.final_logit_softcapping=30.0"),
+    "architecture-unchecked": (LLAMA_8B, "model.hf_config.architectures=[Gemma2ForCausalLM]"),
+    "attention-kernel": (LLAMA_8B, "model.kv_channels=100"),
+    "beyond-positions": (LLAMA_8B, "model.seq_length=131072"),
+    "expert-width": (LLAMA_8B, "model.moe_ffn_hidden_size=1024"),
+    "expert-fusion-skipped": (SUPER_B300, "model.moe_ffn_hidden_size=2720"),
+    "fp8-attention": (LLAMA_70B, "model.fp8_dot_product_attention=true model.kv_channels=72"),
+    "graph-allocator": (SUPER_B300, "env_vars.PYTORCH_CUDA_ALLOC_CONF=null"),
+    "graph-registration": (QWEN_30B, "env_vars.NCCL_GRAPH_REGISTER=null"),
+    "hf-config": (LLAMA_8B, "model.hf_config.hidden_act=swish"),
+    "hf-value-ignored": (QWEN_30B, "model.hf_config.mlp_only_layers=[0]"),
+    "passed-through": (LLAMA_8B, "+model.window_size=[128,0]"),
+    "quantized-tokens": (LLAMA_70B, "model.seq_length=8184"),
+    "unfused-attention": (QWEN_30B, "model.kv_channels=100"),
     "engine-lacks": (QWEN35, "cluster.engine=0.6"),
     "engine-unknown": (LLAMA_8B, "cluster.engine=0.7"),
     "frozen-without-weights": (VL, "dataset.data_path=/data/images.jsonl"),
@@ -127,10 +143,20 @@ EXAMPLES = {
     "vocabulary": (LLAMA_8B, "model.vocab_size=50000"),
     "whole-nodes": (LLAMA_8B, f"{GPUS}=12"),
 }
-ONLY_ADVICE = {"benchmark-settings", "engine-unknown", "hybrid-pattern", "model-missing"}
-# The engine's source refuses these on a GPU, in code that a CPU run does not reach: the op fuser's
-# `_is_fused_impl_supported`, and multi-token prediction's `_checkpointed_forward`.
-REFUSED_ONLY_ON_A_GPU = {"fused-experts", "recompute-depth"}
+ONLY_ADVICE = {
+    "architecture-key",
+    "architecture-unchecked",
+    "hf-config",
+    "hf-value-ignored",
+    "passed-through",
+    "benchmark-settings",
+    "engine-unknown",
+    "hybrid-pattern",
+    "model-missing",
+}
+# These verdicts start on a CPU, and the source shows that a GPU refuses them: in the op fuser's
+# `_is_fused_impl_supported`, prediction's `_checkpointed_forward`, and the quantized matmuls.
+REFUSED_ONLY_ON_A_GPU = {"fused-experts": 3, "recompute-depth": 2, "fp8-alignment": 3}
 
 
 def assert_each_remedy_removes_its_problem(config):
@@ -164,11 +190,16 @@ def test_no_shipped_recipe_has_a_problem():
 
 
 def test_check_agrees_with_every_recorded_verdict_of_the_engine():
+    despite_starting = Counter()
     for row in VERDICTS:
         config = edited(row["recipe"], row["overrides"])
         errors = {problem.code for problem in check(config) if problem.is_error}
-        assert errors <= REFUSED_ONLY_ON_A_GPU if row["starts"] else errors, row
+        if row["starts"]:
+            despite_starting.update(errors)
+        else:
+            assert errors & codes_for(row["engine_error"]), (row, errors)
         assert_each_remedy_removes_its_problem(config)
+    assert despite_starting == REFUSED_ONLY_ON_A_GPU
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -1,5 +1,6 @@
 """Tuned training recipes for Megatron Bridge: the config, its files and the registry."""
 
+from perf_recipes.architectures import Architecture
 from perf_recipes.catalog import Registry, registry
 from perf_recipes.config.cluster import Cluster
 from perf_recipes.config.container import ConfigContainer
@@ -11,7 +12,7 @@ from perf_recipes.config.repeats import expand_repeats
 from perf_recipes.config.training import Lora
 from perf_recipes.config.values import MAX_COUNT, convert
 from perf_recipes.errors import PluginWarning, RecipeError, nearest, one_of
-from perf_recipes.files import SUFFIXES, dumps, load, read_mapping, save
+from perf_recipes.files import SUFFIXES, dumps, load, read_mapping, save, to_json, write_whole
 from perf_recipes.hardware import Gpu, find_gpu, known_gpus
 from perf_recipes.hookspecs import hookimpl, hookspec
 from perf_recipes.naming import RecipeName
@@ -20,6 +21,7 @@ from perf_recipes.recipes import Published, Recipe, recipe, recipes_in
 __all__ = [
     "MAX_COUNT",
     "SUFFIXES",
+    "Architecture",
     "Cluster",
     "ConfigContainer",
     "Dataset",
@@ -50,4 +52,6 @@ __all__ = [
     "recipes_in",
     "registry",
     "save",
+    "to_json",
+    "write_whole",
 ]

@@ -1,12 +1,14 @@
 """The registry: every plugin's recipes, by name."""
 
 import contextlib
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pluggy
 
 from perf_recipes import hookspecs
+from perf_recipes.architectures import Architecture
 from perf_recipes.config.container import ConfigContainer
 from perf_recipes.errors import RecipeError, UnknownRecipeError
 from perf_recipes.naming import explain_unknown, short_name
@@ -78,6 +80,17 @@ class Registry:
                 if recipe.published and _is_same_run(recipe.build(), config):
                     return recipe.published
         return None
+
+    @functools.cached_property
+    def architectures(self) -> dict[str, Architecture]:
+        """Those that a plugin vouches for, by name."""
+        found = {}
+        for plugin, item in self.plugins.collect(hookspecs.perf_recipes_architectures):
+            if isinstance(item, Architecture):
+                found[item.name] = item
+            else:
+                plugin.report(f"perf_recipes_architectures gave {item!r}, which is no Architecture")
+        return found
 
     def from_hf(self, hf_config: Mapping[str, Any]) -> ConfigContainer:
         """A config for the values of a Hugging Face `config.json`, from a family that knows it."""

@@ -21,32 +21,47 @@ def dumps(config: ConfigContainer, *, as_json: bool = False) -> str:
     from perf_recipes import formats
 
     data = {"format_version": FORMAT_VERSION, "recipe": config.origin, **config.to_dict()}
+    for key, value in config.settings().items():
+        if not formats.is_unicode({key: value}):
+            raise RecipeError(f"{key} holds a byte that is not UTF-8, and cannot be saved")
     return formats.to_json(data) if as_json else formats.to_yaml(data)
+
+
+def to_json(data: Any) -> str:
+    """Any plain data, as valid JSON."""
+    from perf_recipes import formats
+
+    return formats.to_json(data)
 
 
 def save(config: ConfigContainer, path: StrPath) -> None:
     """Write a full file, as JSON if the name ends in .json. It appears whole or not at all."""
-    target = Path(path).resolve()
-    if target.suffix.lower() not in SUFFIXES:
+    if Path(path).suffix.lower() not in SUFFIXES:
         raise RecipeError(f"{path}: a config file's name ends in .yaml, .yml or .json")
     # A list that was edited in place has skipped validation, and the file must open again.
     ConfigContainer().update(config.to_dict())
-    content = dumps(config, as_json=_is_json(target)).encode()
+    content = dumps(config, as_json=_is_json(path)).encode()
     if len(content) > MAX_FILE_BYTES:
         raise RecipeError(f"{path}: the config is above 1 MiB, and would not open again")
-    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}")
+    write_whole(path, content)
+
+
+def write_whole(path: StrPath, content: bytes) -> None:
+    """Replace a file, through any links. If that fails, the file stays as it was."""
+    target = Path(os.path.realpath(path))
+    draft = target.parent / f".perf-recipes.{os.urandom(4).hex()}"
     try:
         with draft.open("xb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
+        if os.path.lexists(target):
             draft.chmod(target.stat().st_mode)
         draft.replace(target)
     except OSError as error:
         raise RecipeError(f"{path}: cannot be written: {error.strerror}") from None
     finally:
-        if draft.exists():
+        if os.path.lexists(draft):
             draft.unlink()
 
 

@@ -1,6 +1,7 @@
 """YAML and JSON as plain data, within limits. Nothing in a document is ever run."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,10 +14,18 @@ MAX_VALUES = 50_000
 _TOO_DEEP = f"nesting deeper than {MAX_DEPTH} is refused"
 
 
+class _Number(Bare):
+    """JSON has one kind of number, so 8.0 may be meant as a count, or as the text 8."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return re.sub(r"\.0+$", "", self[:])
+
+
 def parse_json(content: bytes) -> Any:
     try:
-        # JSON has one kind of number, so 8.0 may be meant as a count.
-        data = json.loads(content, object_pairs_hook=_without_duplicates, parse_float=Bare)
+        data = json.loads(content, object_pairs_hook=_without_duplicates, parse_float=_Number)
     except RecursionError:
         raise InvalidValueError(_TOO_DEEP) from None
     except InvalidValueError:
@@ -47,7 +56,14 @@ def parse_yaml(content: bytes) -> Any:
 
 
 def to_json(data: Any) -> str:
-    return json.dumps(data, indent=2) + "\n"
+    """Valid JSON, which has no word for infinity or NaN. Text would end in a quote."""
+    text = json.dumps(data, indent=2) + "\n"
+    return re.sub(r"NaN(?=,?\n)", "null", re.sub(r"Infinity(?=,?\n)", "1e999", text))
+
+
+def is_unicode(data: Any) -> bool:
+    """Python reads a stray byte in an argument as half of a surrogate pair."""
+    return not re.search("[\ud800-\udfff]", json.dumps(data, ensure_ascii=False, default=str))
 
 
 def to_yaml(data: Any) -> str:

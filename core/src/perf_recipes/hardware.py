@@ -5,6 +5,7 @@ import functools
 import attrs
 
 from perf_recipes import hookspecs
+from perf_recipes.config.values import Count, Positive, Ratio, type_fault
 from perf_recipes.errors import InvalidValueError, one_of
 from perf_recipes.plugins import installed_plugins
 
@@ -18,16 +19,16 @@ class Gpu:
     """A GPU type. Peaks are dense; a precision that it lacks has None."""
 
     name: str = attrs.field(converter=_lower_case)
-    memory_gib: float  # What CUDA offers, which is less than the label.
-    bf16_tflops: float
-    fp8_tflops: float | None
-    fp4_tflops: float | None
-    hbm_gb_per_second: float
-    nvlink_gb_per_second: float  # Both directions together.
-    nvlink_domain: int
-    nic_gbit_per_second: float  # For each GPU.
-    gpus_per_node: int
-    compute_capability: float
+    memory_gib: Positive  # What CUDA offers, which is less than the label.
+    bf16_tflops: Positive
+    fp8_tflops: Ratio | None
+    fp4_tflops: Ratio | None
+    hbm_gb_per_second: Positive
+    nvlink_gb_per_second: Ratio  # Both directions together.
+    nvlink_domain: Count
+    nic_gbit_per_second: Positive  # For each GPU.
+    gpus_per_node: Count
+    compute_capability: Ratio
 
     @property
     def memory_bytes(self) -> float:
@@ -62,6 +63,8 @@ def known_gpus() -> dict[str, Gpu]:
     for plugin, gpu in installed_plugins.collect(hookspecs.perf_recipes_gpus):
         if not isinstance(gpu, Gpu):
             plugin.report(f"perf_recipes_gpus gave {gpu!r}, which is no Gpu")
+        elif fault := type_fault(gpu):
+            plugin.report(f"GPU {gpu.name}: {fault}")
         elif gpus.setdefault(gpu.name, gpu) != gpu:
             plugin.report(f"GPU {gpu.name} is already defined, and stays as it was")
     return gpus
@@ -71,5 +74,8 @@ def find_gpu(name: str) -> Gpu:
     """The GPU type of this name, in any letter case."""
     gpu = _BUILT_IN.get(name.lower()) or known_gpus().get(name.lower())
     if gpu is None:
-        raise InvalidValueError(f"unknown GPU {name!r}: expected {one_of(known_gpus())}")
+        raise InvalidValueError(
+            f"unknown GPU {name!r}: expected {one_of(known_gpus())}. A plugin of a few lines adds "
+            "another, through the hook perf_recipes_gpus (see docs/plugins.md)"
+        )
     return gpu

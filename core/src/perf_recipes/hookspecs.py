@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pluggy
 
 if TYPE_CHECKING:
+    from perf_recipes.architectures import Architecture
     from perf_recipes.config.container import ConfigContainer
     from perf_recipes.hardware import Gpu
 
@@ -28,6 +29,11 @@ def perf_recipes_register() -> Iterable[Callable[[], ConfigContainer]] | None:
 @hookspec
 def perf_recipes_gpus() -> Iterable[Gpu] | None:
     """Return more GPU types. Fires when a GPU that is not built in is first asked for."""
+
+
+@hookspec
+def perf_recipes_architectures() -> Iterable[Architecture] | None:
+    """Return the architectures that you vouch for. Fires once, when a config is first checked."""
 
 
 @hookspec

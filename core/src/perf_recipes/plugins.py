@@ -1,5 +1,6 @@
 """Finding plugins and calling their hooks, so that a broken one takes nothing else down."""
 
+import contextlib
 import os
 import threading
 import warnings
@@ -22,18 +23,23 @@ class Plugin:
     """One plugin, and what went wrong with it."""
 
     name: str
-    _installed_as: importlib_metadata.Distribution | None = None
+    _installed_as: Any = None
     blocked: bool = False
     problems: list[str] = attrs.Factory(list)
 
     # Read only when asked for: parsing metadata would take a fifth of a cold lookup's time.
     @property
     def distribution(self) -> str | None:
-        return self._installed_as.name if self._installed_as else None
+        return self._metadata("Name")
 
     @property
     def version(self) -> str | None:
-        return self._installed_as.version if self._installed_as else None
+        return self._metadata("Version")
+
+    def _metadata(self, key: str) -> str | None:
+        with contextlib.suppress(Exception):  # It can be missing, unreadable or not UTF-8.
+            return str(self._installed_as.metadata[key]) if self._installed_as else None
+        return None
 
     def __str__(self) -> str:
         return f"{self.name} ({self.distribution})" if self.distribution else self.name
@@ -83,11 +89,31 @@ class Plugins:
                 yield plugin, answer
 
     def collect(
-        self, spec: Callable[..., Any], /, **arguments: Any
+        self,
+        spec: Callable[..., Any],
+        /,
+        *,
+        on_failure: Callable[[Plugin, str], None] | None = None,
+        **arguments: Any,
     ) -> Iterator[tuple[Plugin, Any]]:
-        """Yield each item of each plugin's answer. An answer that is no list is one item."""
-        for plugin, answer in self.call(spec, **arguments):
-            for item in answer if isinstance(answer, list | tuple) else [answer]:
+        """Yield each item of each plugin's answer. An answer that is no list is one item.
+
+        A plugin that fails keeps what it has yielded, and `on_failure` is told.
+        """
+        for plugin, implementation in self.implementations(spec):
+            items: list[Any] = []
+            try:
+                answer = _call(implementation, arguments)
+                if isinstance(answer, list | tuple | Iterator):
+                    items.extend(answer)
+                elif answer is not None:
+                    items.append(answer)
+            except (Exception, SystemExit) as error:
+                failure = _failure(implementation, error)
+                plugin.report(failure)
+                if on_failure:
+                    on_failure(plugin, failure)
+            for item in items:
                 yield plugin, item
 
     def ask(
@@ -99,14 +125,13 @@ class Plugins:
         may_refuse: bool = False,
     ) -> Any:
         """One plugin's answer, or None if it failed."""
-        hook = implementation.function
         try:
-            answer = hook(*(arguments[name] for name in implementation.argnames))
+            answer = _call(implementation, arguments)
             return list(answer) if isinstance(answer, Iterator) else answer
         except (Exception, SystemExit) as error:
             if may_refuse and isinstance(error, RecipeError):
                 raise
-            plugin.report(f"{hook.__name__} failed: {type(error).__name__}: {error}")
+            plugin.report(_failure(implementation, error))
             return None
 
     def _load(self) -> None:
@@ -123,8 +148,12 @@ class Plugins:
                 yield Plugin(name), lambda given=given: given  # type: ignore[misc]
             return
         # Not pluggy's loader: it stops at the first broken plugin and skips a repeated name.
-        for point in importlib_metadata.entry_points(group=hookspecs.PROJECT):
-            yield Plugin(point.name, point.dist), point.load
+        seen = set()
+        for distribution in importlib_metadata.distributions():
+            for point in _entry_points(distribution):
+                if (point.name, point.value) not in seen:  # A folder can be on the path twice.
+                    seen.add((point.name, point.value))
+                    yield Plugin(point.name, distribution), point.load
 
     def _register(self, plugin: Plugin, load: Callable[[], object]) -> None:
         key = str(len(self._by_key))
@@ -160,6 +189,27 @@ class Plugins:
         except pluggy.PluginValidationError as error:
             key = str(self._manager.get_name(error.plugin))
             self._by_key[key].report(f"has a wrong hook: {error}")
+
+
+def _call(implementation: pluggy.HookImpl, arguments: Mapping[str, Any]) -> Any:
+    return implementation.function(*(arguments[name] for name in implementation.argnames))
+
+
+def _failure(implementation: pluggy.HookImpl, error: BaseException) -> str:
+    return f"{implementation.function.__name__} failed: {type(error).__name__}: {error}"
+
+
+def _entry_points(distribution: Any) -> list[Any]:
+    """Ours in one distribution. An unrelated one that is damaged is none of our business."""
+    text = ""
+    try:
+        text = distribution.read_text("entry_points.txt") or ""
+        if f"[{hookspecs.PROJECT}]" in text:
+            return list(distribution.entry_points.select(group=hookspecs.PROJECT))
+    except Exception as error:
+        if hookspecs.PROJECT in text + str(getattr(error, "object", "")):
+            Plugin("without a name", distribution).report(f"its entry_points.txt is bad: {error}")
+    return []
 
 
 installed_plugins = Plugins()

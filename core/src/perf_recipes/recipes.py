@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import attrs
 
 from perf_recipes.config.container import ConfigContainer
+from perf_recipes.config.values import Positive, type_fault
 from perf_recipes.errors import RecipeError
 from perf_recipes.naming import RecipeName, naming_fault, short_name
 
@@ -19,10 +20,10 @@ _DETAILS = "__perf_recipe__"
 class Published:
     """A measurement of a recipe's layout that someone has published."""
 
-    tokens_per_second_per_gpu: float
+    tokens_per_second_per_gpu: Positive
     source: str
-    model_tflops_per_gpu: float | None = None
-    peak_allocated_bytes: int | None = None
+    model_tflops_per_gpu: Positive | None = None
+    peak_allocated_bytes: Positive | None = None
     container: str | None = None
     switches: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
     """The settings of the measured run that differ from the recipe's."""
@@ -66,7 +67,7 @@ class Recipe:
     published: Published | None = attrs.field(
         default=None, validator=attrs.validators.optional(attrs.validators.instance_of(Published))
     )
-    note: str = ""
+    note: str = attrs.field(default="", converter=str)
 
     @classmethod
     def of(cls, function: RecipeFunction, family: str) -> "Recipe":
@@ -75,9 +76,11 @@ class Recipe:
         parts = RecipeName.parse(short_name(full_name))
         if fault or parts is None:
             raise RecipeError(f"recipe {full_name} {fault}")
-        return cls(
-            short_name(full_name), parts, family, function, **getattr(function, _DETAILS, {})
-        )
+        details = getattr(function, _DETAILS, {})
+        record = cls(short_name(full_name), parts, family, function, **details)
+        if record.published and (fault := type_fault(record.published)):
+            raise RecipeError(f"recipe {full_name}, in its published result: {fault}")
+        return record
 
     def __str__(self) -> str:
         return self.name
@@ -90,7 +93,7 @@ class Recipe:
         """A fresh config."""
         try:
             config = self.function()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             cause = f"{type(error).__name__}: {error}"
             raise RecipeError(f"recipe {self} of plugin {self.family} failed: {cause}") from error
         if not isinstance(config, ConfigContainer):

@@ -79,6 +79,15 @@ class ConfigContainer(Section):
         for _, owner, value in ordered:
             self._assign(owner, value)
 
+    def keys_of(self, changes: Mapping[str, Any]) -> set[str]:
+        """The settings that changes name, as `settings` and `diff` spell them."""
+        owners = (owner.rstrip(".") for _, owner, _ in flatten(changes, _field_keys()))
+        keys = {key if key[:1] == "+" else ".".join(key.split(".")[:2]) for key in owners}
+        for key in keys.difference(_field_keys(), _sections()):
+            if not key.startswith(("+", "env_vars")):
+                raise self._unknown(key)
+        return keys
+
     def environment(self) -> dict[str, str]:
         """The job's variables: what follows from layout and hardware, under what is pinned."""
         pinned = {name: str(value) for name, value in self.env_vars.items()}
@@ -150,13 +159,16 @@ class ConfigContainer(Section):
         if not dot:
             setattr(self, key, value)
             return getattr(self, key)
-        name, dot, entry = name.partition(".")
+        name, *path = name.split(".")
         if f"{section}.{name}" not in _field_keys():
             raise self._unknown(key)
         if (target := getattr(self, section)) is None:
             raise UnknownSettingError(f"{key}: this config has no LoRA; add peft=lora")
-        setattr(target, name, _with_entry(key, getattr(target, name), entry, value))
-        return getattr(target, name) if not entry else value
+        if path:
+            _set_entry(key, target, name, path, value)
+            return value
+        setattr(target, name, value)
+        return getattr(target, name)
 
     def _pin(self, name: str, value: Any) -> Any:
         if value is None or (is_null(value) and value in ("~", "null", "None")):
@@ -179,14 +191,16 @@ def _field_keys() -> frozenset[str]:
     )
 
 
-def _with_entry(key: str, mapping: Any, path: str, value: Any) -> Any:
-    """`mapping` with the entry at a dotted path replaced. An empty path replaces all of it."""
-    if not path:
-        return value
+def _set_entry(key: str, section: Section, name: str, path: list[str], value: Any) -> None:
+    """Set one entry of a field's nested mapping, without converting all the others again."""
+    mapping = getattr(section, name)
+    for part in path[:-1]:
+        mapping = mapping.setdefault(part, {}) if isinstance(mapping, dict) else None
     if not isinstance(mapping, dict):
-        raise UnknownSettingError(f"unknown setting {key}: there is no mapping to hold {path}")
-    name, _, rest = path.partition(".")
-    return {**mapping, name: _with_entry(key, mapping.get(name, {}), rest, value)}
+        raise UnknownSettingError(f"unknown setting {key}: there is no mapping to hold {path[-1]}")
+    alone = functools.reduce(lambda inner, part: {part: inner}, reversed(path), value)
+    converted = convert(f"{section.KEY}.{name}", fields_of(type(section))[name].type, alone)
+    mapping[path[-1]] = functools.reduce(dict.__getitem__, path, converted)
 
 
 def _rebuild(fields: dict[str, Any]) -> ConfigContainer:

@@ -15,7 +15,7 @@ _CANONICAL_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 class EnvVars(UserDict[str, str | int]):
-    """Pinned variables. Text stays as written, but 1, "1" and True are one value."""
+    """Pinned variables. Text stays as written, but 1, 1.0, "1" and True are one value."""
 
     @classmethod
     def coerce(cls, value: object) -> "EnvVars | None":
@@ -26,7 +26,8 @@ class EnvVars(UserDict[str, str | int]):
             raise InvalidValueError(f"env_vars: {name!r} is no name for an environment variable")
         if not isinstance(value, str | int | float) or "\0" in str(value):
             raise InvalidValueError(f"env_vars.{name} must be text or a number, not {value!r}")
-        text = str(int(value) if isinstance(value, bool) else value)
+        is_whole = not isinstance(value, str) and value % 1 == 0
+        text = str(int(value) if is_whole else value)
         self.data[str(name)] = int(text) if _CANONICAL_INTEGER.fullmatch(text) else text
 
 

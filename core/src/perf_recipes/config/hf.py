@@ -51,7 +51,7 @@ def lift_dimensions(hf_config: Mapping[str, Any]) -> dict[str, Any]:
     fields: dict[str, Any] = {"vocab_size": text["vocab_size"]}
 
     def lift(values: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
-        lifted = {key: names[key] for key in names if values.get(key) is not None}
+        lifted = {key: names[key] for key in names if _is_given(key, values.get(key))}
         fields.update({field: values[key] for key, field in lifted.items()})
         return {**values, **{key: f"${{{field}}}" for key, field in lifted.items()}}
 
@@ -61,6 +61,10 @@ def lift_dimensions(hf_config: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(vision := hf_config.get("vision_config"), Mapping):
         rest["vision_config"] = lift(vision, _VISION_FIELDS) | {"out_hidden_size": "${hidden_size}"}
     return {**fields, "hf_config": rest}
+
+
+def _is_given(key: str, value: Any) -> bool:
+    return value is not None and not (value == 0 and "shared_expert" in key)
 
 
 def text_values(hf_config: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from perf_recipes.config.spellings import OWNERS
-from perf_recipes.config.values import Bare
+from perf_recipes.config.values import MAX_DEPTH, Bare
 from perf_recipes.errors import InvalidValueError
 
 _DOTTED = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+", re.ASCII)
@@ -33,6 +33,8 @@ def flatten(
         if not isinstance(name, str):
             raise InvalidValueError(f"{prefix}{name!r} is no setting: a key must be text")
         key = f"{prefix}{name}"
+        if key.count(".") >= MAX_DEPTH:
+            raise InvalidValueError(f"{key[:60]}...: nesting deeper than {MAX_DEPTH} is refused")
         is_passed = "+" in key or key.startswith("passthrough.")
         plain = key.replace("+", "").removeprefix("passthrough.")
         owner = OWNERS.get(plain, plain)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import attrs
 
-from perf_recipes.config.spellings import OWNERS
+from perf_recipes.config.spellings import ABBREVIATIONS, OWNERS
 from perf_recipes.config.values import convert
 from perf_recipes.errors import UnknownSettingError, nearest
 
@@ -88,11 +88,20 @@ class Section:
         return [self._key(name) for name in fields_of(type(self))]
 
     def _unknown(self, key: str) -> UnknownSettingError:
+        section, dot, name = key.rpartition(".")
         known = self._known_keys()
-        same_name = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
-        closest = nearest(key, same_name or known)
-        hint = f" A Bridge setting with no field here is written +{key}." if "." in key else ""
-        return UnknownSettingError(f"unknown setting {key}; did you mean {closest}?{hint}")
+        # The names alone, since a shared section would make any two look alike.
+        by_name = {other.rpartition(".")[2]: other for other in reversed(known)}
+        by_name |= {o.rpartition(".")[2]: o for o in known if o.startswith(f"{section}.")}
+        closest = ABBREVIATIONS.get(name.lower()) or by_name.get(nearest(name, by_name, 0.7) or "")
+        message = f"unknown setting {key}" + (f"; did you mean {closest}?" if closest else ".")
+        if dot and section.partition(".")[0] != "cluster":
+            message += f" A Bridge setting with no field here is written +{key}."
+        elif name.lower() == "dp":
+            message += " DP is the GPUs that TP, PP and CP leave."
+        elif not closest:
+            message += " `perf-recipes show --format yaml` prints them all."
+        return UnknownSettingError(message)
 
     # Hidden from type checkers, which would otherwise accept any misspelt name.
     if not TYPE_CHECKING:

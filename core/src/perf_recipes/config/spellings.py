@@ -47,3 +47,22 @@ OWNERS = {
     "dataset.sequence_length": "model.seq_length",
     "dataset.offline_packing_specs.packed_sequence_size": "model.seq_length",
 }
+
+ABBREVIATIONS = {
+    "tp": "model.tensor_model_parallel_size",
+    "pp": "model.pipeline_model_parallel_size",
+    "vp": "model.virtual_pipeline_model_parallel_size",
+    "vpp": "model.virtual_pipeline_model_parallel_size",
+    "cp": "model.context_parallel_size",
+    "ep": "model.expert_model_parallel_size",
+    "etp": "model.expert_tensor_parallel_size",
+    "sp": "model.sequence_parallel",
+    "seq": "model.seq_length",
+    "gbs": "train.global_batch_size",
+    "mbs": "train.micro_batch_size",
+    "steps": "train.train_iters",
+    "fsdp": "ddp.use_megatron_fsdp",
+    "gpus": "cluster.num_gpus",
+    "precision": "mixed_precision",
+}
+"""What people call a setting. These set nothing, but an error names the setting."""

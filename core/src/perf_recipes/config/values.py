@@ -7,6 +7,8 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
+import attrs
+
 from perf_recipes.errors import InvalidValueError, one_of
 
 
@@ -29,6 +31,7 @@ LayersOrZero = Annotated[int, Range(0, 4096)]
 Natural = Annotated[int, Range(0, 2**48)]
 Steps = Annotated[int, Range(1, 2**48)]
 Ratio = Annotated[float, Range(0, 1e6)]
+Positive = Annotated[float, Range(1e-6, 1e15)]
 Fraction = Annotated[float, Range(0, 1)]
 
 MAX_DEPTH = 32
@@ -53,6 +56,16 @@ def convert(key: str, annotation: Any, value: Any) -> Any:
         raise InvalidValueError(f"{key} must be {expected}, not {reprlib.repr(value)}") from None
     except InvalidValueError as error:
         raise InvalidValueError(f"{key}: {error}") from None
+
+
+def type_fault(record: Any) -> str | None:
+    """What is wrong with a record that a plugin gave, by the annotations of its class."""
+    try:
+        for field in attrs.fields(type(record)):
+            convert(field.name, field.type, getattr(record, field.name))
+    except InvalidValueError as error:
+        return str(error)
+    return None
 
 
 def is_null(value: object) -> bool:
@@ -84,7 +97,7 @@ def describe(annotation: Any) -> str:
         return one_of(arguments)
     if origin is list:
         return f"a list of {describe(arguments[0])}"
-    if origin is dict:
+    if origin in (dict, Mapping):
         return f"a mapping from names to {describe(arguments[1])}"
     words = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
     return "plain data" if annotation is Any else words.get(annotation, f"a {annotation.__name__}")
@@ -109,7 +122,7 @@ def _convert(annotation: Any, value: Any) -> Any:
         items = _items(value) if isinstance(value, Bare) else value
         items = _require(isinstance(items, list | tuple), items)
         return [_convert(arguments[0], item) for item in items]
-    if origin is dict:
+    if origin in (dict, Mapping):
         entries = _structure(value) if isinstance(value, Bare) else value
         entries = _require(isinstance(entries, Mapping), entries)
         return {_text(name): _convert(arguments[1], entry) for name, entry in entries.items()}

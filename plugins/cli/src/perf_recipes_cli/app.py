@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
-from perf_recipes import RecipeError, registry
+from perf_recipes import registry
 from perf_recipes_cli import hookspecs
+from perf_recipes_cli.arguments import refuse_repeated_options
 from perf_recipes_cli.commands import BUILT_IN
-from perf_recipes_cli.output import print_problems, say
-from perf_recipes_preflight import ConfigError
-
-CANNOT_RUN = 1
-NOT_UNDERSTOOD = 2
+from perf_recipes_cli.failures import CANNOT_RUN as CANNOT_RUN
+from perf_recipes_cli.failures import NOT_UNDERSTOOD as NOT_UNDERSTOOD
+from perf_recipes_cli.failures import asks_for_json, explained, tolerant_streams
+from perf_recipes_cli.output import say
 
 
 @functools.cache
@@ -37,20 +37,19 @@ class _Group(click.Group):
         return BUILT_IN.get(cmd_name) or _plugin_commands().get(cmd_name)
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
-        with warnings.catch_warnings():
+        with tolerant_streams(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
             return super().main(*args, **kwargs)
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[Any, Any, list[str]]:
+        name, command, words = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            refuse_repeated_options(command, words)
+        return name, command, words
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with explained(ctx, as_json=asks_for_json(ctx.args)):
             return super().invoke(ctx)
-        except ConfigError as error:
-            print_problems(error.problems, stderr=True)
-            say(f"error: {error.reason}")
-            ctx.exit(CANNOT_RUN)
-        except RecipeError as error:
-            say(f"error: {error}")
-            ctx.exit(NOT_UNDERSTOOD)
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})

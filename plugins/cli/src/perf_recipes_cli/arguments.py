@@ -1,13 +1,15 @@
 """The arguments and options that commands share."""
 
+import copy
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import click
 from click.shell_completion import CompletionItem
 
-from perf_recipes import MAX_COUNT, one_of, registry
+from perf_recipes import MAX_COUNT, RecipeError, one_of, registry
 from perf_recipes_cli.request import ConfigRequest
 from perf_recipes_preflight import DEFAULT_CHECKPOINT_DIR, DEFAULT_STEPS, RELEASES
 
@@ -48,6 +50,32 @@ _OPTIONS = (
     ),
     json_option,
 )
+
+
+class Number(click.FloatRange):
+    """click's own range lets NaN through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        return self.fail(f"{value} is no number.", param, ctx) if math.isnan(number) else number
+
+
+def refuse_repeated_options(command: click.Command, words: list[str]) -> None:
+    """Of an option that is given twice, click would keep the last value in silence."""
+    parameters = [copy.copy(parameter) for parameter in command.params]
+    single = [
+        p for p in parameters if isinstance(p, click.Option) and not (p.multiple or p.is_flag)
+    ]
+    for option in single:
+        option.multiple = True
+    twin = click.Command(command.name, params=parameters)
+    context = click.Context(twin, resilient_parsing=True, ignore_unknown_options=True)
+    given, _, _ = twin.make_parser(context).parse_args(list(words))
+    for option in single:
+        values = given.get(option.name or "")
+        if isinstance(values, list) and len(different := dict.fromkeys(values)) > 1:
+            found = " and ".join(map(str, different))
+            raise RecipeError(f"{option.opts[0]} takes one value, and is given {found}")
 
 
 def complete_config(

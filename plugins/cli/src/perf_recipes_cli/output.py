@@ -1,7 +1,6 @@
 """Tables for people and JSON for scripts, on standard output. Messages go to standard error."""
 
-import json
-import sys
+import io
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,46 +10,84 @@ import click
 from rich.console import Console
 from rich.table import Table
 
-from perf_recipes import Published, RecipeError
+from perf_recipes import Published, RecipeError, to_json, write_whole
+from perf_recipes_cli.terminal import fitted, printable, table_width, width
 from perf_recipes_preflight import Problem, as_overrides
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _WIDTH_IN_A_PIPE = 400
+_COLUMN_GAP = 2
+_TITLE_CHARACTERS = 100
+HAS_PRINTED_JSON = "perf_recipes.has_printed_json"
+"""A key of the click context's `meta`."""
 
 
 def console(*, stderr: bool = False) -> Console:
-    """Prints text as it is. In a pipe it never wraps, so that lines can be searched."""
-    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    width = None if is_terminal else _WIDTH_IN_A_PIPE
-    return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
+    """Prints text as it is."""
+    columns = width(stderr=stderr) or _WIDTH_IN_A_PIPE
+    return Console(stderr=stderr, width=columns, markup=False, highlight=False, emoji=False)
 
 
 def say(message: str) -> None:
-    click.echo(message, err=True)
+    """A message, on standard error."""
+    click.echo(fitted(printable(message), width(stderr=True)), err=True)
+
+
+def show(text: str = "", **style: Any) -> None:
+    """Part of the answer, on standard output. `style` is click's."""
+    text = fitted(printable(text), width())
+    click.echo(click.style(text, **style) if style else text)
 
 
 def print_json(data: Any) -> None:
-    click.echo(json.dumps(data, indent=2))
+    print_document(to_json(data))
+
+
+def print_document(text: str) -> None:
+    """JSON or YAML, which have their own escapes. An error after it must not add a second."""
+    click.echo(text, nl=False)
+    if context := click.get_current_context(silent=True):
+        context.meta[HAS_PRINTED_JSON] = True
 
 
 def print_table(
-    headers: Sequence[str], rows: Iterable[Sequence[Any]], *, numbers: str = ""
+    headers: Sequence[str],
+    rows: Iterable[Sequence[Any]],
+    *,
+    numbers: str = "",
+    optional: Sequence[str] = (),
 ) -> None:
-    """`numbers` has a mark for each column, and "#" for one that aligns right."""
+    """`numbers` has a mark for each column, and "#" for one that aligns right.
+
+    The columns that `optional` names are left out, in that order, until the table fits.
+    """
+    screen, lines = console(), [[printable(cell) for cell in row] for row in rows]
+    if optional:
+        screen.width = table_width() or _WIDTH_IN_A_PIPE
+    widths = {i: max(len(line[i]) for line in (headers, *lines)) for i in range(len(headers))}
+    left_out = []
+    for header in optional:
+        if sum(widths.values()) + _COLUMN_GAP * (len(widths) - 1) > screen.width:
+            del widths[headers.index(header)]
+            left_out.append(header)
     table = Table(box=None, show_header=any(headers), header_style="bold", pad_edge=False)
-    for index, header in enumerate(headers):
+    for index, needed in widths.items():
         is_number = numbers[index : index + 1] == "#"
         table.add_column(
-            header, justify="right" if is_number else "left", overflow="fold", no_wrap=index == 0
+            headers[index],
+            justify="right" if is_number else "left",
+            overflow="fold",
+            no_wrap=index == 0 and (needed < screen.width * 0.8 or bool(optional)),
         )
-    for row in rows:
-        table.add_row(*map(str, row))
-    screen = console()
+    for line in lines:
+        table.add_row(*(line[index] for index in widths))
     with screen.capture() as capture:
         screen.print(table)
     click.echo("\n".join(line.rstrip() for line in capture.get().splitlines()))
+    if left_out:
+        say(f"A wider terminal also shows: {', '.join(left_out)}.")
 
 
 def print_facts(facts: dict[str, Any]) -> None:
@@ -60,7 +97,7 @@ def print_facts(facts: dict[str, Any]) -> None:
 
 def print_problems(problems: Iterable[Problem], *, stderr: bool = False) -> None:
     for problem in problems:
-        label, _, rest = str(problem).partition(":")
+        label, _, rest = fitted(printable(problem), width(stderr=stderr)).partition(":")
         styled = click.style(label, fg="red" if problem.is_error else "yellow", bold=True)
         click.echo(f"{styled}:{rest}", err=stderr)
 
@@ -94,15 +131,22 @@ def plot_option(what: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]
 
 def new_figure(width_inches: float, height_inches: float) -> "Figure":
     try:
+        import matplotlib
         from matplotlib.figure import Figure
     except ImportError:
         raise RecipeError("--plot needs matplotlib: pip install matplotlib") from None
+    matplotlib.rcParams["text.parse_math"] = False  # A $ in a name is no formula.
     return Figure(figsize=(width_inches, height_inches), dpi=120, layout="constrained")
 
 
+def as_title(text: str) -> str:
+    """Text for a picture, which would clip a long line."""
+    lines = fitted(printable(text), _TITLE_CHARACTERS).split("\n")
+    return "\n".join(line.strip()[-_TITLE_CHARACTERS:] for line in lines)
+
+
 def save_figure(figure: "Figure", path: Path) -> None:
-    try:
-        figure.savefig(path)
-    except OSError as error:
-        raise RecipeError(f"{path}: cannot be written: {error.strerror}") from None
+    picture = io.BytesIO()
+    figure.savefig(picture, format=path.suffix[1:].lower())
+    write_whole(path, picture.getvalue())
     say(f"Wrote {path}")

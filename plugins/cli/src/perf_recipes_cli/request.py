@@ -1,5 +1,6 @@
 """From a command's arguments to a config, keeping track of where each value came from."""
 
+import os
 from pathlib import Path
 from typing import Any, Literal
 
@@ -7,7 +8,15 @@ import attrs
 
 from perf_recipes import SUFFIXES, ConfigContainer, RecipeError, load, parse_overrides, registry
 from perf_recipes_cli.output import say
-from perf_recipes_preflight import follow_tp_preset, for_engine, for_training, move, scale, spell
+from perf_recipes_preflight import (
+    as_overrides,
+    follow_tp_preset,
+    for_engine,
+    for_training,
+    move,
+    scale,
+    spell,
+)
 
 Source = Literal["file", "command line", "derived"]
 _BATCH = "train.global_batch_size"
@@ -34,11 +43,16 @@ def differences(before: ConfigContainer, after: ConfigContainer) -> dict[str, tu
     return settings | {key: pair for key, pair in variables.items() if pair[0] != pair[1]}
 
 
+def say_changes(changed: dict[str, tuple[Any, Any]], source: str) -> None:
+    if changed:
+        say(f"changed ({source}): {as_overrides({key: new for key, (_, new) in changed.items()})}")
+
+
 def open_config(source: str) -> ConfigContainer:
     """A recipe by its name, or a file."""
     path = Path(source)
     is_file = path.suffix.lower() in SUFFIXES or path.name != source
-    return load(path) if is_file or (len(source) < 200 and path.is_file()) else registry.get(source)
+    return load(path) if is_file or os.path.isfile(path) else registry.get(source)
 
 
 @attrs.define
@@ -69,6 +83,11 @@ class Resolved:
         """Tell the user every value that the command line changed, directly or not."""
         for key, (old, new) in differences(self.opened, self.config).items():
             say(f"changed {Change(key, old, new, self._by(key))}")
+
+    def announce_briefly(self) -> None:
+        """Only what followed from the command line, for commands whose answer would be buried."""
+        changed = differences(self.opened, self.config)
+        say_changes({key: changed[key] for key in changed if key not in self.typed_keys}, "derived")
 
     def _by(self, key: str) -> Source:
         return "command line" if key in self.typed_keys else "derived"
@@ -103,7 +122,7 @@ class ConfigRequest:
         changes = parse_overrides(self.overrides)
         config = opened.copy()
         config.update(changes)
-        typed = {*opened.diff(config), *(key.removeprefix("+") for key in changes)}
+        typed = {*opened.diff(config), *config.keys_of(changes)}
         if "mixed_precision" in typed:
             follow_tp_preset(config, opened, keep=typed)
         for flag, key in _FLAG_KEYS.items():

@@ -2,11 +2,24 @@
 
 from typing import Any
 
-from perf_recipes import Model
+from perf_recipes import Architecture, Model
 
+ARCHITECTURE = Architecture(
+    "LlamaForCausalLM",
+    "llama",
+    takes={
+        "rope.rope_type": ("default", "linear", "llama3", "yarn"),
+        "rope.low_freq_factor": (1.0,),
+        "rope.high_freq_factor": (4.0,),
+        "rope.llama3.original_max_position_embeddings": (8192,),
+    },
+    assumes={"partial_rotary_factor": (1.0,)},
+    harmless_keys=("attention_bias", "mlp_bias", "is_llama_config"),
+    heads_divide_hidden_size=True,
+)
 _LLAMA3 = {
     "model_type": "llama",
-    "architectures": ["LlamaForCausalLM"],
+    "architectures": [ARCHITECTURE.name],
     "dtype": "bfloat16",
     "hidden_act": "silu",
     "max_position_embeddings": 8192,

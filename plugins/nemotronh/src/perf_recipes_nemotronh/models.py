@@ -3,9 +3,31 @@
 from collections.abc import Mapping
 from typing import Any
 
-from perf_recipes import Model, RecipeError
+from perf_recipes import Architecture, Model, RecipeError
 
 ARCHITECTURE = "NemotronHForCausalLM"
+VOUCHED_FOR = [
+    Architecture(
+        ARCHITECTURE,
+        "nemotron_h",
+        assumes={
+            "conv_kernel": (4,),
+            "mamba_hidden_act": ("silu",),
+            "mamba_proj_bias": (False,),
+            "mlp_hidden_act": ("relu2",),
+            "use_conv_bias": (True,),
+            "n_shared_experts": (1,),
+            "n_group": (1,),
+            "topk_group": (1,),
+        },
+        harmless_keys=(
+            "attention_bias", "attention_head_dim", "chunk_size", "expand", "mamba_ssm_cache_dtype",
+            "mlp_bias", "moe_shared_expert_overlap", "num_logits_to_keep", "partial_rotary_factor",
+            "rescale_prenorm_residual", "time_step_floor", "time_step_limit", "time_step_max",
+            "time_step_min", "time_step_rank", "use_mamba_kernels",
+        ),
+    )
+]  # fmt: skip
 NANO_MODEL_ID = "nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B-BF16"
 LIGHTNING_MODEL_ID = "nvidia/NVIDIA-Nemotron-3.5-Lightning-30B-A3B-BF16"
 LIGHTNING_MODEL_REVISION = "b3caaabed0263651a17dc1f2d4ce97e794f76c44"

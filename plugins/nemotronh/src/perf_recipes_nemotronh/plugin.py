@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from perf_recipes import ConfigContainer, hookimpl, recipes_in, tuning
+from perf_recipes import Architecture, ConfigContainer, hookimpl, recipes_in, tuning
 from perf_recipes_nemotronh import common, models
 from perf_recipes_nemotronh.b300 import nemotronh as nemotronh_b300
 from perf_recipes_nemotronh.h100 import nemotronh
@@ -12,6 +12,11 @@ from perf_recipes_nemotronh.h100 import nemotronh
 @hookimpl
 def perf_recipes_register() -> list[Callable[[], ConfigContainer]]:
     return recipes_in(nemotronh, nemotronh_b300)
+
+
+@hookimpl
+def perf_recipes_architectures() -> list[Architecture]:
+    return models.VOUCHED_FOR
 
 
 @hookimpl

@@ -5,7 +5,7 @@ from typing import Any
 
 from perf_recipes import ConfigContainer, tuning
 from perf_recipes_planner.estimates import estimate
-from perf_recipes_planner.planning import Candidate, plan, plan_smallest
+from perf_recipes_planner.planning import Candidate, Progress, plan, plan_smallest
 from perf_recipes_planner.search.choices import Choice, configure, own_saver, savers
 from perf_recipes_preflight import ConfigError, Layout, Problem, balanced_split, divisors
 
@@ -28,7 +28,7 @@ def memory_warnings(config: ConfigContainer) -> list[Problem]:
     ]
 
 
-def ways_to_fit(config: ConfigContainer) -> list[Candidate]:
+def ways_to_fit(config: ConfigContainer, *, progress: Progress | None = None) -> list[Candidate]:
     """Configs that fit with headroom, the fastest first.
 
     Single changes come first. If none is enough, another layout; failing that, more GPUs.
@@ -45,8 +45,8 @@ def ways_to_fit(config: ConfigContainer) -> list[Candidate]:
     batch = config.train.global_batch_size
     return (
         found[:_MOST_WAYS]
-        or plan(config, global_batch_size=batch, top=1).candidates
-        or plan_smallest(config, top=1).candidates
+        or plan(config, global_batch_size=batch, top=1, progress=progress).candidates
+        or plan_smallest(config, top=1, progress=progress).candidates
     )
 
 

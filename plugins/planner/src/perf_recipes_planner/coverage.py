@@ -2,6 +2,7 @@
 
 from perf_recipes import ConfigContainer
 from perf_recipes_planner.cost.calibration import fitted
+from perf_recipes_preflight import architecture_of, unaccounted_keys
 
 
 def traits_of(config: ConfigContainer) -> list[str]:
@@ -35,3 +36,13 @@ def traits_of(config: ConfigContainer) -> list[str]:
 
 def uncalibrated_traits(config: ConfigContainer) -> list[str]:
     return [trait for trait in traits_of(config) if trait not in fitted()["covered"]]
+
+
+def unaccounted_for(config: ConfigContainer) -> list[str]:
+    """What the cost model is blind to."""
+    found = [*unaccounted_keys(config), *(f"+{key}" for key in config.passthrough)]
+    if not architecture_of(config):
+        found.insert(0, f"the architecture {config.model.hf_config.get('model_type')}")
+    if config.model.attention_backend in ("unfused", "local"):
+        found.append("unfused attention")
+    return found

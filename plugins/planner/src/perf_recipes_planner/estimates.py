@@ -7,7 +7,7 @@ from perf_recipes_planner.cost.calibration import fitted
 from perf_recipes_planner.cost.memory import StageMemory, Verdict, verdict
 from perf_recipes_planner.cost.model import CostModel
 from perf_recipes_planner.cost.step_time import StepTime
-from perf_recipes_planner.coverage import uncalibrated_traits
+from perf_recipes_planner.coverage import unaccounted_for, uncalibrated_traits
 from perf_recipes_preflight import Layout, require_no_errors
 
 _SECONDS_A_DAY = 86_400
@@ -40,6 +40,8 @@ class Estimate:
     memory_error: float
     uncalibrated: list[str]
     """What no measured run shares with this config. The error band does not cover it."""
+    unaccounted: list[str] = attrs.Factory(list)
+    """What the config has that the model knows nothing about."""
 
     @property
     def fits(self) -> bool:
@@ -64,6 +66,9 @@ def estimate(config: ConfigContainer) -> Estimate:
     peak = (
         (precision.fp4 and gpu.fp4_tflops) or (precision.fp8 and gpu.fp8_tflops) or gpu.bf16_tflops
     )
+    counted = flops
+    if speed * flops > peak * 1e12:  # Bridge's count includes work that this run does not do.
+        counted = model.architecture.done_flops_per_token()
     fullest = max(stages, key=lambda stage: stage.peak_allocated_bytes)
     errors = fitted()["left_out"]
     return Estimate(
@@ -74,8 +79,8 @@ def estimate(config: ConfigContainer) -> Estimate:
         language_flops_per_token=model.architecture.flops_per_token(with_vision=False),
         tokens_per_second_per_gpu=speed,
         step_seconds=sum(time),
-        model_tflops_per_gpu=speed * flops / 1e12,
-        mfu=speed * flops / 1e12 / peak,
+        model_tflops_per_gpu=speed * counted / 1e12,
+        mfu=speed * counted / 1e12 / peak,
         time=time,
         bottleneck=time._fields[time.index(max(time))],
         stages=stages,
@@ -86,4 +91,5 @@ def estimate(config: ConfigContainer) -> Estimate:
         speed_error=errors["all"]["nine_in_ten"],
         memory_error=errors["memory"]["worst"],
         uncalibrated=uncalibrated_traits(config),
+        unaccounted=unaccounted_for(config),
     )

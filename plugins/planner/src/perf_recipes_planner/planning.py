@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Iterator
 
 import attrs
 
-from perf_recipes import ConfigContainer
+from perf_recipes import ConfigContainer, RecipeError
 from perf_recipes_planner.estimates import Estimate, estimate
 from perf_recipes_planner.search.choices import configure
 from perf_recipes_planner.search.sweep import Sweep, Trial
-from perf_recipes_preflight import ConfigError, Layout, check, move
+from perf_recipes_preflight import KEYS, ConfigError, Layout, check, move
 
 Progress = Callable[[int, int], None]
 _LARGEST_CLUSTER = 2**14
@@ -53,7 +53,12 @@ def plan(
     A `global_batch_size` is kept. Without one, the batch scales with the GPUs as in `scale`, and
     moves to the nearest that works.
     """
+    fixed = config.keys_of(dict.fromkeys(fixed))
+    if global_batch_size is None and KEYS["global_batch"] in fixed:
+        global_batch_size = config.train.global_batch_size
     base = _on_cluster(config, num_gpus, gpu, global_batch_size, fixed)
+    if moved := sorted(fixed.intersection(config.diff(base))):
+        raise RecipeError(f"{moved[0]} is fixed, so the plan cannot also be given another")
     wanted = batch = base.train.global_batch_size
     sweep = Sweep(base, fixed, keeps_batch=True)
     trials = list(_run(sweep, progress))
@@ -84,13 +89,19 @@ def plan_smallest(
     *,
     top: int = 10,
     fixed: Collection[str] = (),
+    progress: Progress | None = None,
 ) -> Plan:
     """The plan for the fewest GPUs on which a layout fits, up to 16,384."""
+    fixed = config.keys_of(dict.fromkeys(fixed))
+    if KEYS["num_gpus"] in fixed:
+        raise RecipeError(f"{KEYS['num_gpus']} is given, so there is no smallest cluster to find")
+    if global_batch_size is None and KEYS["global_batch"] in fixed:
+        global_batch_size = config.train.global_batch_size
 
     def fits(count: int) -> bool:
         base = _on_cluster(config, count, gpu, global_batch_size, fixed)
         sweep = Sweep(base, fixed, keeps_batch=global_batch_size is not None)
-        return any(trial.has_headroom for trial in _run(sweep, None))
+        return any(trial.has_headroom for trial in _run(sweep, progress))
 
     node = _on_cluster(config, 1, gpu, None, fixed).cluster.gpus_per_node
     doubling = [node * 2**power for power in range(15) if node * 2**power <= _LARGEST_CLUSTER]
@@ -99,7 +110,8 @@ def plan_smallest(
         step = 1 if enough == node else node * max(1, enough // (2 * node * _COUNTS_TRIED_BETWEEN))
         fewer = range(1 if enough == node else enough // 2 + step, enough, step)
         enough = next(filter(fits, fewer), enough)
-    return plan(config, enough or doubling[-1], gpu, global_batch_size, top=top, fixed=fixed)
+    count = enough or doubling[-1]
+    return plan(config, count, gpu, global_batch_size, top=top, fixed=fixed, progress=progress)
 
 
 def _on_cluster(

@@ -8,6 +8,7 @@ from perf_recipes_preflight.checks import (
     layout_is_valid,
     require_no_errors,
 )
+from perf_recipes_preflight.hf_values import architecture_of
 from perf_recipes_preflight.hookspecs import perf_recipes_check as check_hookspec
 from perf_recipes_preflight.layout import KEYS, Layout, as_settings
 from perf_recipes_preflight.pipeline import (
@@ -20,6 +21,7 @@ from perf_recipes_preflight.problems import Problem, as_overrides, spell
 from perf_recipes_preflight.releases import NEMO_IMAGES, RELEASES, release_of
 from perf_recipes_preflight.remedies import divisors, multiples_around
 from perf_recipes_preflight.rulebook import CONFIG_RULES, ENGINE, LAYOUT_RULES
+from perf_recipes_preflight.rules.architecture import unaccounted_keys
 from perf_recipes_preflight.rules.overlap import overlaps_tp
 from perf_recipes_preflight.rules.shapes import splits_sequence
 from perf_recipes_preflight.segments import holds_expert_groups, nvlink_gpus, segment_nodes
@@ -42,6 +44,7 @@ __all__ = [
     "ConfigError",
     "Layout",
     "Problem",
+    "architecture_of",
     "as_overrides",
     "as_settings",
     "balanced_split",
@@ -69,4 +72,5 @@ __all__ = [
     "settle",
     "spell",
     "splits_sequence",
+    "unaccounted_keys",
 ]

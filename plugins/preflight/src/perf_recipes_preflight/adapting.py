@@ -11,7 +11,11 @@ from perf_recipes_preflight.remedies import gpu_step, multiples_around
 from perf_recipes_preflight.rules.grids import dense_grid, expert_grid
 from perf_recipes_preflight.tp_presets import matching_preset
 
-_NEVER_FOLLOW = frozenset((*KEYS.values(), "mixed_precision"))
+_THE_MODEL_ITSELF = (
+    "model.kv_channels", "model.num_moe_experts", "model.moe_router_topk", "model.num_query_groups",
+    "model.mamba_num_groups", "model.linear_num_key_heads", "+model.moe_router_pre_softmax",
+)  # fmt: skip
+_NEVER_FOLLOW = frozenset((*KEYS.values(), "mixed_precision", *_THE_MODEL_ITSELF))
 _FOLLOWED_WARNINGS = ("graph-with-dynamic-experts", "hybridep-on-efa", "tp-overlap-dropped")
 
 

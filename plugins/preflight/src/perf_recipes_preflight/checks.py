@@ -99,8 +99,16 @@ def _batch_of_origin(config: ConfigContainer, layout: Layout) -> tuple[Remedy, s
 def _plugin_problems(
     hook: Callable[..., Any], config: ConfigContainer, registry: Registry
 ) -> Iterator[Problem]:
-    for plugin, problem in registry.plugins.collect(hook, config=config):
+    failures: list[Problem] = []
+
+    def record(plugin: object, failure: str) -> None:
+        message = f"the rules of plugin {plugin} did not finish: {failure}"
+        failures.append(Problem("warning", "plugin-failed", message, "mend it, or block it"))
+
+    for plugin, problem in registry.plugins.collect(hook, on_failure=record, config=config):
         if isinstance(problem, Problem):
             yield problem
         else:
-            plugin.report(f"{hook.__name__} gave {problem!r}, which is no Problem")
+            plugin.report(failure := f"{hook.__name__} gave {problem!r}, which is no Problem")
+            record(plugin, failure)
+    yield from failures

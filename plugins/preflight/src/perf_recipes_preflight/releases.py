@@ -109,6 +109,19 @@ _BRIDGE_0_6 = Release(
             },
         ),
         Gap(
+            what="local CUDA graphs of modules",
+            when={"model.cuda_graph_impl": ("local",), "model.graphed_modules": None},
+            instead={"model.cuda_graph_impl": "transformer_engine"},
+        ),
+        Gap(
+            what="virtual stages in a model with a hybrid pattern",
+            when={
+                "model.virtual_pipeline_model_parallel_size": None,
+                "model.hybrid_layer_pattern": None,
+            },
+            instead={},  # The layout is the user's to change.
+        ),
+        Gap(
             what="NCCL EP without a capacity for each rank",
             when={
                 "model.dispatcher": ("ncclep",),

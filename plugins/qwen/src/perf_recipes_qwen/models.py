@@ -3,9 +3,26 @@
 from collections.abc import Mapping
 from typing import Any
 
-from perf_recipes import Model
+from perf_recipes import Architecture, Model
 
 ARCHITECTURES = ("Qwen3ForCausalLM", "Qwen3MoeForCausalLM", "Qwen3NextForCausalLM")
+VOUCHED_FOR = [
+    Architecture(
+        name,
+        model_type,
+        assumes={
+            "rope.rope_type": ("default", "yarn"),
+            "attention_bias": (False,),
+            "qkv_bias": (False,),
+            "use_qk_norm": (True,),
+            "use_sliding_window": (False,),
+            "decoder_sparse_step": (1,),
+            "mlp_only_layers": ([],),
+        },
+        harmless_keys=("max_window_layers", "sliding_window", "partial_rotary_factor"),
+    )
+    for name, model_type in zip(ARCHITECTURES, ("qwen3", "qwen3_moe", "qwen3_next"), strict=True)
+]
 
 _QWEN3_MOE = {
     "model_type": "qwen3_moe",

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from perf_recipes import ConfigContainer, hookimpl, recipes_in, tuning
+from perf_recipes import Architecture, ConfigContainer, hookimpl, recipes_in, tuning
 from perf_recipes_qwen import common, models
 from perf_recipes_qwen.b300 import qwen3_moe as qwen3_moe_b300
 from perf_recipes_qwen.h100 import qwen3_moe
@@ -12,6 +12,11 @@ from perf_recipes_qwen.h100 import qwen3_moe
 @hookimpl
 def perf_recipes_register() -> list[Callable[[], ConfigContainer]]:
     return recipes_in(qwen3_moe, qwen3_moe_b300)
+
+
+@hookimpl
+def perf_recipes_architectures() -> list[Architecture]:
+    return models.VOUCHED_FOR
 
 
 @hookimpl

@@ -3,10 +3,25 @@
 from collections.abc import Mapping
 from typing import Any
 
-from perf_recipes import Model
+from perf_recipes import Architecture, Model
 
 QWEN3_VL = "Qwen3VLMoeForConditionalGeneration"
 QWEN35_VL = "Qwen3_5MoeForConditionalGeneration"
+VOUCHED_FOR = [
+    Architecture(
+        name,
+        model_type,
+        assumes={
+            "rope.rope_type": ("default", "yarn"),
+            "attn_output_gate": (name == QWEN35_VL,),
+            "decoder_sparse_step": (1,),
+            "mlp_only_layers": ([],),
+            "mtp_use_dedicated_embeddings": (False,),
+        },
+        harmless_keys=("attention_bias", "mamba_ssm_dtype", "partial_rotary_factor"),
+    )
+    for name, model_type in ((QWEN3_VL, "qwen3_vl_moe"), (QWEN35_VL, "qwen3_5_moe"))
+]
 _FORWARD_STEP = "megatron.bridge.models.qwen_vl.qwen3_vl_step.forward_step"
 
 _TEXT = {

@@ -28,7 +28,7 @@ def check_command(request: ConfigRequest, as_json: bool, strict: bool, save_to: 
     else:
         output.print_problems(problems)
         counts = f"{_count(errors, 'error')}, {_count(len(problems) - errors, 'warning')}"
-        click.echo(f"{counts if problems else 'No problems'}, by the rules of {rules}.")
+        output.show(f"{counts if problems else 'No problems'}, by the rules of {rules}.")
     if save_to and passes:
         save(config, save_to)
     if save_to:

@@ -41,9 +41,10 @@ def list_command(text: str, published: bool, as_json: bool, **filters: Any) -> N
             )
             for row in rows
         ]
-        output.print_table(
-            ("recipe", "layout", "GBS", "published tokens/s/GPU"), cells, numbers="..##"
-        )
+        headers = ("recipe", "layout", "GBS", "tokens/s/GPU")
+        output.print_table(headers, cells, numbers="..##", optional=("GBS", "layout"))
+        if any(row["published"] for row in rows):
+            output.say("Speeds are published results; `show` gives the source.")
     if not rows:
         output.say(f"No recipe matches.{_what_exists(filters)}")
 
@@ -84,6 +85,7 @@ def plugins_command(as_json: bool) -> None:
     """List the plugins, and what is wrong with any of them."""
     recipes = registry.find()
     known_gpus()
+    _ = registry.architectures
     registry.plugins.implementations(check_hookspec)
     rows: list[dict[str, Any]] = [
         {
@@ -99,7 +101,7 @@ def plugins_command(as_json: bool) -> None:
     cells = [
         (
             row["name"],
-            f"{row['distribution']} {row['version']}",
+            f"{row['distribution']} {row['version']}" if row["distribution"] else "unknown",
             row["recipes"] or "",
             "blocked" if row["blocked"] else "\n".join(row["problems"]) or "ok",
         )

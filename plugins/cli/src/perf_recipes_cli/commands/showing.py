@@ -1,5 +1,6 @@
 """`show`: one config."""
 
+import os
 import shlex
 from typing import Any
 
@@ -10,6 +11,7 @@ from perf_recipes import ConfigContainer, Model, dumps, registry, save
 from perf_recipes_cli import output
 from perf_recipes_cli.arguments import config_arguments, save_option
 from perf_recipes_cli.request import ConfigRequest, Resolved
+from perf_recipes_cli.terminal import printable
 from perf_recipes_preflight import Layout, overlaps_tp, spell
 
 
@@ -36,11 +38,11 @@ def show_command(
         output.print_json([attrs.asdict(change) for change in resolved.changes()])
     elif form == "env":
         for name, value in config.environment().items():
-            click.echo(f"{name}={shlex.quote(value)}")
+            click.echo(f"{name}={_shell_word(value)}")
     elif form == "summary":
         _print_summary(config)
     else:
-        click.echo(dumps(config, as_json=form == "json"), nl=False)
+        output.print_document(dumps(config, as_json=form == "json"))
     if explain and form != "json":
         _explain(resolved, as_comments=form != "summary")
     if save_to:
@@ -48,12 +50,18 @@ def show_command(
         output.say(f"Saved {save_to}")
 
 
+def _shell_word(text: str) -> str:
+    if printable(text) == text:
+        return shlex.quote(text)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(text)) + "'"
+
+
 def _print_summary(config: ConfigContainer) -> None:
     recipe = registry.recipe(config.origin or "") if config.origin in registry.names() else None
     is_edited = recipe is not None and recipe.build() != config
-    click.secho(f"{config.origin or 'config'}{' (edited)' * is_edited}", bold=True)
+    output.show(f"{config.origin or 'config'}{' (edited)' * is_edited}", bold=True)
     if recipe and not is_edited:
-        click.echo(recipe.summary)
+        output.show(recipe.summary)
     click.echo()
     facts = _facts(config)
     if published := registry.published_for(config):
@@ -123,7 +131,7 @@ def _explain(resolved: Resolved, *, as_comments: bool) -> None:
     changes = resolved.changes()
     if as_comments:
         for change in changes:
-            click.echo("# " + " ".join(str(change).splitlines()))
+            click.echo("# " + " ".join(printable(change).splitlines()))
     elif changes:
         click.echo()
         rows = [(c.key, spell(c.old), spell(c.new), c.source) for c in changes]

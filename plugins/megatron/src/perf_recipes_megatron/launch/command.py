@@ -10,7 +10,7 @@ import attrs
 import click
 
 from perf_recipes import ConfigContainer, RecipeError, convert, parse_overrides
-from perf_recipes_cli import ConfigRequest, config_arguments, differences, output
+from perf_recipes_cli import ConfigRequest, config_arguments, differences, output, printable
 from perf_recipes_megatron.launch.folder import logs_of_other_configs, write_folder
 from perf_recipes_megatron.launch.images import implied_engine
 from perf_recipes_megatron.launch.job import Job, use_mock_tokenizer
@@ -126,7 +126,7 @@ def launch_command(
     if as_json:
         output.print_json(result)
     else:
-        click.echo(summary)
+        click.echo(printable(summary))  # Not wrapped: it ends in a command to copy.
 
 
 def _as_site_settings(flags: dict[str, Any]) -> dict[str, Any]:

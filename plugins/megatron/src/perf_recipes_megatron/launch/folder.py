@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ _LOCK, _DRAFT = ".launch.lock", ".launch.draft"
 
 def write_folder(out: Path, files: dict[str, str], *, force: bool) -> None:
     """With `force`, the job's files replace their namesakes. Logs and checkpoints stay."""
-    target = out.resolve()
+    target = Path(os.path.realpath(out))
     try:
         created = [folder for folder in (target, *target.parents) if not folder.exists()]
         target.mkdir(parents=True, exist_ok=True)

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import importlib.metadata
 import json
+import os
 from collections.abc import Iterator, Mapping
 from importlib import resources
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 
 import attrs
 
-from perf_recipes import ConfigContainer, RecipeError, RecipeName, Tokenizer, dumps
+from perf_recipes import ConfigContainer, RecipeError, RecipeName, Tokenizer, dumps, registry
 from perf_recipes_megatron.bridge import engine_settings
 from perf_recipes_megatron.launch import storage
 from perf_recipes_megatron.launch.downloads import downloads_of
@@ -27,6 +28,7 @@ RECORD_FILE = "job.json"
 LOG_FOLDER = "logs"
 UNFINISHED_FILE = ".unfinished"
 """Left by a run that has saved and stopped early, for the script that resubmits it."""
+_NO_PLUGINS = ("perf-recipes-core", "perf-recipes-cli", "perf-recipes-preflight")
 _HOMES = {"HF_HOME": "huggingface", "NEMO_HOME": "nemo"}
 
 
@@ -45,7 +47,7 @@ class Job:
     @classmethod
     def prepare(cls, config: ConfigContainer, site: Site, out: Path) -> "Job":
         """Refuse what cannot run or cannot be written down, before anything is written."""
-        folder = Path(site.job_dir) if site.job_dir else out.resolve()
+        folder = Path(site.job_dir or os.path.realpath(out))
         if not folder.is_absolute():
             raise RecipeError(f"--job-dir must be an absolute path, not {folder}")
         # The site's variables count for the checks, but are no part of the saved config.
@@ -120,11 +122,8 @@ class Job:
 
     def _record(self, config_text: str) -> dict[str, Any]:
         site, gpu = self.site, self.config.cluster.hardware
-        packages = {
-            name: distribution.version
-            for distribution in importlib.metadata.distributions()
-            if (name := distribution.name or "").startswith("perf-recipes")
-        }
+        packages = {p.distribution: p.version for p in registry.plugins if p.distribution}
+        packages |= {name: importlib.metadata.version(name) for name in _NO_PLUGINS}
         major, minor = divmod(round(gpu.compute_capability * 10), 10)
         return {
             "made_with": dict(sorted(packages.items())),

@@ -111,8 +111,8 @@ def read_site(cluster: str | None, profiles: Path | None, flags: dict[str, Any])
 
 
 def _read_profile(cluster: str | None, path: Path | None) -> dict[str, Any]:
-    default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "perf-recipes")
-    path = path or Path(os.environ.get(PROFILES_VARIABLE) or default / "clusters.yaml")
+    default = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
+    path = path or Path(os.environ.get(PROFILES_VARIABLE) or default / "perf-recipes/clusters.yaml")
     data = read_mapping(path)
     try:
         version = convert("format_version", int, data.pop("format_version", _PROFILES_VERSION))

@@ -9,7 +9,7 @@ import attrs
 import click
 
 from perf_recipes import RecipeError
-from perf_recipes_cli import ConfigRequest, config_arguments, output
+from perf_recipes_cli import ConfigRequest, Number, config_arguments, output
 from perf_recipes_megatron.launch.job import CONFIG_FILE
 from perf_recipes_megatron.report.attempts import MAX_STEPS
 from perf_recipes_megatron.report.folder import JobFolder
@@ -42,7 +42,7 @@ def _parse_window(
 )
 @click.option(
     "--min-ratio",
-    type=click.FloatRange(0, 100),
+    type=Number(0, 100),
     metavar="RATIO",
     help="Fail below this share of the reference, such as 0.95.",
 )
@@ -68,7 +68,7 @@ def report_command(
         output.print_facts({"Logs": names + others} | _facts(report))
         output.print_problems(report.problems)
         if min_ratio is not None:
-            click.echo(
+            output.show(
                 f"{'PASS' if passes else 'FAIL'}: needs a whole run at {min_ratio:.0%} or more."
             )
     if plot:

@@ -23,7 +23,7 @@ def draw(report: Report, path: Path) -> None:
         seconds = measured.step_seconds * report.ratio
         label = f"{report.reference.kind}: {seconds:.2f} s"
         times.axhline(seconds, color="tab:red", linestyle="--", label=label)
-    times.set(ylabel="step time (s)", title=report.config.origin or "training run")
+    times.set(ylabel="step time (s)", title=output.as_title(report.config.origin or "training run"))
     times.legend(loc="lower left")
     losses.set(xlabel="iteration", ylabel="loss")
     output.save_figure(figure, path)

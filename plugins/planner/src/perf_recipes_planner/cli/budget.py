@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from perf_recipes_cli import Number
 from perf_recipes_planner.estimates import Estimate
 
 _SCALES = {"": 1, "K": 1e3, "M": 1e6, "B": 1e9, "G": 1e9, "T": 1e12}
@@ -18,7 +19,7 @@ def _parse_tokens(
         return None
     plain = text.upper().replace("_", "").strip()
     match = re.fullmatch(
-        r"((?:\d{1,20}|\d{1,3}(?:,\d{3})+)(?:\.\d+)?(?:E\+?\d{1,2})?) ?([KMBGT]?)", plain
+        r"((?:\d{1,20}|\d{1,3}(?:,\d{3})+)(?:\.\d{1,20})?(?:E\+?\d{1,2})?) ?([KMBGT]?)", plain
     )
     if not match or not (count := float(match[1].replace(",", ""))):
         raise click.BadParameter("write a count such as 300B, 1.5T or 2e12")
@@ -31,7 +32,7 @@ def budget_options(command: Callable[..., Any]) -> Callable[..., Any]:
     )
     price = click.option(
         "--price",
-        type=click.FloatRange(0, 1e6),
+        type=Number(0, 1e6),
         metavar="PRICE",
         help="Of a GPU hour. With --tokens.",
     )

@@ -53,6 +53,8 @@ def band(estimate: Estimate) -> str:
     )
     if outside := "; ".join(estimate.uncalibrated):
         text += f"\nOutside what was calibrated, so it may be further off: {outside}."
+    if unaccounted := ", ".join(estimate.unaccounted):
+        text += f"\nNot accounted for, so it may be wrong: {unaccounted}."
     return text
 
 

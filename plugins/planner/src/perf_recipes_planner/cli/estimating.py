@@ -1,5 +1,6 @@
 """`perf-recipes estimate`."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,10 @@ from perf_recipes_planner.cli import display
 from perf_recipes_planner.cli.budget import budget, budget_options
 from perf_recipes_planner.cli.pictures import draw_estimate
 from perf_recipes_planner.estimates import Estimate, estimate
+from perf_recipes_planner.planning import Candidate
 from perf_recipes_preflight import as_overrides, check
+
+_ADVICE_SECONDS = 3
 
 
 @click.command("estimate")
@@ -31,12 +35,13 @@ def estimate_command(
     result = estimate(config)
     output.print_problems(check(config), stderr=True)
     outlay = budget(result, tokens, price)
+    found = [] if result.fits else _quick_ways_to_fit(config)
     ways = [
         (
             {key: new for key, (_, new) in config.diff(way.config).items()},
             way.estimate.tokens_per_second_per_gpu,
         )
-        for way in ([] if result.fits else ways_to_fit(config))
+        for way in found or []
     ]
     cluster = f"{config.cluster.num_gpus} x {config.cluster.gpu}, {config.mixed_precision.name}"
     title = f"{config.model.hf_model_id or 'Model'} on {cluster}: {display.describe_layout(config)}"
@@ -46,17 +51,33 @@ def estimate_command(
         ]
         output.print_json(display.as_data(result) | outlay | {"ways_to_fit": fitting})
     else:
-        click.secho(title, bold=True)
-        click.echo(display.band(result) + "\n")
+        output.show(title, bold=True)
+        output.show(display.band(result) + "\n")
         output.print_facts(_facts(config, result, outlay))
         display.print_memory(result)
         display.print_time(result)
-        if not result.fits:
-            click.echo("\nTo make it fit:" if ways else "\nNo layout fits, on up to 16,384 GPUs.")
+        if found is None:
+            output.show("\nNo simple change makes it fit. `plan --smallest` searches further.")
+        elif not result.fits:
+            output.show("\nTo make it fit:" if ways else "\nNo layout fits, on any cluster tried.")
         for changes, speed in ways:
-            click.echo(f"  {as_overrides(changes)}  ({speed:,.0f} tokens/s a GPU)")
+            output.show(f"  {as_overrides(changes)}  ({speed:,.0f} tokens/s a GPU)")
     if plot:
         draw_estimate(result, title, plot)
+
+
+def _quick_ways_to_fit(config: ConfigContainer) -> list[Candidate] | None:
+    """None if the search takes too long, as it does for a config that is far beyond any cluster."""
+    deadline = time.process_time() + _ADVICE_SECONDS
+
+    def watch(done: int, total: int) -> None:
+        if time.process_time() > deadline:
+            raise TimeoutError
+
+    try:
+        return ways_to_fit(config, progress=watch)
+    except TimeoutError:
+        return None
 
 
 def _facts(config: ConfigContainer, result: Estimate, outlay: dict[str, float]) -> dict[str, Any]:

@@ -16,8 +16,8 @@ def draw_estimate(estimate: Estimate, title: str, path: Path) -> None:
     memory, time = figure.subplots(1, 2, width_ratios=(3, 2))
     _draw_memory(memory, estimate)
     _draw_time(time, estimate)
-    figure.suptitle(title)
-    figure.supxlabel(band(estimate), fontsize="small", wrap=True)
+    figure.suptitle(output.as_title(title))
+    figure.supxlabel(output.as_title(band(estimate)), fontsize="small")
     output.save_figure(figure, path)
 
 
@@ -28,8 +28,8 @@ def draw_plan(plan: Plan, title: str, path: Path) -> None:
     _draw_trials(axes["all"], plan)
     _draw_memory(axes["memory"], best.estimate)
     _draw_time(axes["time"], best.estimate)
-    figure.suptitle(f"{title}\nbest: {describe_layout(best.config)}")
-    figure.supxlabel(band(best.estimate), fontsize="small", wrap=True)
+    figure.suptitle(output.as_title(f"{title}\nbest: {describe_layout(best.config)}"))
+    figure.supxlabel(output.as_title(band(best.estimate)), fontsize="small")
     output.save_figure(figure, path)
 
 
@@ -54,7 +54,7 @@ def _draw_time(axes: Any, estimate: Estimate) -> None:
     axes.invert_yaxis()
     axes.margins(x=0.15)
     speed = f"{estimate.tokens_per_second_per_gpu:,.0f} tokens/s a GPU"
-    axes.set(title=f"Step: {estimate.step_seconds:.2f} s, {speed}", xlabel="seconds")
+    axes.set(title=f"Step: {estimate.step_seconds:.2f} s\n{speed}", xlabel="seconds")
 
 
 def _draw_trials(axes: Any, plan: Plan) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-import sys
+import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,24 @@ import click
 import rich.progress
 
 from perf_recipes import ConfigContainer, RecipeError, read_mapping, registry, save
-from perf_recipes_cli import ConfigRequest, config_arguments, differences, output, save_option
+from perf_recipes_cli import (
+    ConfigRequest,
+    config_arguments,
+    differences,
+    output,
+    save_option,
+    say_changes,
+)
 from perf_recipes_planner.cli import display
 from perf_recipes_planner.cli.budget import budget, budget_options
 from perf_recipes_planner.cli.pictures import draw_plan
 from perf_recipes_planner.planning import Candidate, Plan, Progress, plan, plan_smallest
-from perf_recipes_preflight import ConfigError, set_steps, spell
+from perf_recipes_preflight import KEYS, ConfigError, check, set_steps
+
+_IN_THE_TABLE = [
+    KEYS[name]
+    for name in ("num_gpus", "global_batch", "micro_batch", "tp", "pp", "vp", "cp", "ep", "etp")
+]
 
 
 @click.command("plan")
@@ -47,7 +59,7 @@ def plan_command(
     if smallest and request.gpus:
         raise click.UsageError("give either --gpus or --smallest")
     resolved = attrs.evolve(request, gpus=None).resolve(_from_hf(hf_config) if hf_config else None)
-    resolved.announce()
+    resolved.announce_briefly()
     config, fixed, top = resolved.config, resolved.typed_keys, max(top, pick)
     sets_length = bool(tokens and save_to and config.dataset.is_users_own)
     if sets_length and ("steps" in request.training or "train.train_iters" in fixed):
@@ -55,7 +67,7 @@ def plan_command(
     batch = config.train.global_batch_size if resolved.batch_is_given else None
     with _progress_bar() as progress:
         if smallest:
-            found = plan_smallest(config, None, batch, top=top, fixed=fixed)
+            found = plan_smallest(config, None, batch, top=top, fixed=fixed, progress=progress)
         else:
             found = plan(config, request.gpus, None, batch, top=top, fixed=fixed, progress=progress)
     if hf_config:  # Such a config has no tuned layout to compare with.
@@ -69,15 +81,17 @@ def plan_command(
     name = config.model.hf_model_id or hf_config or "Model"
     title = f"{name} on {found.num_gpus} x {config.cluster.gpu}, {config.mixed_precision.name}"
     output.say(_about_the_batch(found, config))
+    chosen = found.candidates[pick - 1].config
+    if sets_length:
+        _train_on(chosen, tokens or 0, fixed)
+    if save_to:
+        changed = differences(config, chosen)
+        say_changes({key: changed[key] for key in changed if key not in _IN_THE_TABLE}, "planned")
+    output.print_problems(check(chosen), stderr=True)
     if not as_json:
         _print_ranking(found, title, tokens, price, has_recipe=not hf_config)
     if save_to:
-        chosen = found.candidates[pick - 1].config
-        if sets_length:
-            _train_on(chosen, tokens or 0, fixed)
         save(chosen, save_to)
-        for key, (old, new) in differences(config, chosen).items():
-            output.say(f"changed {key}: {spell(old)} -> {spell(new)} (planned)")
         output.say(f"Saved layout {pick} as {save_to}")
     if plot:
         draw_plan(found, title, plot)
@@ -93,7 +107,7 @@ def _train_on(config: ConfigContainer, tokens: float, fixed: Collection[str]) ->
 
 
 def _from_hf(path: Path) -> ConfigContainer:
-    path = path / "config.json" if path.is_dir() else path
+    path = path / "config.json" if os.path.isdir(path) else path
     values = read_mapping(path)
     try:
         return registry.from_hf(values)
@@ -105,7 +119,7 @@ def _from_hf(path: Path) -> ConfigContainer:
 def _progress_bar() -> Iterator[Progress]:
     screen = output.console(stderr=True)
     with rich.progress.Progress(
-        console=screen, transient=True, disable=not sys.stderr.isatty()
+        console=screen, transient=True, disable=not screen.is_terminal
     ) as bar:
         task = bar.add_task("Searching", total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
@@ -137,21 +151,22 @@ def _print_ranking(
         ]
 
     best = found.candidates[0].estimate
-    click.secho(f"{title}: the best of {found.evaluated:,} layouts", bold=True)
-    click.echo(display.band(best) + "\n")
+    output.show(f"{title}: the best of {found.evaluated:,} layouts", bold=True)
+    output.show(display.band(best) + "\n")
     rows = [row(rank, candidate) for rank, candidate in enumerate(found.candidates, 1)]
     rows += [row("own", found.own)] if found.own else []
     headers = ["", "layout", "recompute", "tokens/s/GPU", "TFLOP/s", "GiB", "memory"]
-    output.print_table([*headers, *budget(best, tokens, price)], rows, numbers="...###.##")
+    headers += budget(best, tokens, price)
+    output.print_table(headers, rows, numbers="...###.##", optional=("TFLOP/s", "GiB"))
     if has_recipe and not found.own:
-        click.echo("\nThe config's own layout cannot run on this cluster.")
+        output.show("\nThe config's own layout cannot run on this cluster.")
 
 
 def _describe_saver(config: ConfigContainer) -> str:
     model = config.model
     parts = ["full"] if model.recompute_granularity == "full" else [*model.recomputed_modules]
     return (
-        ",".join(parts + ["offload"] * bool(model.cpu_offloading or model.offloaded_modules)) or "-"
+        " ".join(parts + ["offload"] * bool(model.cpu_offloading or model.offloaded_modules)) or "-"
     )
 
 

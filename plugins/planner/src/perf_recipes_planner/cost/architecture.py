@@ -115,6 +115,17 @@ class Architecture:
             )
         return total
 
+    def done_flops_per_token(self) -> float:
+        """Those that really run: no gradients of frozen weights, nor attention across samples."""
+        length, total = self._config.model.seq_length, 0.0
+        for block, runs, _, tokens in self.uses():
+            weights = sum(matmul.parameters for matmul in block.matmuls)
+            weights += block.top_k * block.parameters_per_expert
+            attention = 6 * block.attention_width * (tokens or self.attended_tokens())
+            passes = 2 if self.is_frozen(block) else 3
+            total += runs * (tokens or length) / length * (2 * passes * weights + attention)
+        return total
+
 
 def _layers(config: ConfigContainer) -> tuple[str, ...]:
     model = config.model

@@ -76,6 +76,8 @@ def configure(
         tuning.use_fsdp(config)
     elif base.ddp.use_megatron_fsdp and not choice.uses_fsdp:
         config.ddp.use_megatron_fsdp = config.model.init_model_with_meta_device = False
+    if choice.uses_fsdp != base.ddp.use_megatron_fsdp:
+        config.update({key: old for key, (old, _) in base.diff(config).items() if key in keep})
     # The recipe's word on TP overlap stands only if it has TP. NVIDIA's NVFP4 recipes go without.
     is_new = layout.tp > 1 == base.model.tensor_model_parallel_size
     if is_new and not config.mixed_precision.fp4 and "comm_overlap.tp_comm_overlap" not in keep:
@@ -96,4 +98,5 @@ def switch_key(base: ConfigContainer, layout: Layout) -> tuple[bool, ...]:
         cluster.fabric == "efa" and layout.ep > cluster.nvlink_domain,
         cluster.hardware.has_multi_node_nvlink and not holds_expert_groups(cluster, layout),
         layout.expert_tp > 1,
+        layout.micro_batch > 1 and bool(base.dataset.enable_offline_packing),
     )

@@ -43,7 +43,7 @@ class Space:
         """(EP, ETP)"""
         model, ranks = self._config.model, self._own.num_gpus // pp
         if not model.has_experts:
-            return [(1, None)]
+            return list(itertools.product(self._values("ep", [1]), self._values("etp", [None])))
         pairs = itertools.product(
             self._values("ep", divisors(model.num_moe_experts or 1)), self._values("etp", {1, tp})
         )
@@ -51,7 +51,7 @@ class Space:
 
     def micro_batches(self, cp: int) -> list[int]:
         if self._config.dataset.enable_offline_packing:
-            return [1]
+            return self._values("micro_batch", [1])
         most = max(1, _MOST_TOKENS_PER_PASS * cp // self._own.seq_length)
         return self._values("micro_batch", (size for size in (1, 2, 4, 8, 16) if size <= most))
 
@@ -68,7 +68,7 @@ class Space:
         model, own = self._config.model, self._own
         own_split = (own.virtual_stages, tuple(getattr(own, name) for name in _SPLIT_FIELDS))
         if any(KEYS[name] in self._fixed for name in _SPLIT_FIELDS):
-            return [own_split] * (pp == own.pp)
+            return [(own.vp, own_split[1])] * (pp == own.pp)
         counts: list[int | None] = [None]
         if pp > 1 and model.supports_virtual_stages:
             per_stage = -(-model.num_layers // pp)

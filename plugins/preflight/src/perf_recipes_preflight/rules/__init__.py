@@ -1,6 +1,9 @@
 """The built-in rules, one small function each. Importing a module declares its rules."""
 
 from perf_recipes_preflight.rules import (
+    alignment,
+    architecture,
+    attention,
     cluster,
     data,
     engine,
@@ -17,6 +20,9 @@ from perf_recipes_preflight.rules import (
 )
 
 __all__ = [
+    "alignment",
+    "architecture",
+    "attention",
     "cluster",
     "data",
     "engine",

@@ -3,9 +3,11 @@
 from perf_recipes import ConfigContainer
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.rulebook import Finding, error, warning
+from perf_recipes_preflight.rules.attention import attention_backend
 from perf_recipes_preflight.rules.overlap import overlaps_tp
 
 _CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
+_ALLOCATOR, _REUSE = "PYTORCH_CUDA_ALLOC_CONF", "graph_capture_record_stream_reuse"
 _ATTENTION = {
     "flash": "NVTE_FLASH_ATTN",
     "fused": "NVTE_FUSED_ATTN",
@@ -40,7 +42,7 @@ def attention_environment(cfg: ConfigContainer, layout: Layout) -> Finding | Non
     """The engine sets NVTE_FLASH_ATTN and its kin from the backend, and refuses other values."""
     if cfg.env_vars.data.keys().isdisjoint(_ATTENTION.values()):
         return None
-    backend = cfg.model.attention_backend or ("flash" if layout.pattern else "auto")
+    backend = attention_backend(cfg)
     needed = {name: int(backend in (kernel, "auto")) for kernel, name in _ATTENTION.items()}
     if not (
         wrong := [name for name in needed if cfg.env_vars.get(name, needed[name]) != needed[name]]
@@ -51,6 +53,40 @@ def attention_environment(cfg: ConfigContainer, layout: Layout) -> Finding | Non
         f"needs {needed[wrong[0]]}.",
         _unpin(*wrong),
         advice="choose the kernel with model.attention_backend",
+    )
+
+
+def _allocator_options(cfg: ConfigContainer) -> list[str]:
+    return str(cfg.env_vars.get(_ALLOCATOR, "")).replace(" ", "").split(",")
+
+
+@error
+def graph_registration(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Transformer Engine's graphs refuse expandable segments unless NCCL_GRAPH_REGISTER=0."""
+    if cfg.model.cuda_graph_impl != "transformer_engine":
+        return None
+    pinned = cfg.env_vars.get("NCCL_GRAPH_REGISTER")
+    if pinned == 0 or "expandable_segments:True" not in _allocator_options(cfg):
+        return None
+    message = "CUDA graphs with expandable segments need NCCL_GRAPH_REGISTER=0."
+    return Finding(message, {"env_vars.NCCL_GRAPH_REGISTER": 0})
+
+
+@warning
+def graph_allocator(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """A whole-step graph can run out of memory at capture unless the allocator reuses blocks."""
+    if not cfg.model.graphs_whole_iteration:
+        return None
+    if f"{_REUSE}:True" in (options := _allocator_options(cfg)):
+        return None
+    kept = [option for option in options if option and not option.startswith(_REUSE)]
+    return Finding(
+        f"without {_REUSE}:True, memory that is freed inside a whole-step graph is not reused, so "
+        "its capture takes more than is estimated.",
+        {
+            f"env_vars.{_ALLOCATOR}": ",".join([*kept, f"{_REUSE}:True"]),
+            "env_vars.TORCH_NCCL_AVOID_RECORD_STREAMS": 0,
+        },
     )
 
 

@@ -3,6 +3,7 @@
 from perf_recipes import ConfigContainer
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Remedy
+from perf_recipes_preflight.releases import is_built_as_hybrid
 from perf_recipes_preflight.rulebook import Finding, error, warning
 from perf_recipes_preflight.rules.memory import (
     INSIDE_EXPERTS,
@@ -47,7 +48,8 @@ def graph_modules(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     reasons = {}
     # Hugging Face gives every hybrid pattern an expert count, and the engine goes by that.
     if model.has_experts or layout.pattern:
-        reasons["mlp"] = "on a model with experts or a hybrid pattern"
+        if layout.pattern or not is_built_as_hybrid(cfg):
+            reasons["mlp"] = "on a model with experts or a hybrid pattern"
         if "moe_router" in modules:
             reasons["moe"] = "beside moe_router, which it holds"
         elif not (model.moe_expert_capacity_factor and model.moe_pad_expert_input_to_capacity):

@@ -66,6 +66,8 @@ def recompute_modules(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     reasons: dict[str, str] = {}
     if cfg.mixed_precision.name == "fp8ds":
         reasons |= dict.fromkeys(("layernorm", "moe_act"), "under FP8 delayed scaling")
+    if not (model.has_experts or layout.pattern):
+        reasons["moe_act"] = "without experts"
     if not (model.has_gated_delta_net or model.is_hybrid):
         reasons |= dict.fromkeys(("gdn", "gdn_norm_out"), "without gated delta net")
     elif "gdn" in modules:

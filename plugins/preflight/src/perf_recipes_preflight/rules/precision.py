@@ -73,15 +73,3 @@ def bf16_end_layers(cfg: ConfigContainer, layout: Layout) -> Finding | None:
         f"{excess[0]} is {getattr(precision, excess[0])}, but a stage has {most} layers.",
         {f"mixed_precision.{key}": most for key in excess},
     )
-
-
-@error
-def fp8_alignment(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Under FP8, the width of Mamba's input projection must be a multiple of 16."""
-    model = cfg.model
-    if not (cfg.mixed_precision.fp8 and model.has_mamba):
-        return None
-    if not (width := model.mamba_projection_width) % 16:
-        return None
-    message = f"Mamba's input projection is {width} wide, and FP8 needs a multiple of 16."
-    return Finding(message, {"mixed_precision": "bf16"})

@@ -117,17 +117,6 @@ def splits_sequence(model: Model, layout: Layout) -> bool:
 
 
 @error
-def model_missing(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """The engine builds a model from its Hugging Face values, which need a `model_type`."""
-    if "model_type" in cfg.model.hf_config:
-        return None
-    return Finding(
-        "model.hf_config has no model_type, so the engine cannot tell which model to build.",
-        advice="start from a recipe, or from Model.from_hf(values)",
-    )
-
-
-@error
 def head_groups(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """Heads must make whole groups, in attention, Mamba and gated delta net."""
     model = cfg.model

@@ -112,6 +112,20 @@ def end_stages(model: Model, layout: Layout) -> Misfit | None:
     return None
 
 
+@layout_error
+def split_loses_layers(model: Model, layout: Layout) -> Misfit | None:
+    """The engine accepts these end stages, but then builds another number of layers."""
+    if not has_end_stages(layout) or layout.chunks or end_stages(model, layout):
+        return None
+    if (built := sum(chunk_sizes(model, layout))) == model.num_layers or _has_pipes(layout):
+        return None
+    return Misfit(
+        f"with these end stages at PP={layout.pp} the engine starts, but builds {built} layers in "
+        f"place of {model.num_layers}.",
+        "split",
+    )
+
+
 def _evenly_split_counts(model: Model, layout: Layout) -> list[int]:
     """The layer counts that the engine will divide by PP."""
     if has_end_stages(layout):
@@ -170,22 +184,6 @@ def _plain_split(cfg: ConfigContainer, layout: Layout) -> list[dict[str, object]
     if fields is None:
         return []
     return [as_settings({k: v for k, v in fields.items() if getattr(layout, k) != v})]
-
-
-@warning
-def split_loses_layers(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """The engine accepts these end stages, but then builds another number of layers."""
-    if not has_end_stages(layout) or end_stages(cfg.model, layout) or layout.chunks:
-        return None
-    layers, stages = middle_share(cfg.model, layout)
-    if (layers >= 0 and stages >= 0) or (layout.pattern and layout.pp == 1):
-        return None
-    built = sum(chunk_sizes(cfg.model, layout))
-    return Finding(
-        f"with these end stages at PP={layout.pp} the engine starts, but builds {built} layers in "
-        f"place of {cfg.model.num_layers}.",
-        *_plain_split(cfg, layout),
-    )
 
 
 @warning

@@ -1,0 +1,43 @@
+"""Reading the Hugging Face values that have no typed field."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from perf_recipes import Architecture, ConfigContainer, Model, registry
+
+
+def text_values(model: Model) -> Mapping[str, Any]:
+    """The language model's, which a multimodal config nests."""
+    nested = model.hf_config.get("text_config")
+    return nested if isinstance(nested, dict) else model.hf_config
+
+
+def key_of(model: Model, name: str) -> str:
+    """The dotted key that sets one of the text values, or `rope.KEY`."""
+    text = text_values(model)
+    if name.startswith("rope."):
+        name = f"{rope_key(text)}.{name.rpartition('.')[2]}"
+    return f"model.hf_config{'' if text is model.hf_config else '.text_config'}.{name}"
+
+
+def rope_key(text: Mapping[str, Any]) -> str:
+    return "rope_scaling" if text.get("rope_scaling") else "rope_parameters"
+
+
+def rope_of(text: Mapping[str, Any]) -> dict[str, Any]:
+    """With its type under the one name, whichever of the two the config uses."""
+    rope = text.get(rope_key(text))
+    if not isinstance(rope, dict):
+        return {}
+    return {**rope, "rope_type": str(rope.get("type") or rope.get("rope_type") or "default")}
+
+
+def architecture_name(model: Model) -> str | None:
+    names = model.hf_config.get("architectures")
+    return str(names[0]) if names and isinstance(names, list) else None
+
+
+def architecture_of(config: ConfigContainer) -> Architecture | None:
+    """The record of an installed family, if one vouches for this model."""
+    known = registry.architectures.get(architecture_name(config.model) or "")
+    return known if known and known.model_type == config.model.hf_config.get("model_type") else None

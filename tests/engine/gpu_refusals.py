@@ -1,0 +1,60 @@
+"""What the engine refuses only in code that the CPU skips, restated on Bridge's resolved config.
+
+Nothing here reads our config or our rules. Each entry names the source that it restates.
+"""
+
+import cpu_engine
+
+
+def refusals_on_a_gpu(config, gpu):
+    """The codes that `check` owes a config that `cpu_engine.start` has just started."""
+    model, is_blackwell = config.model, cpu_engine.GPUS[gpu][1] >= 10
+    recipe = "nvfp4" if model.fp4 else model.fp8 and model.fp8_recipe
+    own, whole, width = {"mxfp8": (32, 32, 32), "nvfp4": (16, 32, 32)}.get(recipe, (8, 16, 16))
+    own = 128 if recipe == "mxfp8" and model.tp_comm_overlap else own
+    whole = own if config.peft or (is_blackwell and recipe != "nvfp4") else whole
+    tokens = config.train.micro_batch_size * model.seq_length / model.context_parallel_size
+    shards = model.tensor_model_parallel_size if model.sequence_parallel else 1
+    pattern = getattr(model, "hybrid_layer_pattern", None)
+    has_experts = model.num_moe_experts and "E" in (pattern or "E")
+    flex = has_experts and model.moe_token_dispatcher_type == "flex"
+    backend = flex and model.moe_flex_dispatcher_backend
+    etp = model.expert_tensor_parallel_size
+    vision = getattr(model, "vision_config", None)
+    vision_width = vision and vision.hidden_size // model.tensor_model_parallel_size
+    sides = [
+        side
+        for shape in cpu_engine.SHAPES
+        for side in shape
+        if not (vision and {vision.hidden_size, vision_width, 4 * vision.hidden_size} & {*shape})
+    ]
+    allocator = config.env_vars.get("PYTORCH_CUDA_ALLOC_CONF", "")
+    refusals = {
+        # Transformer Engine: check_recipe_support, assert_dim_for_fp8_exec, the quantizers,
+        # fill_userbuffers_buffer_for_all_gather, and attention's combine_and_quantize.
+        "precision-gpu": recipe in ("mxfp8", "nvfp4") and not is_blackwell,
+        "quantized-tokens": recipe and (tokens / shards % own or tokens % whole),
+        "fp8-alignment": recipe and any(side % width for side in sides),
+        "fp8-attention": recipe == "mxfp8"
+        and model.fp8_dot_product_attention
+        and model.seq_length // model.context_parallel_size % 128,
+        # Megatron Core: MoEFlexTokenDispatcher, TEGroupedMLP._is_fused_impl_supported,
+        # MultiTokenPredictionLayer._checkpointed_forward and TECudaGraphHelper.
+        "dispatcher": flex
+        and (
+            not backend or (backend != "hybridep" and etp * model.expert_model_parallel_size == 1)
+        ),
+        "fused-experts": has_experts
+        and model.use_transformer_engine_op_fuser
+        and (etp > 1 or not (model.gated_linear_unit or model.use_fused_weighted_squared_relu)),
+        "recompute-depth": model.mtp_num_layers
+        and not pattern
+        and (model.recompute_granularity, model.recompute_method) == ("full", "uniform")
+        and model.recompute_num_layers > 1,
+        "graph-registration": model.cuda_graph_impl == "transformer_engine"
+        and "expandable_segments:True" in allocator
+        and config.env_vars.get("NCCL_GRAPH_REGISTER") != "0",
+        # Bridge 0.6 starts this one, and builds no prediction layer.
+        "mtp-pattern": pattern and model.mtp_num_layers and "/" not in pattern,
+    }
+    return {code for code, is_refused in refusals.items() if is_refused}

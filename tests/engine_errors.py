@@ -1,0 +1,60 @@
+"""Which of `check`'s codes each of the engine's errors stands for."""
+
+import re
+
+_CODES = {
+    "world size .* total_model_size": "dense-grid",
+    "expert_tensor_model_pipeline_parallel": "expert-grid",
+    "global.batch.size .* divisible": "global-batch",
+    "^ValueError: interleaved schedule": "interleaved-micro-batches",
+    "greater than 1 with interleaved|vp_stage must be passed": "virtual-stages",
+    "number of model chunks is the same|layers on each pipeline rank": "layers-per-chunk virtual-stages",
+    "config.pipeline_model_parallel_size=|divisible by vp_size|after enable|number of middle layers|whole mixer": "layers-per-stage layers-per-chunk",
+    "middle layers remaining|layers at (first|middle|last) stage": "end-stages",
+    "cannot beset at the same time|other pipeline layout arguments": "split-conflict",
+    "conflicts with pipeline_model_parallel_layout|has no pipe|must be divisible by pipeline_model": "split-chunks",
+    "Number of (mtp|decoder) layers": "layout-string",
+    "no MTP template": "mtp-pattern",
+    "num_attention_heads|num_query_groups": "attention-heads",
+    "ngroups must be|nheads": "mamba-heads",
+    "linear_num_(key|value)_heads": "delta-net-heads",
+    "-parallel weight is not divisible": "mlp-width vision-heads",
+    "need sequence parallelism": "experts-need-sequence-parallel",
+    "Number of experts should be|num_moe_experts must be non None": "experts-per-rank",
+    "moe_ffn_hidden_size is set": "expert-width",
+    "Sequence length must be|seq_length must be divisible|does not split into": "sequence-shards",
+    "When finetuning with CP": "per-token-loss",
+    "Micro batch size should be 1": "packed-micro-batch",
+    "Packed attention CUDA graphs|pad_to_max_length": "packed-padding",
+    "so recompute_method must be|recompute_num_layers must be between": "recompute-settings",
+    "in recompute_modules is only supported|Delayed scaling does not support|shared_experts recompute": "recompute-modules",
+    "CPU offloading|with cpu_offloading": "layer-offload",
+    "Cannot offload|attn_proj cannot be set": "module-offload",
+    "^AssertionError: $": "module-offload experts-per-rank",
+    "moe_paged_stash": "paged-stash",
+    "moe_expert_rank_capacity_factor requires|ncclep.*capacity": "rank-capacity",
+    "requires moe_token_dispatcher_type='flex'|'flex' requires moe_flex": "dispatcher",
+    "(DeepEP|HybridEP|NCCL EP) is supported for": "dispatcher-gpu",
+    "required for delay_wgrad_compute": "delayed-wgrad",
+    "EP A2A overlap|enabling overlap_moe_expert|overlap_moe_expert_parallel_comm is": "expert-overlap",
+    "moe_shared_expert_overlap|[Ss]hared expert overlap": "shared-expert-overlap expert-overlap",
+    "overlap.param.gather.with.optimizer.step": "optimizer-step-overlap",
+    "Cannot defer embedding": "deferred-embedding-wgrad",
+    "cuda_graph_modules must be empty|only for full-iteration CUDA graphs": "graph-scope",
+    "cuda graph is only supported": "graph-modules",
+    "full recompute is only supported|moe recompute is not supported": "graphs-with-recompute",
+    "max_inflight_offloads|[Ff]ine-grained.*(CUDA|cuda)": "graphs-with-offload",
+    "check_for_nan_in_loss must be": "graph-with-nan-check",
+    "FSDP requires CUDA_DEVICE": "fsdp-connections",
+    "use_precision_aware_optimizer|precision-aware": "optimizer-dtypes",
+}  # fmt: skip
+
+
+def codes_for(error):
+    """One of these must be among the errors. None for an error that nobody has classified."""
+    if own := re.findall(r"error\[([\w-]+)\]", error):  # The hand-off repeats `check`.
+        return set(own)
+    text = " ".join(error.split()) + " " * error.endswith(" ")
+    return next(
+        (set(c.split()) for pattern, c in _CODES.items() if re.search(pattern, text)), set()
+    )
