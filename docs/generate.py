@@ -64,11 +64,10 @@ def catalogue() -> str:
 
 def rules() -> str:
     page = f"# Codes of `check`\n\nThe rules follow {ENGINE}. The codes are stable.\n"
-    every = [
-        (rule.code, rule.severity, rule.summary)
-        for group in (LAYOUT_RULES, CONFIG_RULES)
-        for rule in group
-    ]
+    summaries: dict[tuple[str, str], list[str]] = {}
+    for rule in (*LAYOUT_RULES, *CONFIG_RULES):
+        summaries.setdefault((rule.code, rule.severity), []).append(rule.summary)
+    every = [(code, severity, " ".join(texts)) for (code, severity), texts in summaries.items()]
     for severity in ("error", "warning"):
         rows = [(f"`{code}`", summary) for code, kind, summary in sorted(every) if kind == severity]
         page += f"\n## {severity.title()}s\n\n{table(('Code', 'Meaning'), rows)}"

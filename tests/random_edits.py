@@ -35,7 +35,7 @@ def seeded_edit(config, number):
 def random_edit(config, rng):
     def pipeline():
         pp, vp = rng.choice([1, 2, 3, 4, 8]), rng.choice([None, None, 1, 2, 3, 4, 5])
-        split = balanced_split(config.model, pp, vp, relief=rng.randint(0, 2))
+        split = balanced_split(config.model, pp, vp, spare_last=rng.randint(0, 2))
         return {PP: pp, VP: vp} | (as_settings(split) if split and rng.random() < 0.6 else {})
 
     def ends():

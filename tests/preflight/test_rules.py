@@ -44,6 +44,13 @@ EXAMPLES = {
     "attention-kernel": (LLAMA_8B, "model.kv_channels=100"),
     "beyond-positions": (LLAMA_8B, "model.seq_length=131072"),
     "expert-width": (LLAMA_8B, "model.moe_ffn_hidden_size=1024"),
+    "cp-exchange": (QWEN_30B, f"model.cp_comm_type=a2a {CP}=8"),
+    "expert-bias": (QWEN_30B, f"model.add_bias_linear=true {ETP}=2 {EP}=8"),
+    "expert-layers": (QWEN_30B, "model.moe_layer_freq=[0,1,1]"),
+    "layer-unjudged": (LLAMA_8B, "model.layer_kinds=[convolution]"),
+    "layer-wise-optimizer": (QWEN_30B, "optimizer.optimizer=dist_muon"),
+    "router-groups": (QWEN_30B, "model.moe_router_num_groups=3 model.moe_router_group_topk=2"),
+    "weight-shards": (LLAMA_8B, "model.tensor_parallel_num_weight_shards=4"),
     "expert-fusion-skipped": (SUPER_B300, "model.moe_ffn_hidden_size=2720"),
     "fp8-attention": (LLAMA_70B, "model.fp8_dot_product_attention=true model.kv_channels=72"),
     "graph-allocator": (SUPER_B300, "env_vars.PYTORCH_CUDA_ALLOC_CONF=null"),
@@ -144,6 +151,7 @@ EXAMPLES = {
     "whole-nodes": (LLAMA_8B, f"{GPUS}=12"),
 }
 ONLY_ADVICE = {
+    "layer-unjudged",
     "architecture-key",
     "architecture-unchecked",
     "hf-config",
@@ -180,7 +188,7 @@ def test_every_rule_fires_and_its_fixes_work(rule):
 
 
 def test_codes_are_stable():
-    assert sorted(rule.code for rule in (*LAYOUT_RULES, *CONFIG_RULES)) == sorted(EXAMPLES)
+    assert {rule.code for rule in (*LAYOUT_RULES, *CONFIG_RULES)} == EXAMPLES.keys()
 
 
 def test_no_shipped_recipe_has_a_problem():

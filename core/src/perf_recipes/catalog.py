@@ -1,8 +1,7 @@
 """The registry: every plugin's recipes, by name."""
 
 import contextlib
-import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import pluggy
@@ -12,7 +11,7 @@ from perf_recipes.architectures import Architecture
 from perf_recipes.config.container import ConfigContainer
 from perf_recipes.errors import RecipeError, UnknownRecipeError
 from perf_recipes.naming import explain_unknown, short_name
-from perf_recipes.plugins import Plugin, Plugins, installed_plugins
+from perf_recipes.plugins import Plugin, Plugins, installed_plugins, items_of, using
 from perf_recipes.recipes import Published, Recipe
 
 # Where a run takes place and where its files lie. A run that differs only here is still the recipe.
@@ -26,7 +25,7 @@ class Registry:
 
     def __init__(self, plugins: Plugins | Mapping[str, object] | None = None) -> None:
         self.plugins = plugins if isinstance(plugins, Plugins) else Plugins(plugins)
-        self._asked: set[pluggy.HookImpl] = set()
+        self._asked: set[tuple[pluggy.HookImpl, str | None]] = set()
         self._claims: dict[str, list[tuple[Plugin, Recipe]]] = {}
 
     def get(self, name: str | Recipe) -> ConfigContainer:
@@ -35,7 +34,9 @@ class Registry:
 
     def recipe(self, name: str) -> Recipe:
         """The record of a recipe, by its name or an alias."""
-        claims = self._load().get(short_name(name), [])
+        claims = self._load(short_name(name)).get(short_name(name)) or self._load().get(
+            short_name(name), []
+        )
         if len(claims) > 1:
             raise UnknownRecipeError(self._conflict(short_name(name)))
         if not claims:
@@ -81,45 +82,41 @@ class Registry:
                     return recipe.published
         return None
 
-    @functools.cached_property
+    @property
     def architectures(self) -> dict[str, Architecture]:
         """Those that a plugin vouches for, by name."""
-        found = {}
-        for plugin, item in self.plugins.collect(hookspecs.perf_recipes_architectures):
-            if isinstance(item, Architecture):
-                found[item.name] = item
-            else:
-                plugin.report(f"perf_recipes_architectures gave {item!r}, which is no Architecture")
-        return found
+        return self.plugins.records(hookspecs.perf_recipes_architectures, Architecture)
 
     def from_hf(self, hf_config: Mapping[str, Any]) -> ConfigContainer:
         """A config for the values of a Hugging Face `config.json`, from a family that knows it."""
         hook = hookspecs.perf_recipes_model_from_hf
-        for plugin, config in self.plugins.call(hook, may_refuse=True, hf_config=dict(hf_config)):
-            if isinstance(config, ConfigContainer):
-                config.origin = None
-                return config
-            plugin.report(f"{hook.__name__} gave {config!r}, which is no ConfigContainer")
+        with using(self.plugins):
+            for plugin, config in self.plugins.call(hook, may_refuse=True, hf_config={**hf_config}):
+                if isinstance(config, ConfigContainer):
+                    config.origin = None
+                    return config
+                plugin.report(f"{hook.__name__} gave {config!r}, which is no ConfigContainer")
         asked = sorted(plugin.name for plugin, _ in self.plugins.implementations(hook))
         raise RecipeError(
             f"no installed family knows the architecture {hf_config.get('architectures')} "
             f"(model_type {hf_config.get('model_type')!r}); asked {', '.join(asked) or 'none'}"
         )
 
-    def _load(self) -> dict[str, list[tuple[Plugin, Recipe]]]:
+    def _load(self, name: str | None = None) -> dict[str, list[tuple[Plugin, Recipe]]]:
+        """All recipes, or at least those of this name."""
         # Not a one-time step: a plugin may use the registry while it is itself being loaded.
         with self.plugins.lock:
             for plugin, hook in self.plugins.implementations(hookspecs.perf_recipes_register):
-                if hook not in self._asked:
-                    self._asked.add(hook)
-                    functions = self.plugins.ask(plugin, hook, {}) or ()
-                    for function in functions if isinstance(functions, Iterable) else [functions]:
+                wanted = name if hook.argnames or hook.kwargnames else None
+                if self._asked.isdisjoint({(hook, None), (hook, wanted)}):
+                    self._asked.add((hook, wanted))
+                    for function in items_of(self.plugins.ask(plugin, hook, {"name": wanted})[0]):
                         self._add(plugin, function)
             return self._claims
 
     def _add(self, plugin: Plugin, function: Any) -> None:
         try:
-            recipe = Recipe.of(function, plugin.name)
+            recipe = Recipe.of(function, plugin.name, self.plugins)
         except (RecipeError, TypeError) as error:
             plugin.report(str(error.args[0]))
             return

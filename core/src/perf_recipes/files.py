@@ -9,6 +9,7 @@ from perf_recipes.catalog import registry as default_registry
 from perf_recipes.config.container import ConfigContainer
 from perf_recipes.config.values import Count, convert
 from perf_recipes.errors import RecipeError
+from perf_recipes.plugins import using
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2**20
@@ -39,7 +40,7 @@ def save(config: ConfigContainer, path: StrPath) -> None:
     if Path(path).suffix.lower() not in SUFFIXES:
         raise RecipeError(f"{path}: a config file's name ends in .yaml, .yml or .json")
     # A list that was edited in place has skipped validation, and the file must open again.
-    ConfigContainer().update(config.to_dict())
+    config.copy().update(config.to_dict())
     content = dumps(config, as_json=_is_json(path)).encode()
     if len(content) > MAX_FILE_BYTES:
         raise RecipeError(f"{path}: the config is above 1 MiB, and would not open again")
@@ -69,7 +70,8 @@ def load(path: StrPath, *, registry: Registry = default_registry) -> ConfigConta
     """Read a full file, or a short one: `base: <recipe>` and changes."""
     data = read_mapping(path)
     try:
-        return _build(data, registry)
+        with using(registry.plugins):
+            return _build(data, registry)
     except RecipeError as error:
         raise type(error)(f"{path}: {error}") from None
 

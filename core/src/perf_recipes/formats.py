@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from perf_recipes.config.values import MAX_DEPTH, Bare, infer
+from perf_recipes.config.bare import MAX_DEPTH, Bare, infer
 from perf_recipes.errors import InvalidValueError
 
 MAX_VALUES = 50_000

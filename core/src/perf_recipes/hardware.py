@@ -1,13 +1,12 @@
 """GPU types. Peaks and links follow NVIDIA/dgxc-benchmarking and NVIDIA's datasheets."""
 
-import functools
+from collections.abc import Iterable
 
 import attrs
 
-from perf_recipes import hookspecs
 from perf_recipes.config.values import Count, Positive, Ratio, type_fault
 from perf_recipes.errors import InvalidValueError, one_of
-from perf_recipes.plugins import installed_plugins
+from perf_recipes.plugins import Plugins, current_plugins, hookspec
 
 
 def _lower_case(name: str) -> str:
@@ -29,6 +28,8 @@ class Gpu:
     nic_gbit_per_second: Positive  # For each GPU.
     gpus_per_node: Count
     compute_capability: Ratio
+
+    fault = property(type_fault)
 
     @property
     def memory_bytes(self) -> float:
@@ -56,23 +57,19 @@ _BUILT_IN = {
 }
 
 
-@functools.cache
-def known_gpus() -> dict[str, Gpu]:
-    """The built-in GPU types and those that installed plugins add, by name."""
-    gpus = dict(_BUILT_IN)
-    for plugin, gpu in installed_plugins.collect(hookspecs.perf_recipes_gpus):
-        if not isinstance(gpu, Gpu):
-            plugin.report(f"perf_recipes_gpus gave {gpu!r}, which is no Gpu")
-        elif fault := type_fault(gpu):
-            plugin.report(f"GPU {gpu.name}: {fault}")
-        elif gpus.setdefault(gpu.name, gpu) != gpu:
-            plugin.report(f"GPU {gpu.name} is already defined, and stays as it was")
-    return gpus
+@hookspec
+def perf_recipes_gpus() -> Iterable[Gpu] | None:
+    """Return more GPU types. Fires when a GPU that is not built in is first asked for."""
 
 
-def find_gpu(name: str) -> Gpu:
+def known_gpus(plugins: Plugins | None = None) -> dict[str, Gpu]:
+    """The built-in GPU types and those that plugins add, by name."""
+    return (plugins or current_plugins()).records(perf_recipes_gpus, Gpu, _BUILT_IN.values())
+
+
+def find_gpu(name: str, plugins: Plugins | None = None) -> Gpu:
     """The GPU type of this name, in any letter case."""
-    gpu = _BUILT_IN.get(name.lower()) or known_gpus().get(name.lower())
+    gpu = _BUILT_IN.get(name.lower()) or known_gpus(plugins).get(name.lower())
     if gpu is None:
         raise InvalidValueError(
             f"unknown GPU {name!r}: expected {one_of(known_gpus())}. A plugin of a few lines adds "

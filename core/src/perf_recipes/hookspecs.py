@@ -1,39 +1,24 @@
-"""The hooks that the core calls. A plugin implements any of them with `@hookimpl`."""
+"""The hooks that the core calls. A plugin implements any of them with `@hookimpl`.
 
-from __future__ import annotations
+A hook that gives one type of record is specified beside that type. Tools specify their own.
+"""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import pluggy
-
-if TYPE_CHECKING:
-    from perf_recipes.architectures import Architecture
-    from perf_recipes.config.container import ConfigContainer
-    from perf_recipes.hardware import Gpu
-
-PROJECT = "perf_recipes"
-hookspec = pluggy.HookspecMarker(PROJECT)
-hookimpl = pluggy.HookimplMarker(PROJECT)
-
-# Public hooks that tools specify. Any other name that has no spec is taken for a misspelling,
-# unless its implementation says `optionalhook=True`.
-TOOL_HOOKS = ("perf_recipes_check", "perf_recipes_check_memory", "perf_recipes_commands")
+from perf_recipes.architectures import perf_recipes_architectures as perf_recipes_architectures
+from perf_recipes.config.container import ConfigContainer
+from perf_recipes.config.precision import perf_recipes_precisions as perf_recipes_precisions
+from perf_recipes.hardware import perf_recipes_gpus as perf_recipes_gpus
+from perf_recipes.kinds import perf_recipes_layer_kinds as perf_recipes_layer_kinds
+from perf_recipes.plugins import PROJECT as PROJECT
+from perf_recipes.plugins import hookimpl as hookimpl
+from perf_recipes.plugins import hookspec as hookspec
 
 
 @hookspec
-def perf_recipes_register() -> Iterable[Callable[[], ConfigContainer]] | None:
-    """Return recipe functions. Fires once, when a registry is first used."""
-
-
-@hookspec
-def perf_recipes_gpus() -> Iterable[Gpu] | None:
-    """Return more GPU types. Fires when a GPU that is not built in is first asked for."""
-
-
-@hookspec
-def perf_recipes_architectures() -> Iterable[Architecture] | None:
-    """Return the architectures that you vouch for. Fires once, when a config is first checked."""
+def perf_recipes_register(name: str | None) -> Iterable[Callable[[], ConfigContainer]] | None:
+    """Return recipe functions. With a `name`, those that cannot have it may be left out."""
 
 
 @hookspec

@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from perf_recipes.config.precision import PRECISIONS
 from perf_recipes.errors import nearest, one_of
 
 FORM = "<model>_<task>_<N>gpu_<gpu>_<precision>[_<variant>]_config"
@@ -34,15 +33,15 @@ def short_name(name: str) -> str:
     return name.strip().lower().removesuffix("_config")
 
 
-def naming_fault(function_name: str) -> str | None:
+def naming_fault(function_name: str, precisions: Collection[str]) -> str | None:
     """Why a function may not be a recipe by this name, if there is a reason."""
     parts = RecipeName.parse(function_name.removesuffix("_config"))
     if parts is None or not function_name.endswith("_config"):
         return f"is not named {FORM}"
     if parts.task not in TASKS:
         return f"names the task {parts.task!r}, not {one_of(TASKS)}"
-    if parts.precision not in PRECISIONS:
-        return f"names the precision {parts.precision!r}, not {one_of(PRECISIONS)}"
+    if parts.precision not in precisions:
+        return f"names the precision {parts.precision!r}, not {one_of(precisions)}"
     return None
 
 

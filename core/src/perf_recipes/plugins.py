@@ -2,43 +2,43 @@
 
 import contextlib
 import os
+import sys
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
-import attrs
 import importlib_metadata
 import pluggy
 
-from perf_recipes import hookspecs
 from perf_recipes.errors import PluginWarning, RecipeError, nearest
 
+PROJECT = "perf_recipes"
 BLOCK_VARIABLE = "PERF_RECIPES_BLOCK_PLUGINS"
+hookspec = pluggy.HookspecMarker(PROJECT)
+hookimpl = pluggy.HookimplMarker(PROJECT)
+Spec = Callable[..., Any]
+_Record = TypeVar("_Record")
+_ALIKE = 0.8
 
 
-@attrs.define
 class Plugin:
     """One plugin, and what went wrong with it."""
 
-    name: str
-    _installed_as: Any = None
-    blocked: bool = False
-    problems: list[str] = attrs.Factory(list)
+    def __init__(self, name: str, installed_as: Any = None) -> None:
+        self.name, self._installed_as = name, installed_as
+        self.blocked = False
+        self.problems: list[str] = []
 
     # Read only when asked for: parsing metadata would take a fifth of a cold lookup's time.
-    @property
-    def distribution(self) -> str | None:
-        return self._metadata("Name")
-
-    @property
-    def version(self) -> str | None:
-        return self._metadata("Version")
+    distribution = property(lambda self: self._metadata("Name"))
+    version = property(lambda self: self._metadata("Version"))
 
     def _metadata(self, key: str) -> str | None:
         with contextlib.suppress(Exception):  # It can be missing, unreadable or not UTF-8.
-            return str(self._installed_as.metadata[key]) if self._installed_as else None
+            return str(self._installed_as.metadata[key])
         return None
 
     def __str__(self) -> str:
@@ -56,9 +56,10 @@ class Plugins:
 
     def __init__(self, objects: Mapping[str, object] | None = None) -> None:
         self.lock = threading.RLock()
+        self.cache: dict[object, Any] = {}
+        """For what follows from the plugins' answers. It is emptied when one more has loaded."""
         self._objects = objects
-        self._manager = pluggy.PluginManager(hookspecs.PROJECT)
-        self._manager.add_hookspecs(hookspecs)
+        self._manager = pluggy.PluginManager(PROJECT)
         self._pending: deque[tuple[Plugin, Callable[[], object]]] | None = None
         self._by_key: dict[str, Plugin] = {}
 
@@ -66,55 +67,47 @@ class Plugins:
         self._load()
         return iter(sorted(self._by_key.values(), key=str))
 
-    def implementations(self, spec: Callable[..., Any]) -> list[tuple[Plugin, pluggy.HookImpl]]:
-        """Who implements a hook, in pluggy's calling order. A tool's own spec is added here."""
-        with self.lock:
-            self._load()
-            caller = getattr(self._manager.hook, spec.__name__, None)
-            if caller is None or not caller.has_spec():
-                self._specify(spec)
-                caller = getattr(self._manager.hook, spec.__name__)
-            return [(self._by_key[impl.plugin_name], impl) for impl in caller.get_hookimpls()[::-1]]
+    def implementations(self, spec: Spec) -> list[tuple[Plugin, pluggy.HookImpl]]:
+        """Who implements a hook, in pluggy's calling order. A spec is added on its first use."""
+        if (found := self.cache.get(spec)) is None:
+            with self.lock:
+                self._load()
+                hooks = self._specified(spec).get_hookimpls()[::-1]
+                found = self.cache[spec] = [(self._by_key[h.plugin_name], h) for h in hooks]
+        return found
 
     def call(
-        self, spec: Callable[..., Any], /, *, may_refuse: bool = False, **arguments: Any
+        self, spec: Spec, /, *, may_refuse: bool = False, **arguments: Any
     ) -> Iterator[tuple[Plugin, Any]]:
         """Yield each plugin's answer to a hook, leaving out None and any plugin that fails.
 
         With `may_refuse`, a RecipeError is a verdict on the arguments, and reaches the caller.
         """
         for plugin, implementation in self.implementations(spec):
-            answer = self.ask(plugin, implementation, arguments, may_refuse=may_refuse)
-            if answer is not None:
+            answer, error = self.ask(plugin, implementation, arguments, may_refuse=may_refuse)
+            if answer is not None and not error:
                 yield plugin, answer
 
-    def collect(
-        self,
-        spec: Callable[..., Any],
-        /,
-        *,
-        on_failure: Callable[[Plugin, str], None] | None = None,
-        **arguments: Any,
-    ) -> Iterator[tuple[Plugin, Any]]:
-        """Yield each item of each plugin's answer. An answer that is no list is one item.
+    def collect(self, spec: Spec, /, **arguments: Any) -> Iterator[tuple[Plugin, Any]]:
+        """Yield each item of each plugin's answer. An answer that is no list is one item."""
+        for plugin, answer in self.call(spec, **arguments):
+            yield from ((plugin, item) for item in items_of(answer))
 
-        A plugin that fails keeps what it has yielded, and `on_failure` is told.
-        """
-        for plugin, implementation in self.implementations(spec):
-            items: list[Any] = []
-            try:
-                answer = _call(implementation, arguments)
-                if isinstance(answer, list | tuple | Iterator):
-                    items.extend(answer)
-                elif answer is not None:
-                    items.append(answer)
-            except (Exception, SystemExit) as error:
-                failure = _failure(implementation, error)
-                plugin.report(failure)
-                if on_failure:
-                    on_failure(plugin, failure)
-            for item in items:
-                yield plugin, item
+    def records(
+        self, spec: Spec, kind: type[_Record], built_in: Iterable[_Record] = ()
+    ) -> dict[str, _Record]:
+        """The named records that a hook gives, after the built-in ones. It is asked once."""
+        if (found := self.cache.get(kind)) is None:
+            found = {record.name: record for record in built_in}  # type: ignore[attr-defined]
+            for plugin, item in self.collect(spec):
+                if not isinstance(item, kind):
+                    plugin.report(f"{spec.__name__} gave {item!r}, which is no {kind.__name__}")
+                elif fault := getattr(item, "fault", None):
+                    plugin.report(f"{spec.__name__} gave a wrong {kind.__name__}: {fault}")
+                elif found.setdefault(name := item.name, item) != item:  # type: ignore[attr-defined]
+                    plugin.report(f"{name} is already defined, and stays as it was")
+            self.cache[kind] = found
+        return found
 
     def ask(
         self,
@@ -123,16 +116,34 @@ class Plugins:
         arguments: Mapping[str, Any],
         *,
         may_refuse: bool = False,
-    ) -> Any:
-        """One plugin's answer, or None if it failed."""
+    ) -> tuple[Any, str | None]:
+        """One plugin's answer, and why it failed if it did. What it has yielded is kept."""
+        hook, yielded = implementation.function, list[Any]()
+        optional = {
+            name: arguments[name] for name in implementation.kwargnames if name in arguments
+        }
         try:
-            answer = _call(implementation, arguments)
-            return list(answer) if isinstance(answer, Iterator) else answer
+            answer = hook(*(arguments[name] for name in implementation.argnames), **optional)
+            if not isinstance(answer, Iterator):
+                return answer, None
+            yielded.extend(answer)
+            return yielded, None
         except (Exception, SystemExit) as error:
             if may_refuse and isinstance(error, RecipeError):
                 raise
-            plugin.report(_failure(implementation, error))
-            return None
+            plugin.report(failure := f"{hook.__name__} failed: {type(error).__name__}: {error}")
+            return yielded, failure
+
+    def report_unknown_hooks(self, like: str | None = None) -> None:
+        """Of the hooks that nothing has specified: all, or those that may be `like` misspelt."""
+        for name, caller in list(vars(self._manager.hook).items()):
+            hooks = [] if caller.has_spec() else caller.get_hookimpls()
+            for hook in (hook for hook in hooks if not hook.optionalhook):
+                plugin = self._by_key[hook.plugin_name]
+                if like and nearest(name[len(PROJECT) :], [like[len(PROJECT) :]], _ALIKE):
+                    plugin.report(f"{name} is no known hook; the nearest is {like}")
+                elif not like and name not in str(plugin.problems):
+                    plugin.report(f"{name} is no hook of any installed tool")
 
     def _load(self) -> None:
         # A queue, so that a plugin which uses the registry while it is imported finds the others.
@@ -141,19 +152,17 @@ class Plugins:
                 self._pending = deque(self._discover())
             while self._pending:
                 self._register(*self._pending.popleft())
+                self.cache.clear()
 
     def _discover(self) -> Iterator[tuple[Plugin, Callable[[], object]]]:
-        if self._objects is not None:
-            for name, given in self._objects.items():
-                yield Plugin(name), lambda given=given: given  # type: ignore[misc]
-            return
-        # Not pluggy's loader: it stops at the first broken plugin and skips a repeated name.
-        seen = set()
-        for distribution in importlib_metadata.distributions():
-            for point in _entry_points(distribution):
-                if (point.name, point.value) not in seen:  # A folder can be on the path twice.
-                    seen.add((point.name, point.value))
-                    yield Plugin(point.name, distribution), point.load
+        for name, given in (self._objects or {}).items():
+            yield Plugin(name), lambda given=given: given  # type: ignore[misc]
+        if self._objects is None:
+            # Not pluggy's loader: it stops at the first broken plugin and skips a repeated name.
+            path = [entry for entry in sys.path if os.path.exists(entry or ".")]
+            found = [p for d in importlib_metadata.distributions(path=path) for p in _points(d)]
+            for point in {(p.name, p.value): p for p in found}.values():
+                yield Plugin(point.name, point.dist), point.load
 
     def _register(self, plugin: Plugin, load: Callable[[], object]) -> None:
         key = str(len(self._by_key))
@@ -163,53 +172,57 @@ class Plugins:
         if plugin.blocked:
             return
         try:
-            loaded = load()
-            self._manager.register(loaded, key)
+            self._manager.register(loaded := load(), key)
+            if not self._manager.get_hookcallers(loaded):
+                plugin.report("implements no hook; is @hookimpl missing?")
         except (Exception, SystemExit) as error:
             if self._manager.has_plugin(key):
                 self._manager.unregister(name=key)
             plugin.report(f"failed to load: {type(error).__name__}: {error}")
-            return
-        callers = self._manager.get_hookcallers(loaded) or []
-        if not callers:
-            plugin.report("implements no hook; is @hookimpl missing?")
-        for caller in callers:
-            if not caller.has_spec() and caller.name not in hookspecs.TOOL_HOOKS:
-                self._report_unknown_hook(plugin, key, caller)
 
-    def _report_unknown_hook(self, plugin: Plugin, key: str, caller: pluggy.HookCaller) -> None:
-        if any(i.plugin_name == key and not i.optionalhook for i in caller.get_hookimpls()):
-            known = [name for name in vars(hookspecs) if name.startswith(hookspecs.PROJECT)]
-            closest = nearest(caller.name, [*known, *hookspecs.TOOL_HOOKS])
-            plugin.report(f"{caller.name} is no known hook; the nearest is {closest}")
-
-    def _specify(self, spec: Callable[..., Any]) -> None:
-        try:
-            self._manager.add_hookspecs(type("Spec", (), {spec.__name__: staticmethod(spec)}))
-        except pluggy.PluginValidationError as error:
-            key = str(self._manager.get_name(error.plugin))
-            self._by_key[key].report(f"has a wrong hook: {error}")
+    def _specified(self, spec: Spec) -> Any:
+        caller = getattr(self._manager.hook, name := spec.__name__, None)
+        if caller is None or not caller.has_spec():
+            try:
+                self._manager.add_hookspecs(type("Spec", (), {name: staticmethod(spec)}))
+            except pluggy.PluginValidationError as error:
+                key = str(self._manager.get_name(error.plugin))
+                self._by_key[key].report(f"has a wrong hook: {error}")
+            self.report_unknown_hooks(like=name)
+        return getattr(self._manager.hook, name)
 
 
-def _call(implementation: pluggy.HookImpl, arguments: Mapping[str, Any]) -> Any:
-    return implementation.function(*(arguments[name] for name in implementation.argnames))
+def items_of(answer: Any) -> Iterable[Any]:
+    is_several = isinstance(answer, Iterable) and not isinstance(answer, str | Mapping)
+    return answer if is_several else [] if answer is None else [answer]
 
 
-def _failure(implementation: pluggy.HookImpl, error: BaseException) -> str:
-    return f"{implementation.function.__name__} failed: {type(error).__name__}: {error}"
-
-
-def _entry_points(distribution: Any) -> list[Any]:
-    """Ours in one distribution. An unrelated one that is damaged is none of our business."""
+def _points(distribution: Any) -> list[Any]:
+    """Our entry points in a distribution. An unrelated one that is damaged is not our business."""
     text = ""
     try:
         text = distribution.read_text("entry_points.txt") or ""
-        if f"[{hookspecs.PROJECT}]" in text:
-            return list(distribution.entry_points.select(group=hookspecs.PROJECT))
+        if f"[{PROJECT}]" in text:
+            return list(distribution.entry_points.select(group=PROJECT))
     except Exception as error:
-        if hookspecs.PROJECT in text + str(getattr(error, "object", "")):
+        if PROJECT in text + str(getattr(error, "object", "")):
             Plugin("without a name", distribution).report(f"its entry_points.txt is bad: {error}")
     return []
 
 
 installed_plugins = Plugins()
+building_with: ContextVar[Plugins | None] = ContextVar("building_with", default=None)
+"""The plugins of the registry that is making a config, whose sections then remember them."""
+
+
+def current_plugins() -> Plugins:
+    return building_with.get() or installed_plugins
+
+
+@contextlib.contextmanager
+def using(plugins: Plugins) -> Iterator[None]:
+    token = building_with.set(plugins)
+    try:
+        yield
+    finally:
+        building_with.reset(token)

@@ -1,5 +1,6 @@
 """A recipe function, and what is known about it."""
 
+import importlib
 import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
@@ -7,9 +8,11 @@ from typing import Any, TypeVar
 import attrs
 
 from perf_recipes.config.container import ConfigContainer
+from perf_recipes.config.precision import known_precisions
 from perf_recipes.config.values import Positive, type_fault
 from perf_recipes.errors import RecipeError
 from perf_recipes.naming import RecipeName, naming_fault, short_name
+from perf_recipes.plugins import Plugins, installed_plugins, using
 
 RecipeFunction = Callable[[], ConfigContainer]
 _Function = TypeVar("_Function", bound=RecipeFunction)
@@ -55,6 +58,22 @@ def recipes_in(*modules: types.ModuleType) -> list[RecipeFunction]:
     ]
 
 
+def recipes_by_gpu(
+    package: str, modules: Mapping[str, str], gpus: Iterable[str], name: str | None
+) -> list[RecipeFunction]:
+    """Those of `package.<gpu>.<module>`. With a name, only the module that can have it is imported.
+
+    `modules` gives the module for each start of a name.
+    """
+    wanted = [
+        f"{package}.{gpu}.{module}"
+        for gpu in gpus
+        for start, module in modules.items()
+        if name is None or (name.startswith(start) and f"gpu_{gpu}_" in name)
+    ]
+    return recipes_in(*map(importlib.import_module, wanted))
+
+
 @attrs.frozen
 class Recipe:
     """A registry's record of one recipe."""
@@ -68,16 +87,23 @@ class Recipe:
         default=None, validator=attrs.validators.optional(attrs.validators.instance_of(Published))
     )
     note: str = attrs.field(default="", converter=str)
+    plugins: Plugins = attrs.field(default=installed_plugins, eq=False, repr=False)
 
     @classmethod
-    def of(cls, function: RecipeFunction, family: str) -> "Recipe":
+    def of(
+        cls, function: RecipeFunction, family: str, plugins: Plugins = installed_plugins
+    ) -> "Recipe":
         full_name = getattr(function, "__name__", repr(function))
-        fault = naming_fault(full_name) if callable(function) else "is not a function"
+        fault = (
+            naming_fault(full_name, known_precisions(plugins))
+            if callable(function)
+            else "is not a function"
+        )
         parts = RecipeName.parse(short_name(full_name))
         if fault or parts is None:
             raise RecipeError(f"recipe {full_name} {fault}")
         details = getattr(function, _DETAILS, {})
-        record = cls(short_name(full_name), parts, family, function, **details)
+        record = cls(short_name(full_name), parts, family, function, plugins=plugins, **details)
         if record.published and (fault := type_fault(record.published)):
             raise RecipeError(f"recipe {full_name}, in its published result: {fault}")
         return record
@@ -92,11 +118,13 @@ class Recipe:
     def build(self) -> ConfigContainer:
         """A fresh config."""
         try:
-            config = self.function()
+            with using(self.plugins):
+                config = self.function()
         except (Exception, SystemExit) as error:
             cause = f"{type(error).__name__}: {error}"
             raise RecipeError(f"recipe {self} of plugin {self.family} failed: {cause}") from error
         if not isinstance(config, ConfigContainer):
             raise RecipeError(f"recipe {self} returned {config!r}, not a ConfigContainer")
         config.origin = self.name
+        config._belong_to(self.plugins)
         return config

@@ -3,8 +3,6 @@
 import re
 from typing import Annotated, Literal
 
-import attrs
-
 from perf_recipes.config.section import Section
 from perf_recipes.config.values import Count
 from perf_recipes.errors import InvalidValueError
@@ -21,7 +19,6 @@ def _release_name(version: str) -> str:
     return match[1]
 
 
-@attrs.define(kw_only=True, eq=False, repr=False)
 class Cluster(Section):
     KEY = "cluster"
 
@@ -35,15 +32,11 @@ class Cluster(Section):
     @property
     def gpus_per_node(self) -> int:
         """As the GPU type has it, unless it is set."""
-        return self._gpus_per_node or self.hardware.gpus_per_node
-
-    @gpus_per_node.setter
-    def gpus_per_node(self, count: int | None) -> None:
-        self._gpus_per_node = count
+        return vars(self)["gpus_per_node"] or self.hardware.gpus_per_node
 
     @property
     def hardware(self) -> Gpu:
-        return find_gpu(self.gpu)
+        return find_gpu(self.gpu, self.plugins)
 
     @property
     def num_nodes(self) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 
 from perf_recipes.config import training
+from perf_recipes.config.bare import is_null
 from perf_recipes.config.cluster import Cluster
 from perf_recipes.config.data import Dataset, Tokenizer
 from perf_recipes.config.environment import EnvVars, derive_environment
@@ -16,11 +17,11 @@ from perf_recipes.config.overrides import flatten
 from perf_recipes.config.precision import MixedPrecision
 from perf_recipes.config.section import Section, fields_of
 from perf_recipes.config.spellings import OWNERS
-from perf_recipes.config.values import convert, is_null
+from perf_recipes.config.values import convert
 from perf_recipes.errors import InvalidValueError, UnknownSettingError
+from perf_recipes.plugins import Plugins
 
 
-@attrs.define(kw_only=True, getstate_setstate=False)
 class ConfigContainer(Section):
     """A mutable config. Assignment checks names and types; `check` judges how they fit together."""
 
@@ -46,8 +47,12 @@ class ConfigContainer(Section):
     env_vars: EnvVars = attrs.Factory(EnvVars)
     passthrough: dict[str, Any] = attrs.Factory(dict)
     """Bridge settings that have no field here, by dotted key."""
-    origin: str | None = attrs.field(default=None, eq=False)
+    origin: str | None = None
     """The recipe that this config started from. It is no setting, and `==` ignores it."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.__setstate__(vars(self))
 
     @property
     def task(self) -> str:
@@ -64,8 +69,8 @@ class ConfigContainer(Section):
         """Apply dotted or nested changes: all of them, or none if one is wrong."""
         # Whole sections go first, so that none of them undoes a change to one of its fields.
         ordered = sorted(
-            flatten(changes, _field_keys()),
-            key=lambda change: "." in change[1].rstrip("."),
+            flatten(changes, self._is_field),
+            key=lambda change: ("." in change[1].rstrip("."), change[1] != "model.layer_kinds"),
         )
         trial = self.copy()
         assigned: dict[str, tuple[str, Any]] = {}
@@ -81,10 +86,10 @@ class ConfigContainer(Section):
 
     def keys_of(self, changes: Mapping[str, Any]) -> set[str]:
         """The settings that changes name, as `settings` and `diff` spell them."""
-        owners = (owner.rstrip(".") for _, owner, _ in flatten(changes, _field_keys()))
+        owners = (owner.rstrip(".") for _, owner, _ in flatten(changes, self._is_field))
         keys = {key if key[:1] == "+" else ".".join(key.split(".")[:2]) for key in owners}
-        for key in keys.difference(_field_keys(), _sections()):
-            if not key.startswith(("+", "env_vars")):
+        for key in keys.difference(_sections()):
+            if not (key.startswith(("+", "env_vars")) or self._is_field(key)):
                 raise self._unknown(key)
         return keys
 
@@ -100,7 +105,11 @@ class ConfigContainer(Section):
         )
 
     def copy(self) -> "ConfigContainer":
-        return attrs.evolve(self)
+        twin = super().copy()
+        for name, value in vars(self).items():
+            if isinstance(value, Section | EnvVars):
+                twin._store(name, value.copy())
+        return twin
 
     def to_dict(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in fields_of(type(self)) if name != "origin"}
@@ -127,21 +136,31 @@ class ConfigContainer(Section):
             if pair[0] != pair[1] or (key[0] == "+" and (key in ours) != (key in theirs))
         }
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (attrs.asdict(self, recurse=False),)
-
-    def _store(self, field: "attrs.Attribute[Any]", value: Any) -> None:
-        super()._store(field, value)
-        section = getattr(self, field.name)
-        if isinstance(section, Section):
+    def _store(self, name: str, value: Any) -> None:
+        if isinstance(value, Section):
             # A section knows its container, so two containers cannot share one.
-            if getattr(section, "_container", self) is not self:
-                section = section.copy()
-                object.__setattr__(self, field.name, section)
-            object.__setattr__(section, "_container", self)
+            value = value if getattr(value, "_container", self) is self else value.copy()
+            object.__setattr__(value, "_container", self)
+        super()._store(name, value)
+
+    def _belong_to(self, plugins: Plugins) -> None:
+        """The model stays with the plugins that made it, which know its kinds of layer."""
+        for section in (self, self.cluster, self.mixed_precision):
+            object.__setattr__(section, "_plugins", plugins)
 
     def _known_keys(self) -> list[str]:
-        return [*sorted(_field_keys()), *OWNERS, *_sections(), "env_vars"]
+        return [
+            *sorted(_field_keys()),
+            *self.model._known_keys(),
+            *OWNERS,
+            *_sections(),
+            "env_vars",
+        ]
+
+    def _is_field(self, key: str) -> bool:
+        section, _, name = key.partition(".")
+        is_of_a_kind = section == "model" and name.isidentifier()
+        return key in _field_keys() or (is_of_a_kind and self.model._annotation(name) is not None)
 
     def _assign(self, key: str, value: Any) -> Any:
         """Set one key, and return what was stored."""
@@ -160,7 +179,7 @@ class ConfigContainer(Section):
             setattr(self, key, value)
             return getattr(self, key)
         name, *path = name.split(".")
-        if f"{section}.{name}" not in _field_keys():
+        if not self._is_field(f"{section}.{name}"):
             raise self._unknown(key)
         if (target := getattr(self, section)) is None:
             raise UnknownSettingError(f"{key}: this config has no LoRA; add peft=lora")
@@ -180,7 +199,7 @@ class ConfigContainer(Section):
 
 @functools.cache
 def _sections() -> dict[str, type]:
-    declared: list[Any] = [field.type for field in attrs.fields(ConfigContainer)]
+    declared: list[Any] = list(fields_of(ConfigContainer).values())
     return {kind.KEY: kind for kind in [*declared, training.Lora] if hasattr(kind, "KEY")}
 
 
@@ -199,9 +218,4 @@ def _set_entry(key: str, section: Section, name: str, path: list[str], value: An
     if not isinstance(mapping, dict):
         raise UnknownSettingError(f"unknown setting {key}: there is no mapping to hold {path[-1]}")
     alone = functools.reduce(lambda inner, part: {part: inner}, reversed(path), value)
-    converted = convert(f"{section.KEY}.{name}", fields_of(type(section))[name].type, alone)
-    mapping[path[-1]] = functools.reduce(dict.__getitem__, path, converted)
-
-
-def _rebuild(fields: dict[str, Any]) -> ConfigContainer:
-    return ConfigContainer(**fields)
+    mapping[path[-1]] = functools.reduce(dict.__getitem__, path, section._converted(name, alone))

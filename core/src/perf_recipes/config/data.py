@@ -1,6 +1,6 @@
 """The sections on training data."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import attrs
 
@@ -8,7 +8,6 @@ from perf_recipes.config.section import Section
 from perf_recipes.config.values import Count, Fraction, Natural
 
 
-@attrs.define(kw_only=True, eq=False, repr=False)
 class Dataset(Section):
     """Its length is `model.seq_length`. Each group below belongs to the kinds that it names."""
 
@@ -68,13 +67,16 @@ class Dataset(Section):
         return bool(self.data_path or self.dataset_root)
 
 
-@attrs.define(kw_only=True, eq=False, repr=False)
+def _as_the_engine_spells_it(name: str) -> str:
+    usual = ("NullTokenizer", "HuggingFaceTokenizer", "SentencePieceTokenizer", "TikTokenizer")
+    return next((known for known in usual if known.lower() == name.lower()), name)
+
+
 class Tokenizer(Section):
     KEY = "tokenizer"
 
-    tokenizer_type: Literal[
-        "NullTokenizer", "HuggingFaceTokenizer", "SentencePieceTokenizer", "TikTokenizer"
-    ] = "NullTokenizer"
+    tokenizer_type: Annotated[str, _as_the_engine_spells_it] = "NullTokenizer"
+    """`check` knows which others the engine has."""
     tokenizer_model: str | None = None
     vocab_size: Count | None = None
     hf_tokenizer_kwargs: dict[str, Any] = attrs.Factory(dict)

@@ -1,5 +1,6 @@
 """The model section: architecture, parallel layout, memory savers and kernels."""
 
+import functools
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -7,12 +8,25 @@ import attrs
 
 from perf_recipes.config.hf import lift_dimensions
 from perf_recipes.config.repeats import limit_expansion, limit_length
-from perf_recipes.config.section import Section
-from perf_recipes.config.values import Count, Layers, LayersOrZero, Range, Ratio
-from perf_recipes.errors import InvalidValueError
+from perf_recipes.config.section import Section, defaults_of, fields_of
+from perf_recipes.config.spellings import OWNERS
+from perf_recipes.config.values import Among, Count, Layers, LayersOrZero, Natural, Range, Ratio
+from perf_recipes.errors import InvalidValueError, one_of
+from perf_recipes.kinds import (
+    BUILT_IN,
+    LayerKind,
+    attention,
+    delta_net,
+    experts,
+    known_kinds,
+    mamba,
+    mlp,
+)
 
-RecomputeModule = Literal[
-    "core_attn", "layernorm", "mlp", "moe", "moe_act", "shared_experts", "gdn", "gdn_norm_out"
+Layer = tuple[str, ...]
+"""The kinds of its parts, in order."""
+RecomputeModule = Annotated[
+    str, Among(lambda: [name for kind in known_kinds().values() for name in kind.recompute_modules])
 ]
 OffloadModule = Literal[
     "attn_norm", "qkv_linear", "core_attn", "attn_proj", "mlp_norm", "expert_fc1", "moe_act",
@@ -25,19 +39,27 @@ _T = TypeVar("_T")
 
 
 def _known_letters(pattern: str) -> str:
-    if not pattern or set(limit_length(pattern)) - set("M*-EG|/"):
-        raise InvalidValueError(f"a pattern has only M, *, -, E, G and |, not {pattern[:40]!r}")
+    letters = [*(kind.letter for kind in known_kinds().values() if kind.letter), "|", "/"]
+    if not pattern or set(limit_length(pattern)).difference(letters):
+        raise InvalidValueError(f"a pattern has only {one_of(letters)}, not {pattern[:40]!r}")
     return pattern
 
 
 Pattern = Annotated[str, _known_letters]
 
 
-@attrs.define(kw_only=True, eq=False, repr=False)
-class Model(Section):
-    """Names are Megatron Bridge's. A kernel switch left None is as Bridge has it."""
+class Model(
+    Section, attention.Attention, mlp.Mlp, experts.Experts, mamba.Mamba, delta_net.DeltaNet
+):
+    """Names are Megatron Bridge's. A kernel switch left None is as Bridge has it.
+
+    Every model has the fields of the built-in kinds, as files of format 1 do.
+    """
 
     KEY = "model"
+
+    layer_kinds: list[str] = attrs.Factory(list)
+    """The kinds from plugins whose fields this model has. Setting such a field adds its kind."""
 
     # How the engine builds the model.
     hf_model_id: str | None = None
@@ -53,36 +75,13 @@ class Model(Section):
     # Architecture. Layers count as the model card counts them.
     num_layers: Layers = 1
     hidden_size: Count = 1
-    ffn_hidden_size: Count | None = None
-    num_attention_heads: Count = 1
-    num_query_groups: Count | None = None
-    kv_channels: Count | None = None
-    gated_linear_unit: bool | None = None
-    qk_layernorm: bool | None = None
-    attention_output_gate: bool | None = None
     share_embeddings_and_output_weights: bool | None = None
     vocab_size: Count | None = None
     """None means the tokenizer's."""
     should_pad_vocab: bool = False
     seq_length: Count = 4096
     hybrid_layer_pattern: Pattern | None = None
-    """A letter a layer: M Mamba, * attention, - MLP, E experts, G delta net. | ends a chunk."""
-    num_moe_experts: Count | None = None
-    moe_router_topk: Count | None = None
-    moe_ffn_hidden_size: Count | None = None
-    moe_shared_expert_intermediate_size: Count | None = None
-    moe_latent_size: Count | None = None
-    mamba_num_heads: Count | None = None
-    mamba_head_dim: Count = 64
-    mamba_num_groups: Count = 8
-    mamba_state_dim: Count = 128
-    linear_attention_freq: Layers | None = None
-    """Every Nth layer has full attention, and the others gated delta net."""
-    linear_conv_kernel_dim: Count = 4
-    linear_key_head_dim: Count = 128
-    linear_value_head_dim: Count = 128
-    linear_num_key_heads: Count = 16
-    linear_num_value_heads: Count = 32
+    """The letter of one kind for each layer. | ends a chunk."""
     mtp_num_layers: LayersOrZero | None = None
     mtp_hybrid_override_pattern: Pattern | None = None
     mtp_use_repeated_layer: bool | None = None
@@ -102,6 +101,8 @@ class Model(Section):
     context_parallel_size: Count = 1
     expert_model_parallel_size: Count = 1
     expert_tensor_parallel_size: Count | None = None
+    tensor_parallel_num_weight_shards: Count | None = None
+    """Above TP, each dense weight is also sharded over replicas, and gathered for each pass."""
     sequence_parallel: bool = False
     num_layers_in_first_pipeline_stage: Layers | None = None
     num_layers_in_last_pipeline_stage: Layers | None = None
@@ -120,31 +121,10 @@ class Model(Section):
     cpu_offloading_num_layers: LayersOrZero = 0
     fine_grained_activation_offloading: bool = False
     offload_modules: list[OffloadModule] | None = None
+    fine_grained_offloading_max_inflight_offloads: Natural | None = None
     delay_offload_until_cuda_graph: bool = False
     init_model_with_meta_device: bool = False
     disable_parameter_transpose_cache: bool = False
-
-    # Expert routing.
-    moe_token_dispatcher_type: Literal["alltoall", "allgather", "flex"] = "alltoall"
-    moe_flex_dispatcher_backend: Literal["deepep", "hybridep", "ncclep"] | None = "deepep"
-    moe_flex_dispatcher_num_sms: Count | None = None
-    moe_hybridep_num_sms_preprocessing: Count | None = None
-    moe_router_force_load_balancing: bool = False
-    moe_router_fusion: bool = False
-    moe_permute_fusion: bool | None = None
-    moe_permute_fusion_into_hybridep: bool = False
-    moe_shared_expert_overlap: bool | None = None
-    moe_use_grouped_tensor: bool = False
-    moe_mlp_glu_interleave_size: Count | None = None
-    moe_expert_capacity_factor: Ratio | None = None
-    moe_pad_expert_input_to_capacity: bool = False
-    moe_expert_rank_capacity_factor: Ratio | None = None
-    moe_pad_experts_for_cuda_graph_inference: bool = False
-    moe_paged_stash: bool = False
-    moe_paged_stash_buffer_size_factor_cuda: Ratio | None = None
-    moe_paged_stash_buffer_size_factor_cpu: Ratio | None = None
-    high_priority_a2a_comm_stream: bool = False
-    overlap_dispatch_backward_with_experts_wgrad: bool = False
 
     # CUDA graphs.
     cuda_graph_impl: Literal["none", "transformer_engine", "local", "full_iteration"] = "none"
@@ -159,7 +139,6 @@ class Model(Section):
     apply_rope_fusion: bool | None = None
     bias_activation_fusion: bool | None = None
     gradient_accumulation_fusion: bool | None = None
-    gdn_pre_gated_delta_rule_fusion: bool = False
     use_fused_weighted_squared_relu: bool = False
     use_transformer_engine_op_fuser: bool = False
     cross_entropy_loss_fusion: bool | None = None
@@ -169,13 +148,69 @@ class Model(Section):
     @classmethod
     def from_hf(cls, hf_config: Mapping[str, Any], **settings: Any) -> "Model":
         """A model from Hugging Face values. `settings` add what those do not say."""
-        fields = lift_dimensions(hf_config) | settings
+        fields = lift_dimensions(hf_config, known_kinds().values()) | settings
         if "num_layers" not in fields:
             raise InvalidValueError("the Hugging Face config lacks num_hidden_layers")
-        model = cls()
-        for name, value in fields.items():
-            setattr(model, name, value)
-        return model
+        return cls(**fields)
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        pattern = self.hybrid_layer_pattern
+        return self.layers_of(pattern) if pattern else self._sequence()[0]
+
+    @property
+    def kinds(self) -> frozenset[str]:
+        """Those that the layers have, with the layers of multi-token prediction."""
+        if not (pattern := self.hybrid_layer_pattern):
+            return self._sequence()[1]
+        letters = pattern + (self.mtp_hybrid_override_pattern or "")
+        return frozenset(k.name for k in self.kind_records.values() if (k.letter or "?") in letters)
+
+    @property
+    def kind_records(self) -> Mapping[str, LayerKind]:
+        """The kinds that it may be made of, as far as they are installed."""
+        is_built_in = not (self.layer_kinds or self.hybrid_layer_pattern)
+        return BUILT_IN if is_built_in else known_kinds(self.plugins)
+
+    @property
+    def unknown_kinds(self) -> list[str]:
+        """Those that it was saved with, and that no plugin brings now."""
+        return [name for name in self.layer_kinds if name not in self.kind_records]
+
+    def layers_of(self, pattern: str) -> tuple[Layer, ...]:
+        by_letter = {kind.letter: (kind.name,) for kind in self.kind_records.values()}
+        return tuple(filter(None, map(by_letter.get, pattern.partition("/")[0])))
+
+    def _sequence(self) -> tuple[tuple[Layer, ...], frozenset[str]]:
+        kinds = self.kind_records.values()
+        places = [(k.name, k.replaces, k.places(self)) for k in kinds if k.places]
+        return _placed(self.num_layers, tuple((n, r, tuple(p)) for n, r, p in places if p))
+
+    def _kind_with(self, name: str) -> LayerKind | None:
+        kinds = known_kinds(self.plugins).values()
+        return next((kind for kind in kinds if name in fields_of(kind.settings)), None)
+
+    def _annotation(self, name: str) -> Any:
+        if annotation := fields_of(Model).get(name):
+            is_open = name in ("recompute_modules", "hybrid_layer_pattern") and self.unknown_kinds
+            return Any if is_open else annotation
+        if kind := self._kind_with(name):
+            return fields_of(kind.settings)[name]
+        # Without its plugin, a kind's fields are kept as they were saved.
+        return Any if self.unknown_kinds and f"model.{name}" not in OWNERS else None
+
+    def _store(self, name: str, value: Any) -> None:
+        if name == "layer_kinds":  # A kind stays for as long as its fields do.
+            value = list(dict.fromkeys([*vars(self).get(name, ()), *value]))
+            for kind in filter(None, map(known_kinds(self.plugins).get, value)):
+                vars(self).update(defaults_of(kind.settings) | vars(self))
+        elif name not in fields_of(Model) and (owner := self._kind_with(name)):
+            self._store("layer_kinds", [owner.name])
+        super()._store(name, value)
+
+    def _owner(self, name: str) -> tuple[object, str]:
+        kind = None if f"model.{name}" in OWNERS else self._kind_with(name)
+        return (kind.settings, name) if kind else super()._owner(name)
 
     @property
     def head_size(self) -> int:
@@ -256,3 +291,17 @@ class Model(Section):
     @property
     def offloaded_modules(self) -> list[OffloadModule]:
         return (self.offload_modules or []) if self.fine_grained_activation_offloading else []
+
+
+@functools.lru_cache(maxsize=256)
+def _placed(
+    count: int, kinds: tuple[tuple[str, str | None, tuple[object, ...]], ...]
+) -> tuple[tuple[Layer, ...], frozenset[str]]:
+    layers = [["attention", "mlp"] for _ in range(count)]
+    for name, replaced, places in kinds:
+        for layer in (layer for i, layer in enumerate(layers) if places[i % len(places)]):
+            if replaced is None:
+                layer.append(name)
+            elif replaced in layer:
+                layer[layer.index(replaced)] = name
+    return tuple(map(tuple, layers)), frozenset(name for layer in layers for name in layer)

@@ -1,11 +1,11 @@
 """Changes to a config by dotted key, from Python, a file or the command line."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from perf_recipes.config.bare import MAX_DEPTH, Bare
 from perf_recipes.config.spellings import OWNERS
-from perf_recipes.config.values import MAX_DEPTH, Bare
 from perf_recipes.errors import InvalidValueError
 
 _DOTTED = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+", re.ASCII)
@@ -26,7 +26,7 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
 
 
 def flatten(
-    changes: Mapping[str, Any], fields: frozenset[str], prefix: str = ""
+    changes: Mapping[str, Any], is_field: Callable[[str], bool], prefix: str = ""
 ) -> Iterator[tuple[str, str, Any]]:
     """Yield (key as written, its owner, value). A pass-through's owner starts with "+"."""
     for name, value in changes.items():
@@ -38,12 +38,12 @@ def flatten(
         is_passed = "+" in key or key.startswith("passthrough.")
         plain = key.replace("+", "").removeprefix("passthrough.")
         owner = OWNERS.get(plain, plain)
-        if owner in fields:
+        if is_field(owner):
             yield key, owner, value
         elif isinstance(value, Mapping) and not (is_passed and "." in plain):
             if plain == "peft":
                 yield key, "peft.", None
-            yield from flatten(value, fields, f"{key}.")
+            yield from flatten(value, is_field, f"{key}.")
         elif not is_passed or plain.startswith("env_vars."):
             yield key, owner, value
         elif _DOTTED.fullmatch(plain) and not plain.startswith("cluster."):

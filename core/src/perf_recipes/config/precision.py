@@ -1,39 +1,67 @@
 """The number formats of a run."""
 
-from typing import Any, Literal
-
-import attrs
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, NamedTuple
 
 from perf_recipes.config.section import Section
 from perf_recipes.config.values import Count, LayersOrZero
 from perf_recipes.errors import InvalidValueError, one_of
-
-PRECISIONS: dict[str, dict[str, Any]] = {
-    "bf16": {},
-    "fp8cs": {
-        "fp8": "hybrid",
-        "fp8_param_gather": True,
-        "num_layers_at_start_in_bf16": 1,
-        "num_layers_at_end_in_bf16": 1,
-    },
-    "fp8ds": {
-        "fp8": "hybrid",
-        "fp8_recipe": "delayed",
-        "fp8_param_gather": True,
-        "fp8_amax_history_len": 1024,
-        "fp8_amax_compute_algo": "max",
-    },
-    "fp8mx": {
-        "fp8": "e4m3",
-        "fp8_recipe": "mxfp8",
-        "fp8_param_gather": True,
-        "reuse_grad_buf_for_mxfp8_param_ag": True,
-    },
-    "nvfp4": {"fp4": "e2m1", "fp4_param_gather": True},
-}
+from perf_recipes.plugins import Plugins, current_plugins, hookspec
 
 
-@attrs.define(kw_only=True, eq=False, repr=False)
+class Precision(NamedTuple):
+    """All that the tools know of one format. The multiples are Transformer Engine's."""
+
+    name: str
+    settings: Mapping[str, Any]
+    """Of MixedPrecision. `fp8` with `fp8_recipe`, or `fp4`, tells which precision a config has."""
+    compute_capability: float = 0
+    """The least that runs it."""
+    value_bytes: float = 1
+    """With its share of the block scales."""
+    cast_bytes: float = 4
+    """Quantizing a value reads BF16, perhaps twice for its maximum, and writes rows and columns."""
+    has_blocks: bool = False
+    """A tensor that is scaled in blocks needs a second copy for its transpose."""
+    token_multiple: int = 8
+    width_multiple: int = 16
+
+
+_FP8 = {"fp8": "hybrid", "fp8_param_gather": True}
+_ENDS = {"num_layers_at_start_in_bf16": 1, "num_layers_at_end_in_bf16": 1}
+_AMAX = {"fp8_amax_history_len": 1024, "fp8_amax_compute_algo": "max"}
+_MX = {"fp8": "e4m3", "fp8_recipe": "mxfp8", "reuse_grad_buf_for_mxfp8_param_ag": True}
+_BY_RECIPE = {
+    None: Precision("bf16", {}, value_bytes=2, cast_bytes=0),
+    "tensorwise": Precision("fp8cs", _FP8 | _ENDS, cast_bytes=6),
+    "delayed": Precision("fp8ds", _FP8 | _AMAX | {"fp8_recipe": "delayed"}),
+    "blockwise": Precision(
+        "fp8sc", {"fp8": "hybrid", "fp8_recipe": "blockwise"}, compute_capability=9,
+        value_bytes=1 + 1 / 32, has_blocks=True,
+    ),
+    "mxfp8": Precision(
+        "fp8mx", _FP8 | _MX, compute_capability=10, value_bytes=1 + 1 / 32, has_blocks=True,
+        token_multiple=32, width_multiple=32,
+    ),
+    "e2m1": Precision(
+        "nvfp4", {"fp4": "e2m1", "fp4_param_gather": True}, compute_capability=10,
+        value_bytes=0.5 + 1 / 16, cast_bytes=7, has_blocks=True, token_multiple=16,
+        width_multiple=32,
+    ),
+}  # fmt: skip
+PRECISIONS = {precision.name: precision.settings for precision in _BY_RECIPE.values()}
+
+
+@hookspec
+def perf_recipes_precisions() -> Iterable[Precision] | None:
+    """Return more precisions. Fires when one that is not built in is first asked for."""
+
+
+def known_precisions(plugins: Plugins | None = None) -> dict[str, Precision]:
+    plugins = plugins or current_plugins()
+    return plugins.records(perf_recipes_precisions, Precision, _BY_RECIPE.values())
+
+
 class MixedPrecision(Section):
     """BF16 training, with FP8 or FP4 matrix products on top. Assign a name to swap it whole."""
 
@@ -44,7 +72,7 @@ class MixedPrecision(Section):
     pipeline_dtype: Literal["bfloat16", "float32"] = "bfloat16"
     grad_reduce_in_fp32: bool = False
     fp8: Literal["hybrid", "e4m3"] | None = None
-    fp8_recipe: Literal["tensorwise", "delayed", "mxfp8"] = "tensorwise"
+    fp8_recipe: Annotated[str, str.lower] = "tensorwise"
     fp8_param_gather: bool = False
     fp8_amax_history_len: Count = 1
     fp8_amax_compute_algo: Literal["most_recent", "max"] = "most_recent"
@@ -55,25 +83,32 @@ class MixedPrecision(Section):
     first_last_layers_bf16: bool = False
     num_layers_at_start_in_bf16: LayersOrZero = 0
     num_layers_at_end_in_bf16: LayersOrZero = 0
-    # Bridge keeps these two on the model. They are here so that they go when the precision does.
+    # Bridge keeps these on the model. They are here so that they go when the precision does.
     moe_router_padding_for_quantization: bool = False
+    fp8_output_proj: bool | None = None
     quant_recipe: dict[str, Literal["bf16", "mxfp8"]] | None = None
     """Modules that keep a wider format, as glob patterns. The first match wins."""
 
     @classmethod
     def named(cls, name: str) -> "MixedPrecision":
-        settings = PRECISIONS.get(name.lower().replace("_", ""))
-        if settings is None:
-            raise InvalidValueError(f"unknown precision {name!r}: expected {one_of(PRECISIONS)}")
-        return cls(**settings)
+        known = known_precisions()
+        if (precision := known.get(name.lower().replace("_", ""))) is None:
+            raise InvalidValueError(f"unknown precision {name!r}: expected {one_of(known)}")
+        return cls(**precision.settings)
 
     @classmethod
     def coerce(cls, value: object) -> "MixedPrecision":
         return value if isinstance(value, cls) else cls.named(str(value))
 
     @property
+    def record(self) -> Precision | None:
+        """None for an FP8 recipe that no plugin knows."""
+        if built_in := _BY_RECIPE.get(self.fp8_recipe if self.fp8 else self.fp4):
+            return built_in
+        known = known_precisions(self.plugins).values()
+        return next((p for p in known if p.settings.get("fp8_recipe") == self.fp8_recipe), None)
+
+    @property
     def name(self) -> str:
         """The precision as a recipe's name spells it."""
-        if self.fp8:
-            return {"tensorwise": "fp8cs", "delayed": "fp8ds", "mxfp8": "fp8mx"}[self.fp8_recipe]
-        return "nvfp4" if self.fp4 else "bf16"
+        return record.name if (record := self.record) else self.fp8_recipe

@@ -9,35 +9,68 @@ import attrs
 from perf_recipes.config.spellings import ABBREVIATIONS, OWNERS
 from perf_recipes.config.values import convert
 from perf_recipes.errors import UnknownSettingError, nearest
+from perf_recipes.plugins import Plugins, building_with, installed_plugins, using
+
+if TYPE_CHECKING:
+    from typing_extensions import dataclass_transform
+else:
+    dataclass_transform = lambda **_: lambda cls: cls  # noqa: E731
 
 _Section = TypeVar("_Section", bound="Section")
-_MUTABLE = (list, dict)
 _set = object.__setattr__
 
 
 def _copied(value: Any) -> Any:
     """A deep copy of plain data, many times faster than the general one."""
-    if type(value) not in _MUTABLE:
-        return value
-    if isinstance(value, list):
+    if type(value) is list:
         return [_copied(item) for item in value]
-    return {name: _copied(entry) for name, entry in value.items()}
+    return {name: _copied(v) for name, v in value.items()} if type(value) is dict else value
 
 
-def _fields_of(section_type: type) -> dict[str, "attrs.Attribute[Any]"]:
-    """A section's fields by their public names."""
-    return {field.alias: field for field in attrs.fields(section_type)}
+def _fields_of(declaring: type) -> dict[str, Any]:
+    """The annotation of each setting that a class declares or inherits."""
+    declared = [getattr(base, "__annotations__", {}) for base in declaring.__mro__]
+    return {n.lstrip("_"): kind for group in declared for n, kind in group.items() if n.islower()}
 
 
-fields_of: Callable[[type], dict[str, "attrs.Attribute[Any]"]] = functools.cache(_fields_of)
+fields_of: Callable[[type], dict[str, Any]] = functools.cache(_fields_of)
 
 
-class Section:
-    """A group of settings. A subclass is a slotted attrs class whose annotations are the rules."""
+def defaults_of(declaring: type) -> dict[str, Any]:
+    values = {n: vars(declaring).get(f"_{n}", getattr(declaring, n)) for n in fields_of(declaring)}
+    return {n: v.factory() if hasattr(v, "factory") else _copied(v) for n, v in values.items()}
 
-    __slots__ = ("_container",)
+
+class _AttrsFields:
+    """Lets attrs' functions take a section. As attrs classes, they would double a lookup's time."""
+
+    def __get__(self, section: object, kind: type) -> Any:
+        return attrs.fields(attrs.make_class(kind.__name__, list(fields_of(kind))))
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class Settings:
+    """Declares settings. An annotation is a setting's rule, and the value its default."""
+
+
+class Section(Settings):
+    """A group of settings. The instance's `__dict__` holds them, and nothing else."""
+
+    __slots__ = ("_container", "_plugins")
+    __attrs_attrs__ = _AttrsFields()
     KEY: ClassVar[str]
     """The section's name in a ConfigContainer."""
+
+    def __init__(self, **settings: Any) -> None:
+        _set(self, "_plugins", building_with.get())
+        vars(self).update(defaults_of(type(self)))
+        for name, value in settings.items():
+            setattr(self, name, value)
+
+    @property
+    def plugins(self) -> Plugins:
+        """Those of the registry that made this. They say which GPUs, kinds and rules there are."""
+        return getattr(self, "_plugins", None) or installed_plugins
 
     @classmethod
     def coerce(cls: type[_Section], value: object) -> _Section | None:
@@ -47,33 +80,48 @@ class Section:
     def copy(self: _Section) -> _Section:
         """An independent copy."""
         twin = object.__new__(type(self))
-        for field in fields_of(type(self)).values():
-            value = getattr(self, field.name)
-            _set(twin, field.name, _copied(value) if type(value) in _MUTABLE else value)
+        _set(twin, "_plugins", self.plugins)
+        vars(twin).update(Section.to_dict(self))
         return twin
 
     def to_dict(self) -> dict[str, Any]:
         """Every setting, as plain data."""
-        fields = fields_of(type(self)).items()
-        return {name: _copied(getattr(self, field.name)) for name, field in fields}
+        return {n: _copied(v) if type(v) in (list, dict) else v for n, v in vars(self).items()}
 
-    # Written once here: having attrs compile these for every section slows each cold start.
     def __eq__(self, other: object) -> bool:
         return isinstance(other, type(self)) and self.to_dict() == other.to_dict()
 
     def __repr__(self) -> str:
-        settings = ", ".join(f"{name}={value!r}" for name, value in self.to_dict().items())
+        settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
         return f"{type(self).__name__}({settings})"
+
+    def __deepcopy__(self: _Section, memo: object = None) -> _Section:
+        return self.copy()
+
+    __copy__ = __deepcopy__
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+    def __setstate__(self, settings: dict[str, Any]) -> None:
+        for name, value in settings.items():
+            self._store(name, value)
+
+    def _annotation(self, name: str) -> Any:
+        """None if the section has no such setting."""
+        return fields_of(type(self)).get(name)
+
+    def _converted(self, name: str, value: Any) -> Any:
+        with using(building_with.get() or self.plugins):
+            return convert(self._key(name), self._annotation(name), value)
+
+    def _store(self, name: str, value: Any) -> None:
+        vars(self)[name] = value
 
     def _key(self, name: str) -> str:
         return f"{self.KEY}.{name}".lstrip(".")
 
-    def _store(self, field: "attrs.Attribute[Any]", value: Any) -> None:
-        if value is not field.default:
-            value = convert(self._key(str(field.alias)), field.type, value)
-        _set(self, field.name, value)
-
-    def _owner(self, name: str) -> tuple["Section", str]:
+    def _owner(self, name: str) -> tuple[object, str]:
         """The section and field behind a name that is no field here."""
         key = self._key(name)
         container = getattr(self, "_container", None)
@@ -85,7 +133,7 @@ class Section:
         raise (container or self)._unknown(key)
 
     def _known_keys(self) -> list[str]:
-        return [self._key(name) for name in fields_of(type(self))]
+        return [self._key(name) for name in vars(self)]
 
     def _unknown(self, key: str) -> UnknownSettingError:
         section, dot, name = key.rpartition(".")
@@ -107,11 +155,10 @@ class Section:
     if not TYPE_CHECKING:
 
         def __setattr__(self, name, value):
-            field = fields_of(type(self)).get(name.removeprefix("_"))
-            if field is None:
+            if self._annotation(name) is None:
                 setattr(*self._owner(name), value)
             else:
-                self._store(field, value)
+                self._store(name, self._converted(name, value))
 
         def __getattr__(self, name):
             if name.startswith("_"):

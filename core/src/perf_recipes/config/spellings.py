@@ -5,7 +5,7 @@ _SECOND_SPELLINGS = {
         "bf16 params_dtype pipeline_dtype fp8 fp8_recipe fp4 first_last_layers_bf16 "
         "num_layers_at_start_in_bf16 num_layers_at_end_in_bf16 fp8_amax_history_len "
         "fp8_amax_compute_algo fp8_dot_product_attention quant_recipe "
-        "moe_router_padding_for_quantization"
+        "moe_router_padding_for_quantization fp8_output_proj"
     ),
     ("ddp", "mixed_precision"): (
         "grad_reduce_in_fp32 fp8_param_gather fp4_param_gather reuse_grad_buf_for_mxfp8_param_ag"

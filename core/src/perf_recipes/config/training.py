@@ -13,7 +13,6 @@ from perf_recipes.config.values import Count, Fraction, Natural, Ratio, Steps
 Dtype = Literal["float32", "bfloat16", "float16"]
 
 
-@attrs.define(kw_only=True, eq=False, repr=False)
 class Train(Section):
     KEY = "train"
 
@@ -29,18 +28,18 @@ class Train(Section):
     """Save and stop on SIGTERM. None lets `launch` turn it on for a run that saves."""
 
 
-@attrs.define(kw_only=True, eq=False, repr=False)
 class Validation(Section):
     KEY = "validation"
 
     eval_iters: Natural = 0
-    eval_interval: Steps = 500
+    eval_interval: Natural = 500
 
 
-@attrs.define(kw_only=True, eq=False, repr=False)
 class Optimizer(Section):
     KEY = "optimizer"
 
+    optimizer: str | None = None
+    """The engine's own is adam. Muon is muon, or dist_muon with its state sharded by layer."""
     lr: Ratio = 3e-4
     min_lr: Ratio = 3e-5
     weight_decay: Ratio = 0.1
@@ -56,7 +55,6 @@ class Optimizer(Section):
     exp_avg_sq_dtype: Dtype = "float32"
 
 
-@attrs.define(kw_only=True, eq=False, repr=False)
 class Scheduler(Section):
     KEY = "scheduler"
 
@@ -70,7 +68,6 @@ class Scheduler(Section):
     override_opt_param_scheduler: bool = True
 
 
-@attrs.define(kw_only=True, eq=False, repr=False)
 class Ddp(Section):
     KEY = "ddp"
 
@@ -90,7 +87,6 @@ class Ddp(Section):
         return self.data_parallel_sharding_strategy or default
 
 
-@attrs.define(kw_only=True, eq=False, repr=False)
 class CommOverlap(Section):
     """With all but the gradient and parameter settings None, Bridge gets no CommOverlapConfig."""
 
@@ -112,7 +108,6 @@ class CommOverlap(Section):
     wgrad_deferral_limit: Natural | None = None
 
 
-@attrs.define(kw_only=True, eq=False, repr=False)
 class Lora(Section):
     KEY = "peft"
 
@@ -128,7 +123,6 @@ class Lora(Section):
         return cls() if str(value).lower() == "lora" else super().coerce(value)
 
 
-@attrs.define(kw_only=True, eq=False, repr=False)
 class Checkpoint(Section):
     KEY = "checkpoint"
 
@@ -144,7 +138,6 @@ class Checkpoint(Section):
     ] = "assume_ok_unexpected"  # fmt: skip
 
 
-@attrs.define(kw_only=True, eq=False, repr=False)
 class Logger(Section):
     KEY = "logger"
 
@@ -154,7 +147,6 @@ class Logger(Section):
     tensorboard_dir: str | None = None
 
 
-@attrs.define(kw_only=True, eq=False, repr=False)
 class Rng(Section):
     KEY = "rng"
 
@@ -162,15 +154,14 @@ class Rng(Section):
     te_rng_tracker: bool = False
 
 
-@attrs.define(kw_only=True, eq=False, repr=False)
 class RerunStateMachine(Section):
     KEY = "rerun_state_machine"
 
     check_for_nan_in_loss: bool = True
 
 
-@attrs.define(kw_only=True, eq=False, repr=False)
 class Dist(Section):
     KEY = "dist"
 
     distributed_timeout_minutes: Count = 10
+    enable_megatron_core_experimental: bool | None = None

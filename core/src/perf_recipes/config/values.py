@@ -1,26 +1,36 @@
 """Holding a value against a field's annotation, and reading typed text as that type."""
 
-import math
-import re
 import reprlib
 import types
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import attrs
 
+from perf_recipes.config.bare import MAX_DEPTH, Bare, infer, is_null
 from perf_recipes.errors import InvalidValueError, one_of
 
-
-class Bare(str):
-    """Text as a user typed it, without quotes. The field that takes it decides what it means."""
-
-    __slots__ = ()
+_SWITCHES = {"true": True, "yes": True, "on": True, "1": True}
+_SWITCHES |= {"false": False, "no": False, "off": False, "0": False}
+_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
-class Range(NamedTuple):
-    low: float
-    high: float
+class Range:
+    def __init__(self, low: float, high: float) -> None:
+        self.low, self.high = low, high
+
+    def __call__(self, value: float) -> Any:
+        return _require(self.low <= value <= self.high, value)
+
+
+class Among:
+    """Like Literal, for choices that plugins add to."""
+
+    def __init__(self, choices: Callable[[], Iterable[str]]) -> None:
+        self.choices = choices
+
+    def __call__(self, value: str) -> Any:
+        return _choice(tuple(self.choices()), value)
 
 
 # The upper limits are far above any real run. They keep a slip of the finger from stalling a tool.
@@ -33,14 +43,6 @@ Steps = Annotated[int, Range(1, 2**48)]
 Ratio = Annotated[float, Range(0, 1e6)]
 Positive = Annotated[float, Range(1e-6, 1e15)]
 Fraction = Annotated[float, Range(0, 1)]
-
-MAX_DEPTH = 32
-_NULLS = ("", "~", "null", "none")
-_SWITCHES = {"true": True, "yes": True, "on": True, "1": True}
-_SWITCHES |= {"false": False, "no": False, "off": False, "0": False}
-_INTEGER = re.compile(r"[-+]?[0-9][0-9_]{0,30}")
-_DECIMAL = re.compile(r"[-+]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})([eE][-+]?[0-9]{1,3})?")
-_INFINITIES = {".inf": math.inf, "-.inf": -math.inf}
 
 
 class _MismatchError(Exception):
@@ -68,66 +70,27 @@ def type_fault(record: Any) -> str | None:
     return None
 
 
-def is_null(value: object) -> bool:
-    return value is None or (isinstance(value, Bare) and value.lower() in _NULLS)
-
-
-def infer(text: str) -> Any:
-    """What bare text means where no field gives a type."""
-    word = text.lower()
-    if word in _NULLS:
-        return None
-    if word in ("true", "false"):
-        return word == "true"
-    if _INTEGER.fullmatch(word):
-        return int(word.replace("_", ""))
-    return float(word) if _DECIMAL.fullmatch(word) else _INFINITIES.get(word, str(text))
-
-
 def describe(annotation: Any) -> str:
     """An annotation in words."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin in (Union, types.UnionType):
-        return f"{describe(arguments[0])}, or null"
+        return ", or ".join("null" if arm is type(None) else describe(arm) for arm in arguments)
     if origin is Annotated:
         base, limit = arguments
         bounds = f" from {limit.low} to {limit.high:,.0f}" if isinstance(limit, Range) else ""
-        return describe(base) + bounds
+        return one_of(limit.choices()) if isinstance(limit, Among) else describe(base) + bounds
     if origin is Literal:
         return one_of(arguments)
-    if origin is list:
-        return f"a list of {describe(arguments[0])}"
+    if origin in (list, tuple):
+        return f"a list of {' and '.join(map(describe, arguments))}"
     if origin in (dict, Mapping):
         return f"a mapping from names to {describe(arguments[1])}"
-    words = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
-    return "plain data" if annotation is Any else words.get(annotation, f"a {annotation.__name__}")
+    return "plain data" if annotation is Any else _WORDS.get(annotation, f"a {annotation.__name__}")
 
 
 def _convert(annotation: Any, value: Any) -> Any:
-    if annotation is Any:
-        return _plain(value, MAX_DEPTH - 4)  # A file nests it under a section and a key.
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin in (Union, types.UnionType):
-        return None if is_null(value) else _convert(arguments[0], value)
-    if origin is Annotated:
-        value, limit = _convert(arguments[0], value), arguments[1]
-        if not isinstance(limit, Range):
-            return limit(value)
-        return _require(limit.low <= value <= limit.high, value)
-    if origin is Literal:
-        text = str(_convert(type(arguments[0]), value)).lower()
-        matches = [choice for choice in arguments if str(choice).lower() == text]
-        return _require(bool(matches), matches)[0]
-    if origin is list:
-        items = _items(value) if isinstance(value, Bare) else value
-        items = _require(isinstance(items, list | tuple), items)
-        return [_convert(arguments[0], item) for item in items]
-    if origin in (dict, Mapping):
-        entries = _structure(value) if isinstance(value, Bare) else value
-        entries = _require(isinstance(entries, Mapping), entries)
-        return {_text(name): _convert(arguments[1], entry) for name, entry in entries.items()}
-    if annotation in _SCALARS:
-        return _SCALARS[annotation](value)
+    if converter := _CONVERTERS.get(get_origin(annotation) or annotation):
+        return converter(get_args(annotation), value)
     coerced = annotation.coerce(value)
     return _require(coerced is not None, coerced)
 
@@ -138,46 +101,59 @@ def _require(condition: bool, value: Any) -> Any:
     return value
 
 
-def _switch(value: Any) -> Any:
+def _union(arms: Any, value: Any) -> Any:
+    if is_null(value) and type(None) in arms:
+        return None
+    first, *others = [arm for arm in arms if arm is not type(None)]
+    try:
+        return _convert(first, value)
+    except _MismatchError:
+        return _union(_require(bool(others), others), value)
+
+
+def _choice(choices: Any, value: Any) -> Any:
+    text = str(_convert(type(choices[0]), value)).lower()
+    matches = [choice for choice in choices if str(choice).lower() == text]
+    return _require(bool(matches), matches)[0]
+
+
+def _list(kinds: Any, value: Any) -> Any:
+    """A tuple is kept as a list too, which is what a file can hold."""
+    if isinstance(value, Bare):
+        items = [] if is_null(value) else [Bare(item.strip()) for item in value.split(",")]
+        value = _structure(value) if value.startswith("[") else items
+    _require(isinstance(value, list | tuple) and len(kinds) in (1, len(value)), value)
+    return [_convert(kinds[index % len(kinds)], item) for index, item in enumerate(value)]
+
+
+def _mapping(kinds: Any, value: Any) -> Any:
+    entries = _structure(value) if isinstance(value, Bare) else value
+    entries = _require(isinstance(entries, Mapping), entries)
+    return {_convert(str, name): _convert(kinds[1], entry) for name, entry in entries.items()}
+
+
+def _switch(_: Any, value: Any) -> Any:
     value = _SWITCHES.get(value.lower()) if isinstance(value, Bare) else value
     return _require(isinstance(value, bool), value)
 
 
-def _integer(value: Any) -> Any:
+def _integer(_: Any, value: Any) -> Any:
     if isinstance(value, Bare):
         value = infer(value)
-        return int(value) if isinstance(value, float) and value.is_integer() else _integer(value)
+        value = int(value) if isinstance(value, float) and value.is_integer() else value
     return _require(hasattr(value, "__index__") and not isinstance(value, bool), value).__index__()
 
 
-def _number(value: Any) -> Any:
+def _number(_: Any, value: Any) -> Any:
     value = infer(value) if isinstance(value, Bare) else value
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     return float(_require(is_number and abs(value) < 1e300, value))
 
 
-def _text(value: Any) -> Any:
-    return str(_require(isinstance(value, str), value))
-
-
-_SCALARS: dict[type, Callable[[Any], Any]] = {
-    bool: _switch,
-    int: _integer,
-    float: _number,
-    str: _text,
-}
-
-
 def _structure(text: Bare) -> Any:
-    from perf_recipes.formats import parse_yaml
+    from perf_recipes.formats import parse_yaml  # Only here, so that a lookup imports no YAML.
 
     return parse_yaml(text.encode(errors="replace"))
-
-
-def _items(text: Bare) -> Any:
-    if text.startswith("["):
-        return _structure(text)
-    return [] if is_null(text) else [Bare(item.strip()) for item in text.split(",")]
 
 
 def _plain(value: Any, depth: int) -> Any:
@@ -186,8 +162,18 @@ def _plain(value: Any, depth: int) -> Any:
     if isinstance(value, Bare):
         return _plain(_structure(value), depth) if value[:1] in ("[", "{") else infer(value)
     if isinstance(value, Mapping):
-        return {_text(name): _plain(entry, depth - 1) for name, entry in value.items()}
+        return {_convert(str, name): _plain(entry, depth - 1) for name, entry in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item, depth - 1) for item in value]
-    is_scalar = value is None or type(value) in _SCALARS
+    is_scalar = value is None or type(value) in _WORDS
     return _require(is_scalar and value == value, value)
+
+
+_CONVERTERS: dict[Any, Callable[[Any, Any], Any]] = {
+    Any: lambda _, value: _plain(value, MAX_DEPTH - 4),  # A file nests it under two keys.
+    Annotated: lambda parts, value: parts[1](_convert(parts[0], value)),
+    str: lambda _, value: str(_require(isinstance(value, str), value)),
+    Literal: _choice, bool: _switch, int: _integer, float: _number,
+    Union: _union, types.UnionType: _union,
+    list: _list, tuple: _list, dict: _mapping, Mapping: _mapping,
+}  # fmt: skip

@@ -14,6 +14,7 @@ ARCHITECTURE = Architecture(
         "rope.llama3.original_max_position_embeddings": (8192,),
     },
     assumes={"partial_rotary_factor": (1.0,)},
+    rope_needs={"llama3": ("factor", "low_freq_factor", "high_freq_factor")},
     harmless_keys=("attention_bias", "mlp_bias", "is_llama_config"),
     heads_divide_hidden_size=True,
 )

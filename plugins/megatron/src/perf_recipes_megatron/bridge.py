@@ -43,7 +43,10 @@ def engine_settings(config: ConfigContainer) -> dict[str, Any]:
     if model.should_pad_vocab and model.vocab_size and model.vocab_size % layout.tp:
         # Bridge's set-up clears the switch whenever a size is given.
         model.vocab_size += -model.vocab_size % (_VOCABULARY_MULTIPLE * layout.tp)
-    return config.to_dict() | {"releases": releases}
+    if model.num_leading_dense_layers and not model.moe_layer_freq:
+        model.moe_layer_freq = [int("experts" in layer) for layer in model.layers]
+    derived = [name for kind in model.kind_records.values() for name in kind.derived_by_engine]
+    return config.to_dict() | {"releases": releases, "derived_by_engine": ["num_layers", *derived]}
 
 
 def _under_each_release(config: ConfigContainer) -> dict[str, Any]:

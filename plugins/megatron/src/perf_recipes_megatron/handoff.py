@@ -19,10 +19,8 @@ _PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
 # Model fields that describe the model to perf-recipes, and are no setting of the engine.
 _DESCRIPTIVE = (
     "hf_model_id", "hf_config", "forward_step", "positions_per_layer", "supports_virtual_stages",
-    "forces_sequence_parallel",
+    "forces_sequence_parallel", "layer_kinds", "num_leading_dense_layers",
 )  # fmt: skip
-# Model fields from which Bridge derives lists, one entry a layer. They go in with hf_config.
-_DERIVED_FROM_HF = ("num_layers", "linear_attention_freq")
 # Model fields whose None is a value. Elsewhere None leaves the engine's own.
 _NULLABLE = ("vocab_size", "offload_modules", "moe_flex_dispatcher_backend")
 _DATA_PARALLEL_OVERLAP = ("overlap_grad_reduce", "overlap_param_gather", "bucket_size")
@@ -107,7 +105,7 @@ def _container(settings: Settings, environment: dict[str, str]) -> Any:
     from megatron.bridge.training.mixed_precision import MixedPrecisionConfig
 
     precision = settings["mixed_precision"]
-    for name in ("quant_recipe", "moe_router_padding_for_quantization"):
+    for name in ("quant_recipe", "moe_router_padding_for_quantization", "fp8_output_proj"):
         settings["model"][name] = precision.pop(name)
     settings["model"]["use_te_rng_tracker"] = settings["rng"]["te_rng_tracker"]
     settings["optimizer"]["bf16"] = precision["bf16"]
@@ -121,7 +119,7 @@ def _container(settings: Settings, environment: dict[str, str]) -> Any:
         for name, kind in _PLAIN_SECTIONS.items()
     }
     config = bridge.ConfigContainer(
-        model=_model(settings["model"]),
+        model=_model(settings["model"], settings["derived_by_engine"]),
         dataset=_dataset(settings["dataset"], settings["model"]),
         mixed_precision=_fill("mixed_precision", MixedPrecisionConfig(), precision),
         comm_overlap=_comm_overlap(settings["comm_overlap"], settings["passthrough"]),
@@ -166,14 +164,15 @@ def _engine_version(needed: str) -> str:
     return found.version if found else "of an unknown version"
 
 
-def _model(settings: Settings) -> Any:
+def _model(settings: Settings, derived: list[str]) -> Any:
+    """From the fields in `derived`, Bridge makes lists by layer. They go in with hf_config."""
     model = _baseline_model(hf_values(settings))
     in_hf_config = set(_PLACEHOLDER.findall(str(settings["hf_config"])))
     fields = {
         name: value
         for name, value in settings.items()
         if name not in _DESCRIPTIVE
-        and not (name in in_hf_config and (name in _DERIVED_FROM_HF or not hasattr(model, name)))
+        and not (name in in_hf_config and (name in derived or not hasattr(model, name)))
     }
     # Not every release counts a layer's two parts apart, so the built model has the last word.
     positions = settings["positions_per_layer"] if model.num_layers > settings["num_layers"] else 1
@@ -336,7 +335,7 @@ def _set(target: Any, key: str, value: Any, known: set[str]) -> None:
     elif isinstance(value, str) and name.endswith("dtype") and name != "moe_router_dtype":
         dtype = getattr(torch, value.removeprefix("torch."), None)
         value = dtype if isinstance(dtype, torch.dtype) else value
-    setattr(target, name, value)
+    setattr(target, name, tuple(value) if isinstance(current, tuple) and value else value)
 
 
 def _pass_through(config: Any, key: str, value: Any, settings: Settings) -> None:
@@ -354,7 +353,8 @@ def _pass_through(config: Any, key: str, value: Any, settings: Settings) -> None
         target = getattr(target, part, None)
         if not dataclasses.is_dataclass(target):
             raise HandoffError(f"+{key}: this Bridge config has no section {part}")
-    _set(target, key, value, _field_names(target))
+    if value is not None or name in _field_names(target):  # What is off needs no field.
+        _set(target, key, value, _field_names(target))
 
 
 def _overwritten_by(config: Any, section: str, name: str) -> str | None:

@@ -5,7 +5,7 @@ from typing import Any
 from perf_recipes import hookimpl
 
 
-@hookimpl
+@hookimpl(optionalhook=True)
 def perf_recipes_commands() -> list[Any]:
     from perf_recipes_megatron.launch.command import launch_command
     from perf_recipes_megatron.report.command import report_command

@@ -17,8 +17,6 @@ VOUCHED_FOR = [
             "mlp_hidden_act": ("relu2",),
             "use_conv_bias": (True,),
             "n_shared_experts": (1,),
-            "n_group": (1,),
-            "topk_group": (1,),
         },
         harmless_keys=(
             "attention_bias", "attention_head_dim", "chunk_size", "expand", "mamba_ssm_cache_dtype",

@@ -5,15 +5,41 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from perf_recipes_planner.advice import ways_to_fit
+    from perf_recipes_planner.cost.blocks import (
+        Block,
+        LayerCost,
+        Saved,
+        norm_and_residual_width,
+        normed_input,
+    )
+    from perf_recipes_planner.cost.kinds import block_of
     from perf_recipes_planner.estimates import Estimate, estimate
     from perf_recipes_planner.planning import Candidate, Plan, plan, plan_smallest
 
-__all__ = ["Candidate", "Estimate", "Plan", "estimate", "plan", "plan_smallest", "ways_to_fit"]
+__all__ = [
+    "Block",
+    "Candidate",
+    "Estimate",
+    "LayerCost",
+    "Plan",
+    "Saved",
+    "block_of",
+    "estimate",
+    "norm_and_residual_width",
+    "normed_input",
+    "plan",
+    "plan_smallest",
+    "ways_to_fit",
+]
 
 # This package's entry point loads with every registry, so its names load only on first use.
 _MODULES = {
     **dict.fromkeys(("Estimate", "estimate"), "estimates"),
     **dict.fromkeys(("Candidate", "Plan", "plan", "plan_smallest"), "planning"),
+    **dict.fromkeys(
+        ("Block", "LayerCost", "Saved", "norm_and_residual_width", "normed_input"), "cost.blocks"
+    ),
+    "block_of": "cost.kinds",
     "ways_to_fit": "advice",
 }
 

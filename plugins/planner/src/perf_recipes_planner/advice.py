@@ -14,7 +14,10 @@ _MOST_WAYS = 3
 
 def memory_warnings(config: ConfigContainer) -> list[Problem]:
     """For those who did not ask for an estimate. "Tight" is no news: many tuned recipes are."""
-    result = estimate(config)
+    try:
+        result = estimate(config)
+    except ConfigError as error:
+        return [Problem("warning", "memory-unjudged", error.reason)]
     if result.fits:
         return []
     return [
@@ -57,7 +60,8 @@ def _single_changes(config: ConfigContainer) -> Iterator[ConfigContainer]:
     choices += [
         own._replace(layout=layout._replace(**fields)) for fields in _resizings(config, layout)
     ]
-    choices += [own._replace(uses_fsdp=True)] * (layout.pp == 1 and not config.peft)
+    if layout.pp == 1 and not config.peft:
+        choices.append(own._replace(uses_fsdp=True))
     yield from (configure(config, choice)[0] for choice in choices if choice != own)
     narrow = config.copy()
     tuning.use_bf16_moments(narrow)

@@ -2,6 +2,7 @@
 
 from perf_recipes import ConfigContainer
 from perf_recipes_planner.cost.calibration import fitted
+from perf_recipes_planner.cost.kinds import costs_of
 from perf_recipes_preflight import architecture_of, unaccounted_keys
 
 
@@ -12,8 +13,11 @@ def traits_of(config: ConfigContainer) -> list[str]:
     traits = {
         f"{cluster.gpu} with {mixer}": True,
         f"{config.mixed_precision.name} precision": True,
-        f"Mamba beside {mixer}": model.has_mamba,
-        "gated delta net": model.has_gated_delta_net,
+        **{
+            (cost.trait or cost.name).format(beside=mixer): True
+            for cost in costs_of(model)
+            if cost.trait or cost.name in model.layer_kinds
+        },
         "a vision tower": model.has_vision,
         f"the {model.dispatcher} dispatcher": model.has_experts,
         "real routing, which is slower than forced balance (by a third in one measurement)": (
@@ -28,6 +32,9 @@ def traits_of(config: ConfigContainer) -> list[str]:
         "sequences outside 4,096 to 8,192 tokens": not 4096 <= model.seq_length <= 8192,
         "more than 2,048 GPUs": cluster.num_gpus > 2048,
         "a hidden size below 2,048": model.hidden_size < 2048,
+        "weights sharded beyond TP": model.tensor_parallel_num_weight_shards,
+        f"the {config.optimizer.optimizer} optimizer": config.optimizer.optimizer
+        not in (None, "adam"),
         "EFA": cluster.fabric == "efa",
         "kernels other than Transformer Engine's": model.transformer_impl == "local",
     }

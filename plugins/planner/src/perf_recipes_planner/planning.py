@@ -70,6 +70,7 @@ def plan(
     ranked = [t for t in trials if t.has_headroom and t.choice.layout.global_batch == batch]
     ranked.sort(key=lambda trial: -trial.tokens_per_second_per_gpu)
     candidates = list(itertools.islice(_candidates(base, ranked, fixed), top))
+    candidates.sort(key=lambda candidate: -candidate.estimate.tokens_per_second_per_gpu)
     return Plan(
         num_gpus=base.cluster.num_gpus,
         candidates=candidates,
@@ -145,7 +146,11 @@ def _candidates(
     for trial in ranked:
         layout = trial.choice.layout
         grid = (layout.tp, layout.pp, layout.cp, layout.ep, layout.etp, trial.choice.uses_fsdp)
-        if grid not in seen and (candidate := _candidate(configure(base, trial.choice, fixed)[0])):
+        if grid in seen:
+            continue
+        # A plugin's remedy may have changed the switches that the trial was costed with.
+        candidate = _candidate(configure(base, trial.choice, fixed)[0])
+        if candidate and candidate.estimate.verdict == "fits":
             seen.add(grid)
             yield candidate
 

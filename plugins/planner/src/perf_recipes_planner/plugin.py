@@ -2,18 +2,20 @@
 
 from typing import Any
 
-from perf_recipes import ConfigContainer, hookimpl
+from perf_recipes import ConfigContainer, hookimpl, registry
 
 
-@hookimpl
+@hookimpl(optionalhook=True)
 def perf_recipes_commands() -> list[Any]:
     from perf_recipes_planner.cli.estimating import estimate_command
     from perf_recipes_planner.cli.planning import plan_command
+    from perf_recipes_planner.cost.blocks import perf_recipes_layer_costs
 
+    registry.plugins.implementations(perf_recipes_layer_costs)  # So that the hook is known.
     return [estimate_command, plan_command]
 
 
-@hookimpl
+@hookimpl(optionalhook=True)
 def perf_recipes_expected_throughput(config: ConfigContainer) -> float | None:
     from perf_recipes_planner.estimates import estimate
     from perf_recipes_preflight import ConfigError
@@ -24,14 +26,18 @@ def perf_recipes_expected_throughput(config: ConfigContainer) -> float | None:
         return None
 
 
-@hookimpl
-def perf_recipes_flops_per_token(config: ConfigContainer) -> float:
+@hookimpl(optionalhook=True)
+def perf_recipes_flops_per_token(config: ConfigContainer) -> float | None:
     from perf_recipes_planner.cost.architecture import Architecture
+    from perf_recipes_preflight import ConfigError
 
-    return Architecture(config).flops_per_token()
+    try:
+        return Architecture(config).flops_per_token()
+    except ConfigError:
+        return None
 
 
-@hookimpl
+@hookimpl(optionalhook=True)
 def perf_recipes_check_memory(config: ConfigContainer) -> list[Any]:
     from perf_recipes_planner.advice import memory_warnings
 

@@ -1,15 +1,21 @@
 """Megatron Bridge's rules, without the engine: check a config, and adapt it."""
 
+from perf_recipes_preflight import hookspecs
 from perf_recipes_preflight.adapting import follow_tp_preset, for_engine, move, scale, settle
 from perf_recipes_preflight.checks import (
     ConfigError,
     check,
     check_memory,
     layout_is_valid,
+    layout_judge,
+    persists,
     require_no_errors,
 )
 from perf_recipes_preflight.hf_values import architecture_of
 from perf_recipes_preflight.hookspecs import perf_recipes_check as check_hookspec
+from perf_recipes_preflight.kinds import kinds_of, matmuls_of, rules_by_kind, unjudged_kinds
+from perf_recipes_preflight.layer_rules import LayerRules, Matmul
+from perf_recipes_preflight.layers.attention import ATTENTION, kernel_rules
 from perf_recipes_preflight.layout import KEYS, Layout, as_settings
 from perf_recipes_preflight.pipeline import (
     balanced_split,
@@ -20,11 +26,21 @@ from perf_recipes_preflight.pipeline import (
 from perf_recipes_preflight.problems import Problem, as_overrides, spell
 from perf_recipes_preflight.releases import NEMO_IMAGES, RELEASES, release_of
 from perf_recipes_preflight.remedies import divisors, multiples_around
-from perf_recipes_preflight.rulebook import CONFIG_RULES, ENGINE, LAYOUT_RULES
+from perf_recipes_preflight.rulebook import (
+    ENGINE,
+    Finding,
+    Rule,
+    error,
+    layout_error,
+    rules_in,
+    warning,
+)
 from perf_recipes_preflight.rules.architecture import unaccounted_keys
+from perf_recipes_preflight.rules.optimizer import weight_shard_replicas
 from perf_recipes_preflight.rules.overlap import overlaps_tp
 from perf_recipes_preflight.rules.shapes import splits_sequence
 from perf_recipes_preflight.segments import holds_expert_groups, nvlink_gpus, segment_nodes
+from perf_recipes_preflight.selection import CONFIG_RULES, LAYOUT_RULES
 from perf_recipes_preflight.training import (
     DEFAULT_CHECKPOINT_DIR,
     DEFAULT_STEPS,
@@ -33,6 +49,7 @@ from perf_recipes_preflight.training import (
 )
 
 __all__ = [
+    "ATTENTION",
     "CONFIG_RULES",
     "DEFAULT_CHECKPOINT_DIR",
     "DEFAULT_STEPS",
@@ -42,8 +59,12 @@ __all__ = [
     "NEMO_IMAGES",
     "RELEASES",
     "ConfigError",
+    "Finding",
+    "LayerRules",
     "Layout",
+    "Matmul",
     "Problem",
+    "Rule",
     "architecture_of",
     "as_overrides",
     "as_settings",
@@ -53,19 +74,29 @@ __all__ = [
     "check_memory",
     "chunk_sizes",
     "divisors",
+    "error",
     "follow_tp_preset",
     "for_engine",
     "for_training",
     "holds_expert_groups",
+    "hookspecs",
+    "kernel_rules",
+    "kinds_of",
+    "layout_error",
     "layout_is_valid",
+    "layout_judge",
     "layout_string",
     "main_pattern",
+    "matmuls_of",
     "move",
     "multiples_around",
     "nvlink_gpus",
     "overlaps_tp",
+    "persists",
     "release_of",
     "require_no_errors",
+    "rules_by_kind",
+    "rules_in",
     "scale",
     "segment_nodes",
     "set_steps",
@@ -73,4 +104,7 @@ __all__ = [
     "spell",
     "splits_sequence",
     "unaccounted_keys",
+    "unjudged_kinds",
+    "warning",
+    "weight_shard_replicas",
 ]

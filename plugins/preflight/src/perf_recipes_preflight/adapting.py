@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from perf_recipes import ConfigContainer
-from perf_recipes_preflight.checks import ConfigError, config_problems
+from perf_recipes_preflight.checks import ConfigError, switch_problems
 from perf_recipes_preflight.layout import KEYS, Layout
 from perf_recipes_preflight.problems import Problem, Remedy
 from perf_recipes_preflight.releases import release_of
@@ -11,11 +11,7 @@ from perf_recipes_preflight.remedies import gpu_step, multiples_around
 from perf_recipes_preflight.rules.grids import dense_grid, expert_grid
 from perf_recipes_preflight.tp_presets import matching_preset
 
-_THE_MODEL_ITSELF = (
-    "model.kv_channels", "model.num_moe_experts", "model.moe_router_topk", "model.num_query_groups",
-    "model.mamba_num_groups", "model.linear_num_key_heads", "+model.moe_router_pre_softmax",
-)  # fmt: skip
-_NEVER_FOLLOW = frozenset((*KEYS.values(), "mixed_precision", *_THE_MODEL_ITSELF))
+_NEVER_FOLLOW = frozenset((*KEYS.values(), "mixed_precision"))
 _FOLLOWED_WARNINGS = ("graph-with-dynamic-experts", "hybridep-on-efa", "tp-overlap-dropped")
 
 
@@ -24,12 +20,12 @@ def scale(config: ConfigContainer, num_gpus: int) -> ConfigContainer:
     scaled = config.copy()
     scaled.cluster.num_gpus = num_gpus
     layout, node = Layout.of(scaled), scaled.cluster.gpus_per_node
-    misfit = dense_grid(config.model, layout) or expert_grid(config.model, layout)
-    if misfit or (num_gpus > node and num_gpus % node):
+    finding = dense_grid(config.model, layout) or expert_grid(config.model, layout)
+    if finding or (num_gpus > node and num_gpus % node):
         grid = gpu_step(layout, 1)
         usable = {*multiples_around(num_gpus, gpu_step(layout, node))}
         usable |= {count for count in multiples_around(num_gpus, grid) if count <= node}
-        reason = misfit.message if misfit else f"they are not whole nodes of {node}."
+        reason = finding.message if finding else f"they are not whole nodes of {node}."
         raise ConfigError(
             f"this layout cannot use {num_gpus} GPUs: {reason} The nearest that it can use: "
             f"{', '.join(map(str, sorted(usable)))}. `perf-recipes plan` finds other layouts."
@@ -45,7 +41,7 @@ def move(config: ConfigContainer, gpu: str, *, keep: Collection[str] = ()) -> Co
     """A new config for another GPU type. Switches that it cannot run follow, except `keep`."""
     moved = config.copy()
     moved.cluster.gpu = gpu
-    follow(moved, config, keep=keep)
+    settle(moved, keep=keep, since=config)
     return moved
 
 
@@ -58,39 +54,49 @@ def for_engine(
     for gap in release_of(moved).gaps_in(moved):
         if set(keep).isdisjoint(remedy := gap.remedy(moved)):
             moved.update(remedy)
-    follow(moved, config, keep=keep)
+    settle(moved, keep=keep, since=config)
     return moved
 
 
-def follow(config: ConfigContainer, before: ConfigContainer, *, keep: Collection[str] = ()) -> None:
-    """Adjust the switches that the change from `before` has put in conflict, and no others."""
-    follow_tp_preset(config, before, keep=keep)
-    known = {problem.code for problem in config_problems(before, Layout.of(before))}
-    settle(config, keep=keep, ignore=known)
-
-
 def settle(
-    config: ConfigContainer, *, keep: Collection[str] = (), ignore: Collection[str] = ()
+    config: ConfigContainer,
+    *,
+    keep: Collection[str] = (),
+    ignore: Collection[str] = (),
+    since: ConfigContainer | None = None,
 ) -> list[Problem]:
     """Settle each conflict between switches by its rule's own remedy. Returns the errors left.
 
     The layout, the precision and the settings in `keep` stay, and the codes in `ignore` are left.
+    With `since`, only the conflicts that the change from that config has brought are settled.
     """
+    if since is not None:
+        follow_tp_preset(config, since, keep=keep)
+        ignore = {*ignore, *(problem.code for problem in switch_problems(since))}
     fixed = {*_NEVER_FOLLOW, *keep}
     tried: list[Remedy] = []
     while True:
-        problems = [p for p in config_problems(config, Layout.of(config)) if p.code not in ignore]
+        problems = [p for p in switch_problems(config) if p.code not in ignore]
         remedies = [
             remedy
             for problem in problems
             if problem.is_error or problem.code in _FOLLOWED_WARNINGS
             for remedy in problem.remedies
-            if fixed.isdisjoint(remedy) and remedy not in tried
+            if remedy not in tried and _is_free(config, remedy, fixed)
         ]
         if not remedies:
             return [problem for problem in problems if problem.is_error]
         tried.append(remedies[0])
         config.update(remedies[0])
+
+
+def _is_free(config: ConfigContainer, remedy: Remedy, fixed: set[str]) -> bool:
+    """Whether it leaves alone what is fixed, and the model's own shape."""
+    shape = (
+        field for kind in config.model.kind_records.values() for field in kind.hf_keys.values()
+    )
+    keys = config.keys_of(remedy)
+    return keys.isdisjoint(fixed) and keys.isdisjoint(f"model.{field}" for field in shape)
 
 
 def follow_tp_preset(

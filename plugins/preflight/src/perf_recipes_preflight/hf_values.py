@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from perf_recipes import Architecture, ConfigContainer, Model, registry
+from perf_recipes import Architecture, ConfigContainer, Model, hookspecs
 
 
 def text_values(model: Model) -> Mapping[str, Any]:
@@ -39,5 +39,6 @@ def architecture_name(model: Model) -> str | None:
 
 def architecture_of(config: ConfigContainer) -> Architecture | None:
     """The record of an installed family, if one vouches for this model."""
-    known = registry.architectures.get(architecture_name(config.model) or "")
+    records = config.model.plugins.records(hookspecs.perf_recipes_architectures, Architecture)
+    known = records.get(architecture_name(config.model) or "")
     return known if known and known.model_type == config.model.hf_config.get("model_type") else None

@@ -1,14 +1,23 @@
-"""The hook through which plugins add rules."""
+"""The hooks through which plugins add rules."""
 
 from collections.abc import Iterable
 
 from perf_recipes import ConfigContainer, hookspec
+from perf_recipes_preflight.layer_rules import LayerRules
 from perf_recipes_preflight.problems import Problem
 
 
 @hookspec
 def perf_recipes_check(config: ConfigContainer) -> Iterable[Problem] | None:
-    """Return or yield more problems. Fires in every `check`, after the built-in rules."""
+    """Return or yield more problems. Fires in every `check`, after the built-in rules.
+
+    Adapting and planning apply a problem's `remedies`, as they do those of a built-in rule.
+    """
+
+
+@hookspec
+def perf_recipes_layer_rules() -> Iterable[LayerRules] | None:
+    """Return the rules of your kinds of layer. Fires when a config is first checked."""
 
 
 @hookspec

@@ -54,6 +54,10 @@ class Layout(NamedTuple):
     def of(cls, config: ConfigContainer) -> "Layout":
         return cls._make(_read(config))
 
+    def changes_from(self, other: "Layout") -> dict[str, Any]:
+        """The fields in which this layout differs."""
+        return {name: new for name, new, old in zip(KEYS, self, other, strict=True) if new != old}
+
     def __str__(self) -> str:
         sizes = {"TP": self.tp, "PP": self.pp, "VP": self.virtual_stages, "CP": self.cp}
         sizes |= {"EP": self.ep, "ETP": self.expert_tp if self.ep > 1 else 1, "DP": self.dp}

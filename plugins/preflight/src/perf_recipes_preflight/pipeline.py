@@ -47,18 +47,20 @@ def middle_share(model: Model, layout: Layout) -> tuple[int, int]:
 
 
 def balanced_split(
-    model: Model, pp: int, vp: int | None, *, relief: int = 0
+    model: Model, pp: int, vp: int | None, *, spare_last: int = 0, relief: int = 0
 ) -> dict[str, Any] | None:
     """Layout fields that spread the layers as evenly as can be, in the plainest spelling.
 
-    The last chunk is spared `relief` layers for the loss. None if the chunks are too many.
+    The last chunk has `spare_last` layers fewer, for the loss; `relief` is an older name of that.
+    None if the chunks are too many.
     """
+    spare_last = spare_last or relief
     chunks = pp * (vp or 1)
     if chunks > model.num_layers + (0 if model.is_hybrid else 2):
         return None
-    size = -(-(model.num_layers + relief) // chunks)
+    size = -(-(model.num_layers + spare_last) // chunks)
     counts = [size] * chunks
-    counts[-1] -= min(relief, size)
+    counts[-1] -= min(spare_last, size)
     # The ends give up layers first: they also hold the embedding and the loss.
     from_the_ends = [end for i in range(chunks) for end in (chunks - 1 - i, i) if counts[end]]
     for index in list(dict.fromkeys(from_the_ends))[: sum(counts) - model.num_layers]:

@@ -54,6 +54,10 @@ class Release:
     image_is_inferred: bool = False
     counts_two_positions: bool = True
     """Whether it builds a model with `positions_per_layer` of 2 as a hybrid, part by part."""
+    tokenizers: tuple[str, ...] = (
+        "NullTokenizer", "HuggingFaceTokenizer", "SentencePieceTokenizer", "TikTokenizer",
+        "GPTSentencePieceTokenizer", "GPT2BPETokenizer",
+    )  # fmt: skip
     gaps: tuple[Gap, ...] = ()
     spellings: tuple[Spelling, ...] = ()
 

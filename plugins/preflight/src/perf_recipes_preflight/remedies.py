@@ -8,7 +8,7 @@ from typing import Any
 from perf_recipes import MAX_COUNT, Model
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.pipeline import balanced_split
-from perf_recipes_preflight.rulebook import LAYOUT_RULES, LayoutTest, Misfit
+from perf_recipes_preflight.rulebook import Finding, LayoutTest
 
 Fields = dict[str, Any]
 _MOST_VALUES = 5
@@ -37,17 +37,16 @@ def find_remedies(
     model: Model,
     layout: Layout,
     test: LayoutTest,
-    misfit: Misfit,
-    failing: Iterable[LayoutTest],
+    finding: Finding,
+    passing: Iterable[LayoutTest],
     gpus_per_node: int,
 ) -> list[Fields]:
-    """Changes that pass `test`: those that break no other layout rule, if there are any."""
-    passing = [rule.test for rule in LAYOUT_RULES if rule.test not in failing]
+    """Changes that pass `test`: those that break none of `passing`, if there are any."""
     clean: list[Fields] = []
     partial: list[Fields] = []
-    for knob in misfit.knobs.split():
+    for field in finding.vary:
         found, tries = 0, 0
-        for fields in _candidates(knob, model, layout, gpus_per_node):
+        for fields in _candidates(field, model, layout, gpus_per_node):
             trial = layout._replace(**fields)
             if trial == layout or test(model, trial):
                 continue
@@ -63,20 +62,22 @@ def find_remedies(
     return clean or partial[:_MOST_VALUES]
 
 
-def _candidates(knob: str, model: Model, layout: Layout, gpus_per_node: int) -> Iterator[Fields]:
-    if knob == "split":
+def _candidates(field: str, model: Model, layout: Layout, gpus_per_node: int) -> Iterator[Fields]:
+    if field == "split":
         yield from _splits(model, layout, layout.virtual_stages)
-    elif knob == "vp":
+    elif field == "vp":
         yield from _virtual_stages(model, layout)
-    elif knob == "sequence_parallel":
-        yield {knob: True}
-    elif knob == "num_gpus":
+    elif field == "sequence_parallel":
+        yield {field: True}
+    elif field == "num_gpus":
         step = gpu_step(layout, gpus_per_node)
-        yield from ({knob: count} for count in multiples_around(layout.num_gpus, step))
+        yield from ({field: count} for count in multiples_around(layout.num_gpus, step))
     else:
-        current = getattr(layout, knob) or 1
-        for value in sorted(_VALUES[knob](model, layout), key=lambda v: abs(math.log(v / current))):
-            yield {knob: value, "vp": None} if (knob, value) == ("pp", 1) else {knob: value}
+        current = getattr(layout, field) or 1
+        for value in sorted(
+            _VALUES[field](model, layout), key=lambda v: abs(math.log(v / current))
+        ):
+            yield {field: value, "vp": None} if (field, value) == ("pp", 1) else {field: value}
 
 
 def _splits(model: Model, layout: Layout, vp: int | None) -> Iterator[Fields]:

@@ -1,7 +1,8 @@
-"""How rules are declared. A rule's docstring is its entry in the manual."""
+"""How rules are declared. A rule's name is its code, and its docstring its entry in the manual."""
 
-from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import attrs
 
@@ -13,54 +14,58 @@ from perf_recipes_preflight.releases import NEWEST
 ENGINE = str(NEWEST)
 
 
-class Misfit(NamedTuple):
-    """What a layout rule found, and the knobs among which `remedies` looks for a way out."""
-
-    message: str
-    knobs: str
-
-
 class Finding:
-    """What a config rule found, with the changes that each remove it."""
+    """What a rule found, with the changes that each remove it.
 
-    def __init__(self, message: str, *remedies: Remedy, advice: str = "") -> None:
-        self.message, self.remedies, self.advice = message, remedies, advice
+    A layout rule leaves those to a search. `vary` has the Layout fields to try, or "split".
+    """
+
+    def __init__(
+        self, message: str, *remedies: Remedy, advice: str = "", vary: Sequence[str] = ()
+    ) -> None:
+        self.message, self.remedies, self.advice, self.vary = message, remedies, advice, vary
 
 
-LayoutTest = Callable[[Model, Layout], Misfit | None]
+LayoutTest = Callable[[Model, Layout], Finding | None]
 """Reads only the model's architecture: every size and split comes from the Layout."""
 ConfigTest = Callable[[ConfigContainer, Layout], Finding | None]
-_Test = TypeVar("_Test", bound=Callable[..., Any])
 
 
 @attrs.frozen
-class Rule(Generic[_Test]):
-    code: str
+class Rule:
     severity: Severity
-    test: _Test
+    test: Callable[[Any, Layout], Finding | None]
+    is_about_layout: bool = False
+
+    @property
+    def code(self) -> str:
+        return self.test.__name__.replace("_", "-")
 
     @property
     def summary(self) -> str:
         return " ".join((self.test.__doc__ or "").split())
 
-
-LAYOUT_RULES: list[Rule[LayoutTest]] = []
-CONFIG_RULES: list[Rule[ConfigTest]] = []
-
-
-def layout_error(test: LayoutTest) -> LayoutTest:
-    return _add(LAYOUT_RULES, "error", test)
+    def __call__(self, subject: Any, layout: Layout) -> Finding | None:
+        return self.test(subject, layout)
 
 
-def error(test: ConfigTest) -> ConfigTest:
-    return _add(CONFIG_RULES, "error", test)
+def layout_error(test: LayoutTest) -> Rule:
+    return Rule("error", test, is_about_layout=True)
 
 
-def warning(test: ConfigTest) -> ConfigTest:
-    return _add(CONFIG_RULES, "warning", test)
+def error(test: ConfigTest) -> Rule:
+    return Rule("error", test)
 
 
-def _add(rules: list[Rule[_Test]], severity: Severity, test: _Test) -> _Test:
-    """The function's name is the rule's code, so renaming one breaks users' scripts."""
-    rules.append(Rule(test.__name__.replace("_", "-"), severity, test))
-    return test
+def warning(test: ConfigTest) -> Rule:
+    return Rule("warning", test)
+
+
+def rules_in(*modules: types.ModuleType) -> list[Rule]:
+    """The rules that these modules define."""
+    return [
+        rule
+        for module in modules
+        for rule in vars(module).values()
+        if isinstance(rule, Rule) and rule.test.__module__ == module.__name__
+    ]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from perf_recipes import ConfigContainer, Dataset, RecipeError, tuning
-from perf_recipes_preflight.adapting import follow
+from perf_recipes_preflight.adapting import settle
 
 DEFAULT_STEPS = 10_000
 DEFAULT_CHECKPOINT_DIR = "checkpoints"
@@ -45,7 +45,7 @@ def for_training(
     defaults = cfg.copy()
     cfg.update(overrides or {})
     keep = {"rerun_state_machine.check_for_nan_in_loss", *(overrides or ()), *defaults.diff(cfg)}
-    follow(cfg, config, keep=keep)
+    settle(cfg, keep=keep, since=config)
     return cfg
 
 

@@ -5,10 +5,11 @@ from typing import Any
 import attrs
 import click
 
-from perf_recipes import Recipe, RecipeError, known_gpus, one_of, registry
+from perf_recipes import Recipe, RecipeError, hookspecs, known_gpus, one_of, registry
 from perf_recipes_cli import output
 from perf_recipes_cli.arguments import json_option
-from perf_recipes_preflight import Layout, check_hookspec
+from perf_recipes_preflight import Layout
+from perf_recipes_preflight import hookspecs as rule_hookspecs
 
 
 @click.command("list")
@@ -18,7 +19,7 @@ from perf_recipes_preflight import Layout, check_hookspec
 @click.option("--task", help="pretrain, sft or lora.")
 @click.option("--gpu", metavar="TYPE")
 @click.option("--gpus", "--num-gpus", "num_gpus", type=int, metavar="N")
-@click.option("--precision", help="bf16, fp8cs, fp8ds, fp8mx or nvfp4.")
+@click.option("--precision", help="bf16, fp8cs, fp8ds, fp8sc, fp8mx or nvfp4.")
 @click.option("--published", is_flag=True, help="Only recipes with a published result.")
 @json_option
 def list_command(text: str, published: bool, as_json: bool, **filters: Any) -> None:
@@ -85,8 +86,10 @@ def plugins_command(as_json: bool) -> None:
     """List the plugins, and what is wrong with any of them."""
     recipes = registry.find()
     known_gpus()
-    _ = registry.architectures
-    registry.plugins.implementations(check_hookspec)
+    for spec in (*vars(hookspecs).values(), *vars(rule_hookspecs).values()):
+        if getattr(spec, "__name__", "").startswith(hookspecs.PROJECT) and callable(spec):
+            registry.plugins.implementations(spec)
+    registry.plugins.report_unknown_hooks()
     rows: list[dict[str, Any]] = [
         {
             key: getattr(plugin, key)

@@ -114,12 +114,16 @@ def _facts(config: ConfigContainer) -> dict[str, Any]:
 
 
 def _architecture(model: Model) -> str:
+    described = [
+        kind.describe(model)
+        for kind in model.kind_records.values()
+        if kind.describe and kind.name in model.kinds
+    ]
     traits = {
         f"{model.num_layers} layers": True,
         f"hidden size {model.hidden_size}": True,
-        f"{model.num_moe_experts} experts (top-{model.moe_router_topk})": model.has_experts,
-        "Mamba": model.has_mamba,
-        "gated delta net": model.has_gated_delta_net,
+        **dict.fromkeys(described, True),
+        **{f"{kind} (not installed)": True for kind in model.unknown_kinds},
         "multi-token prediction": model.mtp_num_layers,
         "vision tower": model.has_vision,
     }

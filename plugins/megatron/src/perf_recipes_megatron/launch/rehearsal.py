@@ -16,12 +16,14 @@ from perf_recipes_preflight import (
     Layout,
     as_settings,
     balanced_split,
+    kinds_of,
     main_pattern,
     set_steps,
     settle,
+    unjudged_kinds,
 )
 
-_LAYERS, _EXPERTS, _STEPS, _BATCH, _MINUTES = 4, 8, 10, 4, 30
+_LAYERS, _STEPS, _BATCH, _MINUTES = 4, 10, 4, 30
 _LONGEST_SEQUENCE = 8192
 # A bound, so that no planner is needed: weights, gradients, Adam and copies; logits and their loss.
 _BYTES_A_PARAMETER, _BYTES_A_LOGIT, _SHARE_OF_MEMORY = 22, 10, 0.8
@@ -32,6 +34,8 @@ _OF_THE_REAL_RUN = ("checkpoint.", "logger.", "dataset.path_to_cache")
 
 
 def rehearsal_of(job: Job, out: Path) -> Job:
+    if unknown := unjudged_kinds(job.config.model):
+        raise RecipeError(f"shrinking this model needs the plugin that knows its {unknown[0]}")
     config, site = _shrunk(job.config), _for_one_gpu(job.site)
     if real_folder := job.config.checkpoint.save:
         config.checkpoint.save = _CHECKPOINTS
@@ -62,7 +66,7 @@ def _for_one_gpu(site: Site) -> Site:
 
 def _shrunk(real: ConfigContainer) -> ConfigContainer:
     cfg = real.copy()
-    _fewer_layers(cfg.model)
+    _fewer_layers(cfg)
     batch = min(_BATCH, real.train.global_batch_size)
     tuning.set_layout(cfg, global_batch=batch)
     cfg.update(as_settings({"num_gpus": 1, "etp": 1, **(balanced_split(cfg.model, 1, None) or {})}))
@@ -82,8 +86,9 @@ def _shrunk(real: ConfigContainer) -> ConfigContainer:
     return cfg
 
 
-def _fewer_layers(model: Model) -> None:
+def _fewer_layers(cfg: ConfigContainer) -> None:
     """At least one of each kind."""
+    model, present = cfg.model, kinds_of(cfg.model)
     count = min(model.num_layers, max(_LAYERS, model.vision_deepstack_outputs))
     if model.hybrid_layer_pattern:
         kinds = dict.fromkeys(main_pattern(model.hybrid_layer_pattern).replace("|", ""))
@@ -92,27 +97,23 @@ def _fewer_layers(model: Model) -> None:
         count = max(count, len(kinds))
         model.hybrid_layer_pattern = "".join(itertools.islice(itertools.cycle(kinds), count))
     model.num_layers = count
-    if model.linear_attention_freq:
-        model.linear_attention_freq = min(model.linear_attention_freq, count)
     if model.recompute_num_layers:
         model.recompute_num_layers = 1
-    if model.has_experts and model.num_moe_experts:
-        # With no more experts than a token takes, the router would have nothing to choose.
-        enough = max(_EXPERTS, 2 * (model.moe_router_topk or 1))
-        model.num_moe_experts = min(model.num_moe_experts, enough)
+    for kind in present:
+        cfg.update(kind.with_few_layers(model) if kind.with_few_layers else {})
 
 
 def _memory_bound_bytes(cfg: ConfigContainer) -> int:
     model, vocabulary, depth = cfg.model, cfg.vocab_size, cfg.model.mtp_num_layers or 0
-    mixer = 4 * model.num_attention_heads * model.head_size
-    if model.has_mamba:
-        mixer = max(mixer, 2 * model.mamba_projection_width)
-    mlp = model.ffn_hidden_size or 4 * model.hidden_size
-    if model.has_experts:
-        mlp = (model.num_moe_experts or 0) * (model.moe_ffn_hidden_size or mlp)
-        mlp += model.moe_shared_expert_intermediate_size or 0
-    layer = max(mixer, 3 * mlp) if model.hybrid_layer_pattern else mixer + 3 * mlp
-    parameters = model.hidden_size * (2 * vocabulary + (model.num_layers + depth) * layer)
+    sizes = {
+        kind.name: sum(
+            matmul.parameters * ((model.num_moe_experts or 1) if matmul.is_routed else 1)
+            for matmul in kind.matmuls(model)
+        )
+        for kind in kinds_of(model)
+    }
+    layer = max(sum(sizes.get(kind, 0) for kind in layer) for layer in model.layers)
+    parameters = 2 * vocabulary * model.hidden_size + (model.num_layers + depth) * layer
     logits = model.seq_length * vocabulary * (1 + depth)
     return _BYTES_A_PARAMETER * parameters + _BYTES_A_LOGIT * logits
 
@@ -123,7 +124,8 @@ def _halve_width(model: Model) -> bool:
     halves = {name: (getattr(model, name) or 0) // 256 * 128 for name in names}
     if not halves["hidden_size"]:
         return False
-    model.kv_channels = model.head_size
+    if "attention" in model.kinds:
+        model.kv_channels = model.head_size
     for name in filter(halves.get, names):
         setattr(model, name, halves[name])
     return True
@@ -139,6 +141,7 @@ def _without_what_needs_scale(cfg: ConfigContainer) -> None:
         model.vision_cuda_graph_impl = "none"
     model.cpu_offloading = model.fine_grained_activation_offloading = False
     cfg.ddp.use_megatron_fsdp = model.init_model_with_meta_device = False
+    model.tensor_parallel_num_weight_shards = None
     cfg.checkpoint.ckpt_format = "torch_dist"
     # Some layers must still be quantized.
     precision.num_layers_at_start_in_bf16 = min(1, precision.num_layers_at_start_in_bf16)

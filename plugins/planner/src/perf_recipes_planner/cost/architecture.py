@@ -3,24 +3,18 @@
 from collections import Counter
 from typing import NamedTuple
 
-from perf_recipes import ConfigContainer
-from perf_recipes_planner.cost import blocks
-from perf_recipes_planner.cost.blocks import Block, Matmul
-from perf_recipes_preflight import main_pattern
+from perf_recipes import ConfigContainer, Model
+from perf_recipes_planner.cost.blocks import Block
+from perf_recipes_planner.cost.kinds import block_of, costs_of
+from perf_recipes_planner.layers import ends, vision
+from perf_recipes_preflight import Matmul
 
 PACKED_SAMPLE_TOKENS = 256
 """Attention stays inside a pack's samples, and the benchmarks' are taken to be this long."""
-_BLOCKS = {
-    "*": blocks.attention,
-    "-": blocks.mlp,
-    "E": blocks.experts,
-    "M": blocks.mamba,
-    "G": blocks.gated_delta_net,
-}
 
 
-class Use(NamedTuple):
-    """A block outside the stack of layers."""
+class PlacedBlock(NamedTuple):
+    """A block, and how often the model has it."""
 
     block: Block
     runs: int = 1
@@ -35,29 +29,31 @@ class Architecture:
         model = config.model
         self._config = config
         self.embedding_parameters = config.vocab_size * model.hidden_size
-        self.layers = _layers(config)
-        """Each layer as the letters of its blocks, as in a hybrid pattern."""
-        mtp_letters = model.mtp_hybrid_override_pattern or self.layers[-1]
-        mtp_letters = "*" + mtp_letters[-1] if model.positions_per_layer == 2 else mtp_letters
-        used = {*"".join(self.layers), *mtp_letters}
-        self.blocks = {letter: make(model) for letter, make in _BLOCKS.items() if letter in used}
+        layers, depth = model.layers, model.mtp_num_layers or 0
+        self.layer_types = list(dict.fromkeys(layers))
+        self.layers = tuple(map(self.layer_types.index, layers))
+        """Each layer, as the number of its type."""
+        predicting = _prediction_layer(model) if depth else ()
+        kinds = {*(cost.name for cost in costs_of(model)), *predicting}
+        self.blocks = {kind: block_of(model, kind) for kind in kinds}
 
-        depth = model.mtp_num_layers or 0
+        is_quantized = bool(config.mixed_precision.fp8_output_proj)
+        logits = ends.output_layer(model, config.vocab_size, is_quantized=is_quantized)
+        self.output = PlacedBlock(logits, runs=1 + depth)
         copies = 1 if model.mtp_use_repeated_layer else depth
-        self.output = Use(blocks.output_layer(model, config.vocab_size), 1 + depth)
-        in_mtp = [blocks.mtp_projection(model), *filter(None, map(self.blocks.get, mtp_letters))]
-        self.mtp = [Use(block, depth, copies) for block in in_mtp if depth]
+        in_mtp = [ends.mtp_projection(model), *(self.blocks[kind] for kind in predicting)]
+        self.mtp = [PlacedBlock(block, runs=depth, copies=copies) for block in in_mtp if depth]
         self.vision = []
         if model.has_vision:
-            merged_tokens = blocks.IMAGE_PATCHES // blocks.patches_per_token(model)
+            merged_tokens = vision.IMAGE_PATCHES // vision.patches_per_token(model)
             self.vision = [
-                Use(blocks.vision_tower(model), tokens_per_sample=blocks.IMAGE_PATCHES),
-                Use(blocks.vision_projection(model), tokens_per_sample=merged_tokens),
+                PlacedBlock(vision.vision_tower(model), tokens_per_sample=vision.IMAGE_PATCHES),
+                PlacedBlock(vision.vision_projection(model), tokens_per_sample=merged_tokens),
             ]
 
-    def uses(self) -> list[Use]:
-        counts = Counter("".join(self.layers))
-        stack = [Use(self.blocks[letter], count, count) for letter, count in counts.items()]
+    def placed_blocks(self) -> list[PlacedBlock]:
+        counts = Counter(kind for number in self.layers for kind in self.layer_types[number])
+        stack = [PlacedBlock(self.blocks[kind], runs=n, copies=n) for kind, n in counts.items()]
         return [*self.vision, *stack, *self.mtp, self.output]
 
     def parameters(self, *, active: bool = False) -> int:
@@ -67,9 +63,10 @@ class Architecture:
             if self._config.model.share_embeddings_and_output_weights
             else self.embedding_parameters
         )
-        for block, _, copies, _ in self.uses():
+        for block, _, copies, _ in self.placed_blocks():
             experts = block.top_k if active else block.experts
-            total += copies * (block.dense_parameters + experts * block.parameters_per_expert)
+            each = block.parameters_per_expert + block.other_parameters_per_expert
+            total += copies * (block.dense_parameters + experts * each)
             total += copies * self.adapter_parameters(block)
         return total
 
@@ -102,13 +99,13 @@ class Architecture:
         """Model FLOPs of both passes as Bridge counts them. LoRA has no weight gradients."""
         length, is_lora = self._config.model.seq_length, self._config.peft is not None
         total = 0.0
-        for block, runs, _, tokens in self.uses():
+        for block, runs, _, tokens in self.placed_blocks():
             if tokens and not with_vision:
                 continue
             weights = sum(matmul.parameters for matmul in block.matmuls if matmul.is_counted)
             weights += block.top_k * block.parameters_per_expert
             reach = tokens or (self.attended_tokens() if is_lora else length)
-            forward = 2 * block.attention_width * reach + block.other_counted_flops
+            forward = 2 * block.attention_width * block.reach(reach) + block.other_counted_flops
             forward += 2 * self.adapter_parameters(block)
             total += (
                 runs * (tokens or length) / length * (3 * forward + (4 if is_lora else 6) * weights)
@@ -118,18 +115,19 @@ class Architecture:
     def done_flops_per_token(self) -> float:
         """Those that really run: no gradients of frozen weights, nor attention across samples."""
         length, total = self._config.model.seq_length, 0.0
-        for block, runs, _, tokens in self.uses():
+        for block, runs, _, tokens in self.placed_blocks():
             weights = sum(matmul.parameters for matmul in block.matmuls)
             weights += block.top_k * block.parameters_per_expert
-            attention = 6 * block.attention_width * (tokens or self.attended_tokens())
+            attention = 6 * block.attention_width * block.reach(tokens or self.attended_tokens())
             passes = 2 if self.is_frozen(block) else 3
             total += runs * (tokens or length) / length * (2 * passes * weights + attention)
         return total
 
 
-def _layers(config: ConfigContainer) -> tuple[str, ...]:
-    model = config.model
-    if model.hybrid_layer_pattern:
-        return tuple(main_pattern(model.hybrid_layer_pattern).replace("|", ""))
-    every, feed_forward = model.linear_attention_freq or 1, "E" if model.has_experts else "-"
-    return tuple(("G" if (i + 1) % every else "*") + feed_forward for i in range(model.num_layers))
+def _prediction_layer(model: Model) -> tuple[str, ...]:
+    """The kinds in one depth of multi-token prediction."""
+    if pattern := model.mtp_hybrid_override_pattern:
+        kinds = tuple(kind for layer in model.layers_of(pattern) for kind in layer)
+    else:
+        kinds = model.layers[-1]
+    return ("attention", kinds[-1]) if model.positions_per_layer == 2 else kinds

@@ -38,7 +38,8 @@ class BlockSizer:
             parameters = matmul.parameters / (1 if matmul.split == "tokens" else shard.tp)
             dense += parameters
             dense_bytes += parameters * (self._formats.weight_bytes if matmul.is_quantized else 2)
-        experts = block.experts * block.parameters_per_expert / (shard.ep * shard.etp)
+        each = block.parameters_per_expert + block.other_parameters_per_expert
+        experts = block.experts * each / (shard.ep * shard.etp)
         adapters = self._architecture.adapter_parameters(block) / shard.tp
         is_trained = not self._architecture.is_frozen(block)
         return Weights(

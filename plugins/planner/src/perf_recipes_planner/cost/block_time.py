@@ -4,17 +4,18 @@ from typing import NamedTuple
 
 from perf_recipes import ConfigContainer
 from perf_recipes_planner.cost.architecture import Architecture
-from perf_recipes_planner.cost.blocks import BF16_BYTES, Block, Matmul, activation_width
+from perf_recipes_planner.cost.blocks import BF16_BYTES, Block, activation_width
 from perf_recipes_planner.cost.calibration import Constants
 from perf_recipes_planner.cost.formats import Formats
 from perf_recipes_planner.cost.network import networks
+from perf_recipes_preflight import Matmul
 
 # Assumed, since no measured run isolates them.
 _FP8_ATTENTION_SPEEDUP = 1.2
 _ATTENTION_HALF_SPEED_TOKENS = 512
 _UNFUSED_PERMUTE_FACTOR = 3
 _ROUTER_KERNELS, _FUSED_ROUTER_KERNELS, _DISPATCH_KERNELS = 70, 30, 50
-_CASTS_PER_MATMUL = 5
+_CASTS_PER_MATMUL, _TP_KERNELS, _KERNELS_A_RING_STEP = 5, 10, 30
 
 
 class Shard(NamedTuple):
@@ -62,7 +63,7 @@ class BlockTimer:
         if precision.fp4:
             rate = (gpu.fp4_tflops or 0) * sustained * constants.fp4_matmul
         elif precision.fp8:
-            relative = constants.mxfp8_matmul if precision.name == "fp8mx" else constants.fp8_matmul
+            relative = constants.mxfp8_matmul if self._formats.has_blocks else constants.fp8_matmul
             rate = (gpu.fp8_tflops or 0) * sustained * relative
         wide_layers = precision.num_layers_at_start_in_bf16 + precision.num_layers_at_end_in_bf16
         wide = min(1, precision.first_last_layers_bf16 * wide_layers / config.model.num_layers)
@@ -92,7 +93,9 @@ class BlockTimer:
         compute += own_tokens * block.streamed_width * BF16_BYTES / self._streaming
         for matmul in block.matmuls:
             rows = own_tokens if matmul.split == "tokens" else tokens
-            compute += self._matmul_seconds(matmul, rows, shard.tp, passes)
+            seconds = self._matmul_seconds(matmul, rows, shard.tp, passes)
+            is_redone = matmul.recomputed_by in model.recomputed_modules
+            compute += seconds * (passes + 1) / passes if is_redone else seconds
             compute += self._cast_seconds(matmul, rows, shard.tp)
             if self._architecture.is_adapted(matmul):
                 # An adapter does little arithmetic, but passes over its input and its output.
@@ -122,8 +125,7 @@ class BlockTimer:
         modules = self._model.recomputed_modules
         if not modules:
             return time
-        is_delta_net = block.kind == "attn" and block.scan_width
-        if ("gdn" if is_delta_net else block.kind) in modules:
+        if block.recomputed_by in modules:
             return self.recomputed(time, block)
         redone = sum(
             saved.width * (block.top_k if saved.place.startswith("routed") else 1)
@@ -131,7 +133,8 @@ class BlockTimer:
             if not set(modules).isdisjoint(saved.recomputed_by)
         )
         extra = 3 * redone * tokens * BF16_BYTES / self._streaming
-        extra += attention_seconds / 3 * ("core_attn" in modules)
+        if "core_attn" in modules:
+            extra += attention_seconds / 3
         return time._replace(compute_seconds=time.compute_seconds + extra)
 
     def _matmul_seconds(
@@ -163,7 +166,7 @@ class BlockTimer:
     def _attention_seconds(
         self, block: Block, shard: Shard, tokens: float, tokens_per_sample: int | None
     ) -> float:
-        reach = tokens_per_sample or self._architecture.attended_tokens()
+        reach = block.reach(tokens_per_sample or self._architecture.attended_tokens())
         flops = 3 * 2 * block.attention_width / shard.tp * reach * tokens
         # Short pieces fill the kernel's tiles poorly, and CP cuts a sequence into 2 x CP of them.
         piece = reach / (2 * shard.cp) if shard.cp > 1 else reach
@@ -238,8 +241,8 @@ class BlockTimer:
         if shard.cp == 1:
             return 0.0
         network = self._networks(shard.nvlink_gpus)
-        if block.scan_width:  # Trades sequence for heads before the scan, and back after it.
-            size = tokens * (block.matmuls[0].outputs + block.scan_width) / shard.tp * BF16_BYTES
+        if block.head_exchange_width:  # Trades the sequence for heads, and back.
+            size = tokens * block.head_exchange_width / shard.tp * BF16_BYTES
             return 2 * network.exchange_seconds(size, 1, shard.cp, shard.tp, is_fused=False)
         if not block.kv_width:
             return 0.0
@@ -259,9 +262,12 @@ class BlockTimer:
             or (graphs_layers and is_layer and not block.experts)
         ):
             return 0
-        casts = _CASTS_PER_MATMUL * bool(self._formats.cast_bytes)
+        casts = _CASTS_PER_MATMUL if self._formats.cast_bytes else 0
         dense = block.kernels + casts * sum(m.is_quantized for m in block.matmuls)
-        dense += 10 * (shard.tp > 1) + 30 * (shard.cp - 1) * bool(block.kv_width)
+        if shard.tp > 1:
+            dense += _TP_KERNELS
+        if block.kv_width:
+            dense += _KERNELS_A_RING_STEP * (shard.cp - 1)
         if not block.experts:
             return dense
         router = _FUSED_ROUTER_KERNELS if model.moe_router_fusion else _ROUTER_KERNELS

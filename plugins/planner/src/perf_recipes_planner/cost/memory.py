@@ -39,6 +39,15 @@ class StageMemory(NamedTuple):
         return sum(self[:6])
 
 
+class Replicas(NamedTuple):
+    """How many GPUs would each hold the same weight, were it not sharded."""
+
+    dense: int
+    expert: int
+    sharing_dense_weights: int
+    """Of the dense ones, those that `tensor_parallel_num_weight_shards` shards it over."""
+
+
 def verdict(stage: StageMemory, capacity_bytes: float) -> Verdict:
     """Too large only if the tensors alone are: the allocator gives up its slack before it fails."""
     if stage.peak_allocated_bytes > capacity_bytes:
@@ -51,7 +60,8 @@ def sharded_states(config: ConfigContainer) -> int:
     """How many of optimizer state, gradients and weights are sharded over the replicas."""
     if config.ddp.use_megatron_fsdp:
         return _FSDP_SHARDS[config.ddp.sharding_strategy]
-    return int(config.optimizer.use_distributed_optimizer)
+    is_layer_wise = (config.optimizer.optimizer or "").startswith("dist_")
+    return int(config.optimizer.use_distributed_optimizer or is_layer_wise)
 
 
 class MemoryModel:
@@ -76,9 +86,9 @@ class MemoryModel:
         parts: Parts,
         in_flight: float,
         pp: int,
-        replicas: int,
-        expert_replicas: int,
+        sharing: Replicas,
     ) -> StageMemory:
+        replicas, expert_replicas, weight_shards = sharing
         formats, sharded, constants = self._formats, self._sharded, self._constants
         dense, expert = load.dense_trained, load.expert_trained
         dense_weights, expert_weights = load.dense_weight_bytes, load.expert_weight_bytes
@@ -86,6 +96,8 @@ class MemoryModel:
         buffers = constants.workspace_bytes
         if sharded >= 1:
             dense_state, expert_state = dense / replicas, expert / expert_replicas
+        if weight_shards > 1:
+            dense, dense_weights = dense / weight_shards, dense_weights / weight_shards
         if sharded >= 2:
             dense, expert = dense_state, expert_state
             buffers += 4 * parts.layer_weight_bytes  # Two layers' weights and gradients, whole.

@@ -6,11 +6,18 @@ from perf_recipes import ConfigContainer
 from perf_recipes_planner.cost.architecture import Architecture
 from perf_recipes_planner.cost.block_time import Shard
 from perf_recipes_planner.cost.calibration import Constants, fitted_constants
-from perf_recipes_planner.cost.memory import MemoryModel, StageMemory
+from perf_recipes_planner.cost.memory import MemoryModel, Replicas, StageMemory
 from perf_recipes_planner.cost.parts import Load, PartCosts, Parts
 from perf_recipes_planner.cost.schedule import Stage, distinct, micro_batches_in_flight, stages_of
 from perf_recipes_planner.cost.step_time import Pass, StepTime, StepTimeModel
-from perf_recipes_preflight import Layout, chunk_sizes, nvlink_gpus, overlaps_tp, splits_sequence
+from perf_recipes_preflight import (
+    Layout,
+    chunk_sizes,
+    nvlink_gpus,
+    overlaps_tp,
+    splits_sequence,
+    weight_shard_replicas,
+)
 
 
 class Cost(NamedTuple):
@@ -40,6 +47,7 @@ class CostModel:
         self._memory = MemoryModel(config, constants)
         self._time = StepTimeModel(config, constants, self._memory.share_on_gpu)
         self._runs_ahead = bool(config.comm_overlap.overlap_moe_expert_parallel_comm)
+        self._shards_weights = bool(model.tensor_parallel_num_weight_shards)
         self._recomputed_per_chunk = 0
         if model.recompute_granularity == "full":
             is_block = model.recompute_method == "block"
@@ -53,22 +61,23 @@ class CostModel:
         """For a layout that passes the rules. Stages that cannot be the worst are left out."""
         (parts, known_stages), split = self._parts_for(layout), self._split_for(layout)
         pp, count = layout.pp, layout.micro_batches
-        replicas = layout.dp * layout.cp
-        expert_replicas = layout.num_gpus // (pp * layout.ep * layout.expert_tp) or 1
+        replicas = Replicas(
+            layout.dp * layout.cp,
+            layout.num_gpus // (pp * layout.ep * layout.expert_tp) or 1,
+            (self._shards_weights and weight_shard_replicas(self._config, layout)) or 1,
+        )
         # More micro-batches than this no longer raise the peak, so they share a cache entry.
         enough = min(count, 4 * pp)
         memory, passes, all_passes = [], [], 0.0
         for stage, copies in split.every if every_stage else split.distinct:
             if (known := known_stages.get(key := (stage.counts, pp, replicas))) is None:
                 load = parts.of_stage(stage.counts)
-                one_pass = self._time.one_pass(load, layout, replicas, expert_replicas)
+                one_pass = self._time.one_pass(load, layout, replicas)
                 known = known_stages[key] = (one_pass, load)
             passes.append(known)
             all_passes += known[0].total * copies
             in_flight = micro_batches_in_flight(stage, pp, enough, self._runs_ahead)
-            memory.append(
-                self._memory.stage(known[1], parts, in_flight, pp, replicas, expert_replicas)
-            )
+            memory.append(self._memory.stage(known[1], parts, in_flight, pp, replicas))
         slowest, load = max(passes)
         time = self._time.step(
             layout,
@@ -77,7 +86,6 @@ class CostModel:
             mean_pass_seconds=(all_passes - slowest.total) / (pp - 1 or 1),
             boundary_bytes=parts.boundary_bytes,
             replicas=replicas,
-            expert_replicas=expert_replicas,
         )
         return Cost(time, memory)
 

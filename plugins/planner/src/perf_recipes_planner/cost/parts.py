@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from perf_recipes import ConfigContainer
-from perf_recipes_planner.cost.architecture import Architecture, Use
+from perf_recipes_planner.cost.architecture import Architecture, PlacedBlock
 from perf_recipes_planner.cost.block_size import BlockSizer
 from perf_recipes_planner.cost.block_time import BlockTimer, Shard
 from perf_recipes_planner.cost.blocks import BF16_BYTES
@@ -74,8 +74,8 @@ class PartCosts:
         group = (model.recompute_num_layers or 1) if model.recompute_method == "uniform" else 1
         is_full = model.recompute_granularity == "full"
         plain, recomputed, working = [], [], 0.0
-        for letters in dict.fromkeys(architecture.layers):
-            costs = [self._cost(Use(architecture.blocks[letter]), shard) for letter in letters]
+        for kinds in architecture.layer_types:
+            costs = [self._cost(PlacedBlock(architecture.blocks[kind]), shard) for kind in kinds]
             plain.append(load := _total(cost.plain for cost in costs))
             layer_input = Load(activation_bytes=boundary / group)
             recomputed.append(_total([layer_input, *(cost.recomputed for cost in costs)]))
@@ -94,8 +94,8 @@ class PartCosts:
         largest = max(load.dense_weight_bytes + load.expert_weight_bytes for load in plain)
         return Parts(loads, working, largest, boundary)
 
-    def _cost(self, use: Use, shard: Shard) -> _BlockCost:
-        block, runs, copies, tokens = use
+    def _cost(self, placed: PlacedBlock, shard: Shard) -> _BlockCost:
+        block, runs, copies, tokens = placed
         key = (id(block), runs, copies, shard if block.experts else _without_experts(shard))
         if (cost := self._costs.get(key)) is None:
             time = self._timer.time(block, shard, tokens)
@@ -116,7 +116,7 @@ class PartCosts:
         )
 
     def _front(self, shard: Shard) -> Load:
-        vision = (self._cost(use, shard).plain for use in self._architecture.vision)
+        vision = (self._cost(placed, shard).plain for placed in self._architecture.vision)
         return _total([self._embedding(shard), *vision])
 
     def _back(self, shard: Shard, is_pipelined: bool) -> Load:
@@ -126,7 +126,9 @@ class PartCosts:
             further_embeddings = 0 if is_pipelined else -1
         else:
             further_embeddings = int(is_pipelined and bool(architecture.mtp))
-        loads = [self._cost(use, shard).plain for use in (architecture.output, *architecture.mtp)]
+        loads = [
+            self._cost(placed, shard).plain for placed in (architecture.output, *architecture.mtp)
+        ]
         total = _total([self._embedding(shard, further_embeddings), *loads])
         return total._replace(activation_bytes=0.0, loss_bytes=total.activation_bytes)
 

@@ -15,16 +15,17 @@ class Stage(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def stages_of(
-    layers: tuple[str, ...], sizes: tuple[int, ...], pp: int, recomputed_per_chunk: int
+    layers: tuple[int, ...], sizes: tuple[int, ...], pp: int, recomputed_per_chunk: int
 ) -> tuple[Stage, ...]:
-    kinds = list(dict.fromkeys(layers))
+    """`layers` has the number of each layer's type."""
+    types = max(layers) + 1
     starts = list(itertools.accumulate(sizes, initial=0))
     stages = []
     for number in range(pp):
-        counts = [0] * (2 * len(kinds))
+        counts = [0] * (2 * types)
         for chunk in range(number, len(sizes), pp):
             for place, layer in enumerate(layers[starts[chunk] : starts[chunk + 1]]):
-                counts[kinds.index(layer) + len(kinds) * (place < recomputed_per_chunk)] += 1
+                counts[layer + types if place < recomputed_per_chunk else layer] += 1
         stages.append(Stage(number, (*counts, number == 0, number == pp - 1), sizes[number::pp]))
     return tuple(stages)
 

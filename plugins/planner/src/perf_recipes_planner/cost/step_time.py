@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from perf_recipes import ConfigContainer
 from perf_recipes_planner.cost.calibration import Constants
-from perf_recipes_planner.cost.formats import Formats
-from perf_recipes_planner.cost.memory import sharded_states
+from perf_recipes_planner.cost.formats import Formats, uses_muon
+from perf_recipes_planner.cost.memory import Replicas, sharded_states
 from perf_recipes_planner.cost.network import Network, networks
 from perf_recipes_planner.cost.parts import Load
 from perf_recipes_preflight import Layout, nvlink_gpus
@@ -16,6 +16,8 @@ _FSDP_TRAFFIC_FACTOR = 4
 """Memory traffic over the weights' size: unpacking them, and clearing and packing gradients."""
 _OPTIMIZER_TRAFFIC_BYTES = 44
 """For each parameter: Adam's state both ways, and the copies, norm and casts around it."""
+_MUON_FLOPS_A_SIDE = 30
+"""For each parameter and unit of its matrix's shorter side: five rounds of three matmuls."""
 
 
 class StepTime(NamedTuple):
@@ -51,13 +53,18 @@ class StepTimeModel:
         self._host_link = (
             _GRACE_BYTES_PER_SECOND if gpu.has_multi_node_nvlink else _PCIE_BYTES_PER_SECOND
         )
+        self._update_seconds = _OPTIMIZER_TRAFFIC_BYTES / self._streaming
+        if uses_muon(config):
+            model, rate = config.model, gpu.bf16_tflops * 1e12 * constants.matmul_efficiency(gpu)
+            side = min(model.hidden_size, model.moe_ffn_hidden_size or model.hidden_size)
+            self._update_seconds += _MUON_FLOPS_A_SIDE * side / rate
         self._share_offloaded = 1 - share_on_gpu
         self._sharded = sharded_states(config)
         self._overlaps_experts = bool(overlap.overlap_moe_expert_parallel_comm)
         self._overlaps_reduce = overlap.overlap_grad_reduce is not False
         self._overlaps_gather = overlap.overlap_param_gather is not False
 
-    def one_pass(self, load: Load, layout: Layout, replicas: int, expert_replicas: int) -> Pass:
+    def one_pass(self, load: Load, layout: Layout, replicas: Replicas) -> Pass:
         constants = self._constants
         busy, exchange = load.compute_seconds + load.tp_seconds + load.cp_seconds, load.ep_seconds
         if self._overlaps_experts:
@@ -69,13 +76,19 @@ class StepTimeModel:
             host += max(0.0, 2 * offloaded / self._host_link - on_gpu)
         fsdp = 0.0
         if self._sharded >= 2:  # Gradients are reduced, and weights gathered, in every pass.
-            reduce, gather = self._sync_seconds(load, layout, replicas, expert_replicas)
+            reduce, gather = self._sync_seconds(load, layout, replicas)
             fsdp = reduce + 2 * gather * (self._sharded == 3)
             # Assumed: beside experts nothing hides it, as no measured run shows that anything does.
             if not load.expert_weight_bytes:
                 fsdp = max(fsdp * constants.dp_overlap_exposed, fsdp - on_gpu)
             gathered_bytes = load.dense_weight_bytes + load.expert_weight_bytes
             fsdp += gathered_bytes * _FSDP_TRAFFIC_FACTOR / self._streaming
+        elif (shards := replicas.sharing_dense_weights) > 1:
+            moved = 2 * self._formats.gathered_weight_bytes + self._formats.gradient_bytes
+            fsdp = self._network(layout).gather_seconds(
+                load.dense_trained * moved, shards, layout.tp
+            )
+            fsdp = max(fsdp * constants.dp_overlap_exposed, fsdp - on_gpu)
         return Pass(on_gpu + host + fsdp, host, exchange, fsdp)
 
     def step(
@@ -86,8 +99,7 @@ class StepTimeModel:
         *,
         mean_pass_seconds: float,
         boundary_bytes: float,
-        replicas: int,
-        expert_replicas: int,
+        replicas: Replicas,
     ) -> StepTime:
         count, pp, vp = layout.micro_batches, layout.pp, layout.virtual_stages or 1
         sends = 0.0
@@ -98,7 +110,7 @@ class StepTimeModel:
                 sends = max(sends * self._constants.tp_overlap_exposed, sends - slowest.total)
         state = load.dense_trained + load.expert_trained
         if self._sharded:
-            state = load.dense_trained / replicas + load.expert_trained / expert_replicas
+            state = load.dense_trained / replicas.dense + load.expert_trained / replicas.expert
         # Overlap has the last passes of a step to hide in: one, or PP of them when interleaved.
         cover = slowest.total * (pp if vp > 1 else 1)
         return StepTime(
@@ -107,40 +119,37 @@ class StepTimeModel:
             count * load.tp_seconds,
             count * load.cp_seconds,
             count * slowest.ep,
-            count * slowest.fsdp
-            + self._exposed_sync(load, layout, replicas, expert_replicas, cover),
+            count * slowest.fsdp + self._exposed_sync(load, layout, replicas, cover),
             count * sends,
             (pp - 1) * (mean_pass_seconds + sends) / vp,
-            state * _OPTIMIZER_TRAFFIC_BYTES / self._streaming,
+            state * self._update_seconds,
         )
 
     def _network(self, layout: Layout) -> Network:
         return self._networks(nvlink_gpus(self._cluster, layout))
 
-    def _exposed_sync(
-        self, load: Load, layout: Layout, replicas: int, expert_replicas: int, cover: float
-    ) -> float:
+    def _exposed_sync(self, load: Load, layout: Layout, replicas: Replicas, cover: float) -> float:
         if self._sharded == 3:
             return 0.0
-        reduce, gather = self._sync_seconds(load, layout, replicas, expert_replicas)
+        reduce, gather = self._sync_seconds(load, layout, replicas)
         least = self._constants.dp_overlap_exposed
         if self._overlaps_reduce:
             reduce = max(reduce * least, reduce - cover * 2 / 3)
         if self._overlaps_gather:
             gather = max(gather * least, gather - cover / 3)
-        return gather + reduce * (self._sharded < 2)
+        return gather if self._sharded == 2 else gather + reduce
 
-    def _sync_seconds(
-        self, load: Load, layout: Layout, replicas: int, expert_replicas: int
-    ) -> tuple[float, float]:
+    def _sync_seconds(self, load: Load, layout: Layout, replicas: Replicas) -> tuple[float, float]:
         """Reducing the gradients, and gathering the weights."""
         seconds, formats = self._network(layout).gather_seconds, self._formats
-        reduce = seconds(load.dense_trained * formats.gradient_bytes, replicas, layout.tp)
+        shards = replicas.sharing_dense_weights
+        dense_bytes = load.dense_trained / shards * formats.gradient_bytes
+        reduce = seconds(dense_bytes, replicas.dense // shards, layout.tp * shards)
         if load.expert_trained:
             stride = layout.ep * layout.expert_tp
-            reduce += seconds(load.expert_trained * formats.gradient_bytes, expert_replicas, stride)
+            reduce += seconds(load.expert_trained * formats.gradient_bytes, replicas.expert, stride)
         gather = reduce * formats.gathered_weight_bytes / formats.gradient_bytes
         if self._sharded == 3 and not load.expert_trained:  # Frozen weights are gathered too.
             frozen = (load.dense_weight_bytes + load.expert_weight_bytes) / formats.weight_bytes
-            gather = seconds(frozen * formats.gathered_weight_bytes, replicas, layout.tp)
+            gather = seconds(frozen * formats.gathered_weight_bytes, replicas.dense, layout.tp)
         return reduce, gather

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from perf_recipes import ConfigContainer, tuning
+from perf_recipes_planner.cost.kinds import costs_of
 from perf_recipes_preflight import (
     Layout,
     Problem,
@@ -11,13 +12,14 @@ from perf_recipes_preflight import (
     follow_tp_preset,
     holds_expert_groups,
     settle,
+    weight_shard_replicas,
 )
 
-Saver = dict[str, Any]
+MemorySettings = dict[str, Any]
 """Recompute and offload settings."""
 
 FSDP = "ddp.use_megatron_fsdp"
-_NO_SAVER: Saver = {
+_NO_SAVER: MemorySettings = {
     "model.recompute_granularity": None,
     "model.recompute_method": None,
     "model.recompute_num_layers": None,
@@ -30,24 +32,23 @@ _FUSER = "model.use_transformer_engine_op_fuser"
 
 class Choice(NamedTuple):
     layout: Layout
-    saver: Saver
+    saver: MemorySettings
     uses_fsdp: bool
 
 
-def own_saver(config: ConfigContainer) -> Saver:
+def own_saver(config: ConfigContainer) -> MemorySettings:
     return {
         key: getattr(config.model, key.removeprefix("model.")) for key in (*_NO_SAVER, _MODULES)
     }
 
 
-def savers(config: ConfigContainer) -> list[Saver]:
+def savers(config: ConfigContainer) -> list[MemorySettings]:
     """From the cheapest in time to the most thorough, with the config's own among them."""
     model, own = config.model, own_saver(config)
     selective = _NO_SAVER | {"model.recompute_granularity": "selective"}
-    cheap = ["layernorm", "moe_act"] * model.has_experts + [
-        "gdn_norm_out"
-    ] * model.has_gated_delta_net
-    dear = ["layernorm", "moe"] if model.has_experts else ["mlp"]
+    costs = costs_of(model)
+    cheap = [module for cost in costs for module in cost.cheap_recompute]
+    dear = [module for cost in costs for module in cost.thorough_recompute] or ["mlp"]
     ladder = [
         _NO_SAVER,
         *([selective | {_MODULES: cheap}] if cheap else []),
@@ -87,7 +88,7 @@ def configure(
 
 
 def switch_key(base: ConfigContainer, layout: Layout) -> tuple[bool, ...]:
-    """All that `configure` reads from a layout: layouts that agree here get the same switches."""
+    """What the built-in remedies read from a layout. Those that agree get the same switches."""
     cluster = base.cluster
     return (
         layout.tp > 1,
@@ -98,5 +99,6 @@ def switch_key(base: ConfigContainer, layout: Layout) -> tuple[bool, ...]:
         cluster.fabric == "efa" and layout.ep > cluster.nvlink_domain,
         cluster.hardware.has_multi_node_nvlink and not holds_expert_groups(cluster, layout),
         layout.expert_tp > 1,
+        not weight_shard_replicas(base, layout),
         layout.micro_batch > 1 and bool(base.dataset.enable_offline_packing),
     )

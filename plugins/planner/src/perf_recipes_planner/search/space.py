@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any, TypeVar
 
 from perf_recipes import ConfigContainer
-from perf_recipes_planner.cost.architecture import Architecture
+from perf_recipes_planner.cost.architecture import Architecture, PlacedBlock
 from perf_recipes_preflight import KEYS, Layout, balanced_split, divisors
 
 _T = TypeVar("_T")
@@ -22,7 +22,7 @@ class Space:
 
     def __init__(self, config: ConfigContainer, fixed: Collection[str]) -> None:
         self._config, self._own, self._fixed = config, Layout.of(config), fixed
-        self._relief = _loss_in_layers(config)
+        self._spared_layers = _loss_in_layers(config)
         self._splits = functools.cache(self._find_splits)
 
     def grids(self) -> list[tuple[int, int, int]]:
@@ -68,7 +68,7 @@ class Space:
         model, own = self._config.model, self._own
         own_split = (own.virtual_stages, tuple(getattr(own, name) for name in _SPLIT_FIELDS))
         if any(KEYS[name] in self._fixed for name in _SPLIT_FIELDS):
-            return [(own.vp, own_split[1])] * (pp == own.pp)
+            return [(own.vp, own_split[1])] if pp == own.pp else []
         counts: list[int | None] = [None]
         if pp > 1 and model.supports_virtual_stages:
             per_stage = -(-model.num_layers // pp)
@@ -78,26 +78,24 @@ class Space:
         splits = [
             (vp, tuple(fields[name] for name in _SPLIT_FIELDS))
             for vp in self._values("vp", counts)
-            for relief in (0, self._relief)
-            if (fields := balanced_split(model, pp, vp, relief=relief * (pp > 1)))
+            for spared in (0, self._spared_layers)
+            if (fields := balanced_split(model, pp, vp, spare_last=spared if pp > 1 else 0))
         ]
-        return list(
-            dict.fromkeys(splits + [own_split] * (pp == own.pp and KEYS["vp"] not in self._fixed))
-        )
+        if pp == own.pp and KEYS["vp"] not in self._fixed:
+            splits.append(own_split)
+        return list(dict.fromkeys(splits))
 
 
 def _loss_in_layers(config: ConfigContainer) -> int:
     """How many layers' worth of weights the logits and multi-token prediction multiply by."""
     architecture = Architecture(config)
 
-    def active(uses: Iterable[Any]) -> float:
-        return float(
-            sum(
-                u.runs * (u.block.dense_parameters + u.block.top_k * u.block.parameters_per_expert)
-                for u in uses
-            )
+    def active(blocks: Iterable[PlacedBlock]) -> int:
+        return sum(
+            runs * (block.dense_parameters + block.top_k * block.parameters_per_expert)
+            for block, runs, _, _ in blocks
         )
 
     ends = active([architecture.output, *architecture.mtp])
-    stack = active(architecture.uses()) - ends - active(architecture.vision)
+    stack = active(architecture.placed_blocks()) - ends - active(architecture.vision)
     return round(ends / stack * config.model.num_layers)

@@ -1,6 +1,6 @@
 """Putting every worthwhile layout through the cost model."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from perf_recipes_planner.search.choices import (
     switch_key,
 )
 from perf_recipes_planner.search.space import Space
-from perf_recipes_preflight import KEYS, Layout, Problem, layout_is_valid, multiples_around
+from perf_recipes_preflight import KEYS, Layout, Problem, layout_judge, multiples_around, persists
 
 _ALLOCATED = attrgetter("peak_allocated_bytes")
 _NOT_READ_BY_THE_MODEL = {*KEYS.values(), "comm_overlap.tp_comm_overlap_cfg"}
@@ -38,7 +38,9 @@ class Sweep:
         self._capacity = base.cluster.hardware.memory_bytes
         own = own_saver(base)
         self._savers = savers(base) if own.keys().isdisjoint(fixed) else [own]
-        self._by_switches: dict[tuple[object, ...], CostModel | None] = {}
+        self._by_switches: dict[tuple[object, ...], CostModel] = {}
+        self._refused: dict[tuple[object, ...], Callable[[Layout], bool]] = {}
+        self._is_valid = layout_judge(base.model)
         self._by_settings: dict[str, CostModel] = {}
 
     def trials(self, tp: int, cp: int, pp: int) -> Iterator[Trial]:
@@ -64,7 +66,7 @@ class Sweep:
         switches = switch_key(self._base, layout)
         for micro_batch in self.space.micro_batches(layout.cp):
             sized = self._with_batch(layout, micro_batch)
-            if not layout_is_valid(self._base.model, sized):
+            if not self._is_valid(sized):
                 return
             trial = None
             for rung, saver in enumerate(self._savers):
@@ -92,10 +94,17 @@ class Sweep:
         return Trial(speed, fullest, verdict(fullest, self._capacity) == "fits", choice)
 
     def _model(self, key: tuple[object, ...], choice: Choice) -> CostModel | None:
-        if key not in self._by_switches:
-            config, errors = configure(self._base, choice, self._fixed)
+        if model := self._by_switches.get(key):
+            return model
+        # An error may come from a size, so it rules out only the layouts on which it persists.
+        if key in self._refused and self._refused[key](choice.layout):
+            return None
+        config, errors = configure(self._base, choice, self._fixed)
+        if errors:
             self.refusals.update({error.code: error for error in errors})
-            self._by_switches[key] = None if errors else self._shared_model(config)
+            self._refused[key] = persists(config, errors)
+            return None
+        self._by_switches[key] = self._shared_model(config)
         return self._by_switches[key]
 
     def _shared_model(self, config: ConfigContainer) -> CostModel:

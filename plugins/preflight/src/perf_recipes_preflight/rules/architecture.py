@@ -12,6 +12,7 @@ from perf_recipes_preflight.hf_values import (
     rope_of,
     text_values,
 )
+from perf_recipes_preflight.kinds import unjudged_kinds
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import spell
 from perf_recipes_preflight.rulebook import Finding, error, warning
@@ -28,7 +29,6 @@ _TYPES = {"rms_norm_eps": float, "initializer_range": float, "max_position_embed
 _ROPE_NEEDS = {
     **dict.fromkeys(("linear", "dynamic", "yarn"), ("factor",)),
     "longrope": ("short_factor", "long_factor"),
-    "llama3": ("factor", "low_freq_factor", "high_freq_factor"),
 }
 _BUILDABLE = ("ForCausalLM", "ForConditionalGeneration")
 # Bookkeeping, and numbers that change what is learnt but no shape.
@@ -75,10 +75,10 @@ def _refusals(cfg: ConfigContainer) -> Iterator[str]:
         if name in text and type(text[name]) is not kind:
             number = "a whole number" if kind is int else "a number with a decimal point"
             yield f"{key_of(model, name)} must be {number}, not {text[name]!r}"
-    rope = rope_of(text)
+    rope, needs = rope_of(text), {**_ROPE_NEEDS, **(known.rope_needs if known else {})}
     if text.get(rope_key(text)) and not rope:
         yield f"{key_of(model, rope_key(text))} must be a mapping"
-    for name in _ROPE_NEEDS.get(rope.get("rope_type", ""), ()):
+    for name in needs.get(rope.get("rope_type", ""), ()):
         if name not in rope:
             yield f"{rope['rope_type']} RoPE needs {key_of(model, f'rope.{name}')}"
     for takes in (_ALWAYS_TAKES, known.takes if known else {}):
@@ -121,9 +121,20 @@ def architecture_unchecked(cfg: ConfigContainer, layout: Layout) -> Finding | No
     if "model_type" not in values or architecture_of(cfg):
         return None
     return Finding(
-        f"no installed family knows {architecture_name(cfg.model)} ({values['model_type']}). It is "
-        "judged as a plain transformer, and whether the engine can build it is unchecked.",
+        f"no installed family knows {architecture_name(cfg.model)} ({values['model_type']}). "
+        "Whether the engine can build it, and as these values say, is unchecked.",
         advice="install its family, or try it with `launch --rehearse`",
+    )
+
+
+@warning
+def layer_unjudged(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """The model has a kind of layer whose rules are not installed."""
+    if not (kinds := unjudged_kinds(cfg.model)):
+        return None
+    return Finding(
+        f"this model's {' and '.join(kinds)} cannot be judged: no installed plugin has the rules.",
+        advice="install the family that brings this kind of layer",
     )
 
 

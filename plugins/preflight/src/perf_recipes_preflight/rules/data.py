@@ -2,8 +2,9 @@
 
 from operator import attrgetter
 
-from perf_recipes import ConfigContainer, Dataset
+from perf_recipes import ConfigContainer, Dataset, one_of
 from perf_recipes_preflight.layout import Layout
+from perf_recipes_preflight.releases import release_of
 from perf_recipes_preflight.rulebook import Finding, error, warning
 
 _PRETRAIN_REQUIRED = (
@@ -60,11 +61,15 @@ def dataset_source(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def tokenizer(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """The mock tokenizer needs a vocabulary size, and any other a model."""
+    """A tokenizer must be one of the engine's. The mock one needs a size, and any other a model."""
     kind = cfg.tokenizer.tokenizer_type
+    model = {"tokenizer.tokenizer_model": cfg.tokenizer.tokenizer_model or cfg.model.hf_model_id}
     if kind == "NullTokenizer" and cfg.tokenizer.vocab_size is None:
         size = cfg.vocab_size or 32000
         return Finding("the mock tokenizer has no vocabulary size.", {"tokenizer.vocab_size": size})
+    if kind not in (known := release_of(cfg).tokenizers):
+        message = f"the engine has no {kind}, only {one_of(known)}."
+        return Finding(message, {"tokenizer.tokenizer_type": "HuggingFaceTokenizer"} | model)
     if kind != "NullTokenizer" and not cfg.tokenizer.tokenizer_model:
         return Finding(f"{kind} has no model.", advice="set tokenizer.tokenizer_model")
     return None

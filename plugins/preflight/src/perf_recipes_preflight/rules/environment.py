@@ -1,9 +1,9 @@
 """Pinned environment variables."""
 
 from perf_recipes import ConfigContainer
+from perf_recipes_preflight.layers.attention import attention_backend
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.rulebook import Finding, error, warning
-from perf_recipes_preflight.rules.attention import attention_backend
 from perf_recipes_preflight.rules.overlap import overlaps_tp
 
 _CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"

@@ -48,8 +48,8 @@ def graph_modules(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     reasons = {}
     # Hugging Face gives every hybrid pattern an expert count, and the engine goes by that.
     if model.has_experts or layout.pattern:
-        if layout.pattern or not is_built_as_hybrid(cfg):
-            reasons["mlp"] = "on a model with experts or a hybrid pattern"
+        if layout.pattern or not (is_built_as_hybrid(cfg) or "mlp" in model.kinds):
+            reasons["mlp"] = "on a model with a hybrid pattern, or with experts in every layer"
         if "moe_router" in modules:
             reasons["moe"] = "beside moe_router, which it holds"
         elif not (model.moe_expert_capacity_factor and model.moe_pad_expert_input_to_capacity):
@@ -95,9 +95,9 @@ def graphs_with_offload(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     model = cfg.model
     if not model.fine_grained_activation_offloading or model.cuda_graph_impl == "none":
         return None
-    limit = "model.fine_grained_offloading_max_inflight_offloads"
-    if model.graphs_whole_iteration and cfg.passthrough.get(limit) is None:
-        message = f"fine-grained offload inside a whole-step graph needs +{limit}."
+    limit = "fine_grained_offloading_max_inflight_offloads"
+    if model.graphs_whole_iteration and getattr(model, limit) is None:
+        message = f"fine-grained offload inside a whole-step graph needs model.{limit}."
     elif "moe" in model.graphed_modules:
         message = "fine-grained offload does not work with the whole expert layer in a graph."
     elif (

@@ -2,60 +2,60 @@
 
 from perf_recipes import MAX_COUNT, ConfigContainer, Model
 from perf_recipes_preflight.layout import Layout
-from perf_recipes_preflight.rulebook import Finding, Misfit, layout_error, warning
+from perf_recipes_preflight.rulebook import Finding, layout_error, warning
 
 _IDLE_SHARE_LIMIT = 0.3
 
 
 @layout_error
-def dense_grid(model: Model, layout: Layout) -> Misfit | None:
+def dense_grid(model: Model, layout: Layout) -> Finding | None:
     """TP x PP x CP must divide the GPU count."""
     if layout.dp:
         return None
     tp, pp, cp = layout.tp, layout.pp, layout.cp
-    return Misfit(
+    return Finding(
         f"TP x PP x CP = {tp} x {pp} x {cp} = {tp * pp * cp} does not divide "
         f"{layout.num_gpus} GPUs.",
-        "num_gpus tp pp cp",
+        vary=["num_gpus", "tp", "pp", "cp"],
     )
 
 
 @layout_error
-def expert_grid(model: Model, layout: Layout) -> Misfit | None:
+def expert_grid(model: Model, layout: Layout) -> Finding | None:
     """ETP x EP x PP must divide the GPU count. An unset ETP is 1 if EP is above 1, else TP."""
     etp, ep, pp = layout.expert_tp, layout.ep, layout.pp
     if not layout.num_gpus % (etp * ep * pp) or (ep == 1 and layout.etp is None):
         return None
     unset = "" if layout.etp else f" ETP is unset, so the engine uses {etp}."
-    return Misfit(
+    return Finding(
         f"ETP x EP x PP = {etp} x {ep} x {pp} = {etp * ep * pp} does not divide "
         f"{layout.num_gpus} GPUs.{unset}",
-        "ep pp etp num_gpus",
+        vary=["ep", "pp", "etp", "num_gpus"],
     )
 
 
 @layout_error
-def global_batch(model: Model, layout: Layout) -> Misfit | None:
+def global_batch(model: Model, layout: Layout) -> Finding | None:
     """The global batch must be a multiple of MBS x DP."""
     dp, micro_batch = layout.dp, layout.micro_batch
     if not dp or not layout.global_batch % (micro_batch * dp):
         return None
-    return Misfit(
+    return Finding(
         f"the global batch of {layout.global_batch} is no multiple of MBS x DP = "
         f"{micro_batch} x {dp} = {micro_batch * dp}.",
-        "global_batch micro_batch",
+        vary=["global_batch", "micro_batch"],
     )
 
 
 @layout_error
-def interleaved_micro_batches(model: Model, layout: Layout) -> Misfit | None:
+def interleaved_micro_batches(model: Model, layout: Layout) -> Finding | None:
     """With virtual stages, the micro-batches of a step must be a multiple of PP."""
     if layout.virtual_stages is None or not (count := layout.micro_batches) % layout.pp:
         return None
-    return Misfit(
+    return Finding(
         f"GBS / (MBS x DP) = {layout.global_batch} / ({layout.micro_batch} x {layout.dp}) = "
         f"{count} micro-batches, and the interleaved schedule needs a multiple of PP={layout.pp}.",
-        "global_batch micro_batch vp",
+        vary=["global_batch", "micro_batch", "vp"],
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from perf_recipes import ConfigContainer
+from perf_recipes_preflight.kinds import rules_by_kind
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Remedy
 from perf_recipes_preflight.releases import is_built_as_hybrid
@@ -66,14 +67,8 @@ def recompute_modules(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     reasons: dict[str, str] = {}
     if cfg.mixed_precision.name == "fp8ds":
         reasons |= dict.fromkeys(("layernorm", "moe_act"), "under FP8 delayed scaling")
-    if not (model.has_experts or layout.pattern):
-        reasons["moe_act"] = "without experts"
-    if not (model.has_gated_delta_net or model.is_hybrid):
-        reasons |= dict.fromkeys(("gdn", "gdn_norm_out"), "without gated delta net")
-    elif "gdn" in modules:
-        reasons["gdn_norm_out"] = "beside gdn, which holds it"
-    if model.moe_shared_expert_overlap and model.moe_shared_expert_intermediate_size:
-        reasons["shared_experts"] = "while they overlap the token exchange"
+    for kind in rules_by_kind(model).values():
+        reasons |= kind.refused_recompute(model) if kind.refused_recompute else {}
     if not (refused := sorted(modules.intersection(reasons))):
         return None
     message = " ".join(f"{name} cannot be recomputed {reasons[name]}." for name in refused)

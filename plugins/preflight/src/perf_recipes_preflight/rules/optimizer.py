@@ -86,3 +86,49 @@ def checkpoint_format(cfg: ConfigContainer, layout: Layout) -> Finding | None:
         f"{checkpoint.ckpt_format} format.",
         {"checkpoint.ckpt_format": needed},
     )
+
+
+@error
+def weight_shards(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Weights that are sharded beyond TP need whole groups of replicas, and summed gradients."""
+    shards = cfg.model.tensor_parallel_num_weight_shards
+    if shards in (None, layout.tp):
+        return None
+    unshard = {"model.tensor_parallel_num_weight_shards": None}
+    if not weight_shard_replicas(cfg, layout):
+        message = f"{shards} weight shards are not TP={layout.tp} x a divisor of DP={layout.dp}."
+        return Finding(message, unshard)
+    if cfg.ddp.use_megatron_fsdp:
+        return Finding("FSDP already shards the weights.", unshard)
+    if cfg.ddp.average_in_collective:
+        message = "sharded weights need gradients that are summed, not averaged."
+        return Finding(message, {"ddp.average_in_collective": False}, unshard)
+    precision = cfg.mixed_precision
+    if precision.name == "fp8mx" and not precision.fp8_param_gather:
+        return Finding("sharded MXFP8 weights need mixed_precision.fp8_param_gather.", unshard)
+    return None
+
+
+def weight_shard_replicas(cfg: ConfigContainer, layout: Layout) -> int:
+    """How many replicas share each dense weight, or 0 if the layout does not allow that."""
+    replicas, left_over = divmod(
+        cfg.model.tensor_parallel_num_weight_shards or layout.tp, layout.tp
+    )
+    return 0 if left_over or layout.dp % replicas else replicas
+
+
+@error
+def layer_wise_optimizer(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Muon shards its state by layer itself, and takes neither FSDP nor narrow state."""
+    optimizer = cfg.optimizer
+    if "muon" not in (optimizer.optimizer or ""):
+        return None
+    if cfg.ddp.use_megatron_fsdp:
+        return Finding("Muon does not work with FSDP.", {"ddp.use_megatron_fsdp": False})
+    if not optimizer.use_precision_aware_optimizer:
+        return None
+    wide = {f"optimizer.{key}": "float32" for key in _STATE_DTYPES}
+    return Finding(
+        "only Adam can be precision-aware.",
+        {"optimizer.use_precision_aware_optimizer": False} | wide,
+    )

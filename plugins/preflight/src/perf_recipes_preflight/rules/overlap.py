@@ -71,6 +71,8 @@ def delayed_wgrad(cfg: ConfigContainer, layout: Layout) -> Finding | None:
         message = "delayed weight gradients need expert-parallel overlap."
     elif graphs_weights and model.gradient_accumulation_fusion is False:
         message = "delayed weight gradients inside a graph need gradient_accumulation_fusion."
+    elif "attn" in model.cuda_graph_modules and (model.add_bias_linear or model.add_qkv_bias):
+        message = "delayed weight gradients inside a graph of attention cannot have biases."
     else:
         return None
     return Finding(message, {"comm_overlap.delay_wgrad_compute": False})

@@ -1,32 +1,31 @@
 """Number formats."""
 
-from perf_recipes import ConfigContainer, Gpu
+from perf_recipes import ConfigContainer, Gpu, Precision, known_precisions
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.releases import is_built_as_hybrid
 from perf_recipes_preflight.rulebook import Finding, error
 
+_ONLY_ON_REQUEST = ("fp8ds", "fp8sc")
 
-def precisions_of(gpu: Gpu) -> list[str]:
-    """The precisions that a GPU can run, narrowest first."""
-    can_run = {
-        "nvfp4": gpu.fp4_tflops and gpu.is_blackwell_or_later,
-        "fp8mx": gpu.fp8_tflops and gpu.is_blackwell_or_later,
-        "fp8cs": gpu.fp8_tflops,
-        "fp8ds": gpu.fp8_tflops,
-        "bf16": True,
-    }
-    return [name for name, is_able in can_run.items() if is_able]
+
+def can_run(gpu: Gpu, precision: Precision) -> bool:
+    settings = precision.settings
+    peak = gpu.fp4_tflops if "fp4" in settings else gpu.fp8_tflops if "fp8" in settings else True
+    return bool(peak) and gpu.compute_capability >= precision.compute_capability
 
 
 @error
 def precision_gpu(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """MXFP8 and NVFP4 need compute capability 10, and FP8 needs a GPU that has it."""
-    gpu, name = cfg.cluster.hardware, cfg.mixed_precision.name
-    if name == "bf16" or name in (possible := precisions_of(gpu)):
+    """A precision must be known, and needs a GPU that has it: MXFP8 and NVFP4 need Blackwell."""
+    gpu, record = cfg.cluster.hardware, cfg.mixed_precision.record
+    if record and can_run(gpu, record):
         return None
+    others = [p for p in known_precisions(cfg.plugins).values() if can_run(gpu, p)]
     return Finding(
-        f"{gpu.name} (compute capability {gpu.compute_capability}) cannot run {name}.",
-        *({"mixed_precision": other} for other in possible if other != "fp8ds"),
+        f"{gpu.name} (compute capability {gpu.compute_capability}) cannot run {record.name}."
+        if record
+        else f"no precision has the FP8 recipe {cfg.mixed_precision.fp8_recipe}.",
+        *({"mixed_precision": p.name} for p in others[::-1] if p.name not in _ONLY_ON_REQUEST),
     )
 
 
@@ -45,6 +44,8 @@ def precision_settings(cfg: ConfigContainer, layout: Layout) -> Finding | None:
         message = "router padding for quantization needs FP8 or FP4."
     elif precision.moe_router_padding_for_quantization and cfg.model.dispatcher == "allgather":
         message = "router padding for quantization does not work with the allgather dispatcher."
+    elif precision.fp8_output_proj and not (precision.fp4 or name == "fp8mx"):
+        message = "a quantized output layer needs MXFP8 or FP4."
     elif precision.first_last_layers_bf16 and name == "fp8ds":
         message = "delayed scaling cannot keep the first and last layers in BF16."
     elif (
@@ -55,7 +56,7 @@ def precision_settings(cfg: ConfigContainer, layout: Layout) -> Finding | None:
         message = "MXFP8 parameters are gathered in the gradient buffer, whose reuse is off."
     else:
         return None
-    return Finding(message, {"mixed_precision": name})
+    return Finding(message, {"mixed_precision": name if precision.record else "bf16"})
 
 
 @error

@@ -9,7 +9,7 @@ from perf_recipes_preflight.pipeline import (
     main_pattern,
     middle_share,
 )
-from perf_recipes_preflight.rulebook import Finding, Misfit, layout_error, warning
+from perf_recipes_preflight.rulebook import Finding, layout_error, warning
 
 
 def _has_pipes(layout: Layout) -> bool:
@@ -17,20 +17,20 @@ def _has_pipes(layout: Layout) -> bool:
 
 
 @layout_error
-def virtual_stages(model: Model, layout: Layout) -> Misfit | None:
+def virtual_stages(model: Model, layout: Layout) -> Finding | None:
     """VP needs PP above 1, and a model that the engine can build in chunks."""
     if (vp := layout.virtual_stages) is None:
         return None
     implied = "" if layout.vp else ", which the layout string implies,"
     if layout.pp == 1:
-        return Misfit(f"VP={vp}{implied} needs PP above 1.", "vp")
+        return Finding(f"VP={vp}{implied} needs PP above 1.", vary=["vp"])
     if not model.supports_virtual_stages:
-        return Misfit(f"the engine cannot build this model with VP={vp}.", "vp")
+        return Finding(f"the engine cannot build this model with VP={vp}.", vary=["vp"])
     return None
 
 
 @layout_error
-def split_conflict(model: Model, layout: Layout) -> Misfit | None:
+def split_conflict(model: Model, layout: Layout) -> Finding | None:
     """Only one way of splitting the layers may be set."""
     ends, counted = has_end_stages(layout), layout.counts_embedding or layout.counts_loss
     if ends + counted + (layout.chunks is not None) < 2 and not (ends and _has_pipes(layout)):
@@ -42,11 +42,11 @@ def split_conflict(model: Model, layout: Layout) -> Misfit | None:
         "| in hybrid_layer_pattern": _has_pipes(layout),
     }
     names = " and ".join(name for name, is_set in ways.items() if is_set)
-    return Misfit(f"{names} each split the layers, and the engine takes only one.", "split")
+    return Finding(f"{names} each split the layers, and the engine takes only one.", vary=["split"])
 
 
 @layout_error
-def layout_string(model: Model, layout: Layout) -> Misfit | None:
+def layout_string(model: Model, layout: Layout) -> Finding | None:
     """A layout string is E, then a t for each layer, an m for each MTP layer, and L."""
     if layout.chunks is None:
         return None
@@ -54,30 +54,30 @@ def layout_string(model: Model, layout: Layout) -> Misfit | None:
     if text.replace("|", "") != f"E{'t' * layers}{'m' * mtp}L":
         found = ", ".join(f"{text.count(letter)} {letter}" for letter in "EtmL")
         stray = "".join(sorted(set(text) - set("EtmL|")))
-        return Misfit(
+        return Finding(
             f"the layout string has {found}{f' and the stray {stray!r}' if stray else ''}; "
             f"the model needs 1 E, {layers} t, {mtp} m and 1 L, in that order.",
-            "split",
+            vary=["split"],
         )
     if mtp and not any("m" * mtp in chunk for chunk in text.split("|")[-layout.pp :]):
-        return Misfit(f"all {mtp} m must be in the last chunk of one stage.", "split")
+        return Finding(f"all {mtp} m must be in the last chunk of one stage.", vary=["split"])
     return None
 
 
 @layout_error
-def hybrid_pattern(model: Model, layout: Layout) -> Misfit | None:
+def hybrid_pattern(model: Model, layout: Layout) -> Finding | None:
     """A hybrid pattern has one letter for each layer."""
     if layout.pattern is None:
         return None
     letters = main_pattern(layout.pattern)
     if (count := len(letters) - letters.count("|")) != model.num_layers:
         message = f"the hybrid pattern has {count} layers, but num_layers is {model.num_layers}."
-        return Misfit(message, "")
+        return Finding(message)
     return None
 
 
 @layout_error
-def split_chunks(model: Model, layout: Layout) -> Misfit | None:
+def split_chunks(model: Model, layout: Layout) -> Finding | None:
     """An explicit split has PP x VP chunks. A hybrid pattern needs one for virtual stages."""
     if layout.chunks is None and layout.pattern is None:
         return None
@@ -87,42 +87,44 @@ def split_chunks(model: Model, layout: Layout) -> Misfit | None:
     elif _has_pipes(layout) and (n := str(layout.pattern).count("|") + 1) != pp * vp:
         explicit = f"the hybrid pattern has {n} chunks"
     elif layout.pattern and not _has_pipes(layout) and pp > 1 and layout.virtual_stages:
-        return Misfit(f"VP={vp} needs a hybrid pattern with | between its chunks.", "vp split")
+        return Finding(
+            f"VP={vp} needs a hybrid pattern with | between its chunks.", vary=["vp", "split"]
+        )
     else:
         return None
-    return Misfit(f"{explicit}, but PP x VP = {pp} x {vp} = {pp * vp}.", "split vp")
+    return Finding(f"{explicit}, but PP x VP = {pp} x {vp} = {pp * vp}.", vary=["split", "vp"])
 
 
 @layout_error
-def end_stages(model: Model, layout: Layout) -> Misfit | None:
+def end_stages(model: Model, layout: Layout) -> Finding | None:
     """The layers between the end stages must fill the middle stages evenly, and VP divide each."""
     if not has_end_stages(layout):
         return None
     layers, stages = middle_share(model, layout)
     if bool(layers) != bool(stages) or (stages and layers % stages):
-        return Misfit(
+        return Finding(
             f"the end stages take {model.num_layers - layers} of {model.num_layers} layers, which "
             f"leaves {layers} for the other {max(stages, 0)} stages of PP={layout.pp}.",
-            "split pp",
+            vary=["split", "pp"],
         )
     counts = [layout.first_layers, layers // stages if stages else None, layout.last_layers]
     if uneven := [count for count in counts if count and count % (layout.vp or 1)]:
         message = f"a stage of {uneven[0]} layers does not make VP={layout.vp} equal chunks."
-        return Misfit(message, "split vp")
+        return Finding(message, vary=["split", "vp"])
     return None
 
 
 @layout_error
-def split_loses_layers(model: Model, layout: Layout) -> Misfit | None:
+def split_loses_layers(model: Model, layout: Layout) -> Finding | None:
     """The engine accepts these end stages, but then builds another number of layers."""
     if not has_end_stages(layout) or layout.chunks or end_stages(model, layout):
         return None
     if (built := sum(chunk_sizes(model, layout))) == model.num_layers or _has_pipes(layout):
         return None
-    return Misfit(
+    return Finding(
         f"with these end stages at PP={layout.pp} the engine starts, but builds {built} layers in "
         f"place of {model.num_layers}.",
-        "split",
+        vary=["split"],
     )
 
 
@@ -146,37 +148,39 @@ def _layers(model: Model, count: int) -> str:
 
 
 @layout_error
-def layers_per_stage(model: Model, layout: Layout) -> Misfit | None:
+def layers_per_stage(model: Model, layout: Layout) -> Finding | None:
     """Without an explicit split, PP must divide the layers."""
     for count in _evenly_split_counts(model, layout):
         if count % layout.pp:
-            return Misfit(f"{_layers(model, count)} is no multiple of PP={layout.pp}.", "split pp")
-    return None
-
-
-@layout_error
-def layers_per_chunk(model: Model, layout: Layout) -> Misfit | None:
-    """Without an explicit split, VP must divide the layers of a stage."""
-    pp, vp = layout.pp, layout.vp
-    for count in _evenly_split_counts(model, layout) if vp and pp > 1 else ():
-        if vp and not count % pp and count // pp % vp:
-            return Misfit(
-                f"{_layers(model, count)} over PP={pp} is {count // pp} a stage, which VP={vp} "
-                "does not divide.",
-                "vp split",
+            return Finding(
+                f"{_layers(model, count)} is no multiple of PP={layout.pp}.", vary=["split", "pp"]
             )
     return None
 
 
 @layout_error
-def vision_stage(model: Model, layout: Layout) -> Misfit | None:
+def layers_per_chunk(model: Model, layout: Layout) -> Finding | None:
+    """Without an explicit split, VP must divide the layers of a stage."""
+    pp, vp = layout.pp, layout.vp
+    for count in _evenly_split_counts(model, layout) if vp and pp > 1 else ():
+        if vp and not count % pp and count // pp % vp:
+            return Finding(
+                f"{_layers(model, count)} over PP={pp} is {count // pp} a stage, which VP={vp} "
+                "does not divide.",
+                vary=["vp", "split"],
+            )
+    return None
+
+
+@layout_error
+def vision_stage(model: Model, layout: Layout) -> Finding | None:
     """The first stage needs a layer for each of the vision tower's deep-stack outputs."""
     if not model.has_vision or not (needed := model.vision_deepstack_outputs):
         return None
     if (layers := chunk_sizes(model, layout)[0]) >= needed or layout.virtual_stages:
         return None
     message = f"the first stage has {layers} layers, and the vision tower feeds the first {needed}."
-    return Misfit(message, "pp split")
+    return Finding(message, vary=["pp", "split"])
 
 
 def _plain_split(cfg: ConfigContainer, layout: Layout) -> list[dict[str, object]]:

@@ -1,55 +1,18 @@
-"""Expert routing and the token dispatchers."""
+"""The token dispatchers. The engine judges their settings even on a model without experts."""
 
 from perf_recipes import ConfigContainer
-from perf_recipes_preflight.hf_values import text_values
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Remedy
 from perf_recipes_preflight.rulebook import Finding, error, warning
 from perf_recipes_preflight.rules.memory import INSIDE_EXPERTS
 from perf_recipes_preflight.segments import holds_expert_groups, nvlink_gpus
 
-_DEFAULT_TOP_K = 2
 _ALL_TO_ALL: Remedy = {
     "model.moe_token_dispatcher_type": "alltoall",
     "model.moe_flex_dispatcher_backend": None,
 }
 _HYBRIDEP: Remedy = {"model.moe_flex_dispatcher_backend": "hybridep"}
 _NO_RANK_CAPACITY: Remedy = {"model.moe_expert_rank_capacity_factor": None}
-
-
-@error
-def expert_width(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Only a model with experts can have a width for them."""
-    if cfg.model.num_moe_experts or not cfg.model.moe_ffn_hidden_size or layout.pattern:
-        return None
-    message = "model.moe_ffn_hidden_size is set, but the model has no experts."
-    return Finding(message, {"model.moe_ffn_hidden_size": None})
-
-
-@error
-def router_top_k(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """A token cannot go to more experts than there are, nor to one unless softmax comes first."""
-    experts, top_k = cfg.model.num_moe_experts, cfg.model.moe_router_topk or _DEFAULT_TOP_K
-    if not experts:
-        return None
-    if top_k > experts:
-        unset = "" if cfg.model.moe_router_topk else ", the engine's default,"
-        remedy = {"model.moe_router_topk": experts}
-        if experts < _DEFAULT_TOP_K:
-            remedy = {"model.num_moe_experts": max(top_k, _DEFAULT_TOP_K)}
-        return Finding(f"top-{top_k} routing{unset} among {experts} experts.", remedy)
-    if top_k > 1 or not _takes_softmax_last(cfg):
-        return None
-    message = "the softmax of one expert's score is always 1, so the router would never learn."
-    return Finding(message, {"+model.moe_router_pre_softmax": True})
-
-
-def _takes_softmax_last(cfg: ConfigContainer) -> bool:
-    values, passed = text_values(cfg.model), cfg.passthrough
-    is_sigmoid = cfg.model.has_mamba or values.get("scoring_func") == "sigmoid"
-    score = passed.get("model.moe_router_score_function", "sigmoid" if is_sigmoid else "softmax")
-    is_first = passed.get("model.moe_router_pre_softmax", values.get("norm_topk_prob") is False)
-    return score == "softmax" and not is_first
 
 
 @error
@@ -182,29 +145,6 @@ def paged_stash(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     else:
         return None
     return Finding(message, {"model.moe_paged_stash": False})
-
-
-@error
-def fused_experts(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """The op fuser cannot split an expert over GPUs, and takes only activations that it fuses."""
-    model = cfg.model
-    if not (model.use_transformer_engine_op_fuser and model.has_experts):
-        return None
-    lacks_activation = (
-        model.gated_linear_unit is False and not model.use_fused_weighted_squared_relu
-    )
-    if lacks_activation and layout.expert_tp == 1:
-        return Finding(
-            "the op fuser takes squared ReLU only in its fused, weighted form.",
-            {"model.use_fused_weighted_squared_relu": True},
-        )
-    if layout.expert_tp == 1:
-        return None
-    return Finding(
-        f"the op fuser's expert kernels need ETP=1, not {layout.expert_tp}.",
-        *([] if lacks_activation else [{"model.expert_tensor_parallel_size": 1}]),
-        {"model.use_transformer_engine_op_fuser": False},
-    )
 
 
 @error

@@ -1,0 +1,1 @@
+"""The costs of the built-in kinds of layer. Each module implements the hook that plugins do."""

@@ -1,0 +1,161 @@
+"""Routed experts."""
+
+import sys
+
+from perf_recipes import ConfigContainer, Model, hookimpl
+from perf_recipes_preflight.hf_values import text_values
+from perf_recipes_preflight.layer_rules import LayerRules, Matmul
+from perf_recipes_preflight.layers.mlp import mlp_matmuls
+from perf_recipes_preflight.layout import Layout
+from perf_recipes_preflight.problems import Remedy
+from perf_recipes_preflight.rulebook import Finding, error, layout_error, rules_in, warning
+
+_DEFAULT_TOP_K = 2
+_FUSED_EXPERT_WIDTH = 64
+_FEW_EXPERTS = 8
+
+
+def matmuls(model: Model) -> list[Matmul]:
+    hidden, latent = model.hidden_size, model.moe_latent_size
+    width = model.moe_ffn_hidden_size or model.ffn_hidden_size or 4 * hidden
+    count = model.num_moe_experts or 1
+    found = [Matmul("router", hidden, count, "tokens", is_quantized=False, is_counted=False)]
+    if shared := model.moe_shared_expert_intermediate_size:
+        found += mlp_matmuls(model, hidden, shared)
+    if latent:
+        found.append(Matmul("fc1_latent_proj", hidden, latent, "tokens"))
+        found.append(Matmul("fc2_latent_proj", latent, hidden, "tokens"))
+    return found + mlp_matmuls(model, latent or hidden, width, is_routed=True)
+
+
+@error
+def router_top_k(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """A token cannot go to more experts than there are, nor to one unless softmax comes first."""
+    experts, top_k = cfg.model.num_moe_experts, cfg.model.moe_router_topk or _DEFAULT_TOP_K
+    if not experts:
+        return None
+    if top_k > experts:
+        unset = "" if cfg.model.moe_router_topk else ", the engine's default,"
+        remedy = {"model.moe_router_topk": experts}
+        if experts < _DEFAULT_TOP_K:
+            remedy = {"model.num_moe_experts": max(top_k, _DEFAULT_TOP_K)}
+        return Finding(f"top-{top_k} routing{unset} among {experts} experts.", remedy)
+    if top_k > 1 or not _takes_softmax_last(cfg):
+        return None
+    message = "the softmax of one expert's score is always 1, so the router would never learn."
+    return Finding(message, {"model.moe_router_pre_softmax": True})
+
+
+def _takes_softmax_last(cfg: ConfigContainer) -> bool:
+    """What is unset is as Bridge has it for such a model."""
+    model = cfg.model
+    score = model.moe_router_score_function or ("sigmoid" if model.has_mamba else "softmax")
+    is_first = model.moe_router_pre_softmax
+    if is_first is None:
+        is_first = text_values(model).get("norm_topk_prob") is False
+    return score == "softmax" and not is_first
+
+
+@error
+def router_groups(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Routing by groups needs equal groups, and enough experts in those that a token takes."""
+    model = cfg.model
+    if not (taken := model.moe_router_group_topk):
+        return None
+    experts, groups = model.num_moe_experts or 1, model.moe_router_num_groups or 0
+    top_k = model.moe_router_topk or _DEFAULT_TOP_K
+    if taken <= groups and not experts % groups and taken <= top_k <= experts // groups * taken:
+        return None
+    return Finding(
+        f"{experts} experts do not make {groups} equal groups of which {taken} hold a token's "
+        f"top {top_k}.",
+        {"model.moe_router_num_groups": 1, "model.moe_router_group_topk": 1},
+    )
+
+
+@layout_error
+def expert_bias(model: Model, layout: Layout) -> Finding | None:
+    """Experts with biases cannot be split over GPUs."""
+    if layout.expert_tp == 1 or not model.add_bias_linear:
+        return None
+    return Finding(f"experts with biases need ETP=1, not {layout.expert_tp}.", vary=["etp"])
+
+
+@error
+def fused_experts(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """The op fuser cannot split an expert over GPUs, and takes only activations that it fuses."""
+    model = cfg.model
+    if not model.use_transformer_engine_op_fuser:
+        return None
+    lacks_activation = (
+        model.gated_linear_unit is False and not model.use_fused_weighted_squared_relu
+    )
+    if lacks_activation and layout.expert_tp == 1:
+        return Finding(
+            "the op fuser takes squared ReLU only in its fused, weighted form.",
+            {"model.use_fused_weighted_squared_relu": True},
+        )
+    if layout.expert_tp == 1:
+        return None
+    return Finding(
+        f"the op fuser's expert kernels need ETP=1, not {layout.expert_tp}.",
+        *([] if lacks_activation else [{"model.expert_tensor_parallel_size": 1}]),
+        {"model.use_transformer_engine_op_fuser": False},
+    )
+
+
+@warning
+def expert_fusion_skipped(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """The op fuser leaves experts unfused, in silence, unless their sides are multiples of 64."""
+    model = cfg.model
+    if not model.use_transformer_engine_op_fuser:
+        return None
+    sides = (
+        model.moe_latent_size or model.hidden_size,
+        model.moe_ffn_hidden_size or model.ffn_hidden_size or 0,
+    )
+    if not any(side % _FUSED_EXPERT_WIDTH for side in sides):
+        return None
+    return Finding(
+        f"an expert of {sides[0]} x {sides[1]} is too odd for the fused kernel, which needs "
+        f"multiples of {_FUSED_EXPERT_WIDTH}, so it runs slower than estimated.",
+        {"model.use_transformer_engine_op_fuser": False},
+    )
+
+
+def _refused_recompute(model: Model) -> dict[str, str]:
+    reasons = {}
+    if not (model.has_experts or model.hybrid_layer_pattern):
+        reasons["moe_act"] = "without experts"
+    is_graphed = model.graphs_whole_iteration or {"moe", "moe_router"} & {*model.graphed_modules}
+    if model.moe_shared_expert_intermediate_size and model.moe_shared_expert_overlap:
+        reasons["shared_experts"] = "while they overlap the token exchange"
+    elif model.moe_shared_expert_intermediate_size and is_graphed:
+        reasons["shared_experts"] = "inside a CUDA graph"
+    return reasons
+
+
+def _with_few_layers(model: Model) -> Remedy:
+    if not (model.num_moe_experts and model.has_experts):
+        return {}
+    # With no more experts than a token takes, the router would have nothing to choose.
+    enough = max(_FEW_EXPERTS, 2 * (model.moe_router_topk or 1))
+    enough += -enough % (model.moe_router_num_groups or 1)
+    changes: dict[str, object] = {"model.num_moe_experts": min(model.num_moe_experts, enough)}
+    if model.num_leading_dense_layers or model.moe_layer_freq not in (None, 1):
+        changes |= {"model.num_leading_dense_layers": 1, "model.moe_layer_freq": None}
+    return changes
+
+
+@hookimpl
+def perf_recipes_layer_rules() -> list[LayerRules]:
+    return [
+        LayerRules(
+            "experts",
+            matmuls,
+            rules_in(sys.modules[__name__]),
+            module="mlp",
+            refused_recompute=_refused_recompute,
+            with_few_layers=_with_few_layers,
+        )
+    ]

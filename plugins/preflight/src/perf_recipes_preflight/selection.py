@@ -1,0 +1,63 @@
+"""Which rules apply to a model."""
+
+import contextlib
+from typing import NamedTuple
+
+from perf_recipes import Model
+from perf_recipes_preflight.kinds import BUILT_IN_KINDS, kinds_of
+from perf_recipes_preflight.layout import Layout
+from perf_recipes_preflight.rulebook import Finding, LayoutTest, Rule, rules_in
+from perf_recipes_preflight.rules import (
+    alignment,
+    architecture,
+    cluster,
+    data,
+    dispatch,
+    engine,
+    environment,
+    graphs,
+    grids,
+    memory,
+    optimizer,
+    overlap,
+    precision,
+    shapes,
+    splits,
+)  # fmt: skip
+
+_GENERAL = rules_in(
+    grids, shapes, splits, cluster, data, engine, environment, memory, dispatch, graphs, optimizer,
+    overlap, precision, alignment, architecture,
+)  # fmt: skip
+_BUILT_IN = [*_GENERAL, *(rule for kind in BUILT_IN_KINDS for rule in kind.rules)]
+LAYOUT_RULES = [rule for rule in _BUILT_IN if rule.is_about_layout]
+CONFIG_RULES = [rule for rule in _BUILT_IN if not rule.is_about_layout]
+
+
+class Selection(NamedTuple):
+    layout_rules: list[Rule]
+    config_rules: list[Rule]
+    layout_tests: list[LayoutTest]
+    """For searches. A plugin's that crashes passes here, and `check` reports it."""
+
+
+def rules_for(model: Model) -> Selection:
+    key = (Selection, model.kinds, bool(model.unknown_kinds))
+    if (found := model.plugins.cache.get(key)) is None:
+        rules = dict.fromkeys([*_GENERAL, *(r for kind in kinds_of(model) for r in kind.rules)])
+        of_layout = [rule for rule in rules if rule.is_about_layout]
+        found = model.plugins.cache[key] = Selection(
+            layout_rules=of_layout,
+            config_rules=[rule for rule in rules if not rule.is_about_layout],
+            layout_tests=[r.test if r in LAYOUT_RULES else _forgiving(r) for r in of_layout],
+        )
+    return found
+
+
+def _forgiving(rule: Rule) -> LayoutTest:
+    def test(model: Model, layout: Layout) -> Finding | None:
+        with contextlib.suppress(Exception):
+            return rule(model, layout)
+        return None
+
+    return test
