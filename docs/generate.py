@@ -7,13 +7,13 @@ from pathlib import Path
 import attrs
 import click
 
-from perf_recipes import known_gpus, registry
+from perf_recipes import Model, known_gpus, registry
 from perf_recipes_cli.app import main
 from perf_recipes_cli.output import describe_source
 from perf_recipes_planner import estimate
 from perf_recipes_planner.cli.display import describe_layout
 from perf_recipes_planner.cost.calibration import fitted
-from perf_recipes_preflight import CONFIG_RULES, ENGINE, LAYOUT_RULES
+from perf_recipes_preflight import CONFIG_RULES, ENGINE, LAYOUT_RULES, rules_by_kind
 
 HEADER = "<!-- Written by docs/generate.py. Edit that, or the code. -->\n"
 
@@ -65,9 +65,13 @@ def catalogue() -> str:
 def rules() -> str:
     page = f"# Codes of `check`\n\nThe rules follow {ENGINE}. The codes are stable.\n"
     summaries: dict[tuple[str, str], list[str]] = {}
-    for rule in (*LAYOUT_RULES, *CONFIG_RULES):
+    of_kinds = (rule for kind in rules_by_kind(Model()).values() for rule in kind.rules)
+    for rule in dict.fromkeys((*LAYOUT_RULES, *CONFIG_RULES, *of_kinds)):
         summaries.setdefault((rule.code, rule.severity), []).append(rule.summary)
-    every = [(code, severity, " ".join(texts)) for (code, severity), texts in summaries.items()]
+    every = [
+        (code, severity, " ".join(dict.fromkeys(texts)))
+        for (code, severity), texts in summaries.items()
+    ]
     for severity in ("error", "warning"):
         rows = [(f"`{code}`", summary) for code, kind, summary in sorted(every) if kind == severity]
         page += f"\n## {severity.title()}s\n\n{table(('Code', 'Meaning'), rows)}"

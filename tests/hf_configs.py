@@ -11,5 +11,12 @@ _ULTRA["mtp_layers_block_type"] = [_WORDS[c] for c in _ULTRA.pop("mtp_hybrid_ove
 _ULTRA["time_step_limit"] = [0.0, float("inf")]
 
 HF_CONFIGS = {
-    name: MODELS[name] for name in ("Qwen/Qwen3-8B", "Qwen/Qwen3-32B", "meta-llama/Llama-3.2-1B")
+    name: MODELS[name]
+    for name in (
+        "Qwen/Qwen3-8B",
+        "Qwen/Qwen3-32B",
+        "meta-llama/Llama-3.2-1B",
+        "openai/gpt-oss-20b",
+        "deepseek-ai/DeepSeek-V3",
+    )
 } | {_ULTRA_ID: _ULTRA}

@@ -3,9 +3,18 @@
 import random
 
 from perf_recipes_preflight import as_settings, balanced_split
-from reference import CP, EP, ETP, GBS, GPUS, MBS, PP, TP, VP
+from reference import CHUNKS, CP, EP, ETP, GBS, GPUS, MBS, PP, TP, VP
 
-MODULES = ["core_attn", "layernorm", "mlp", "moe", "moe_act", "shared_experts", "gdn_norm_out"]
+MODULES = [
+    "core_attn",
+    "layernorm",
+    "mlp",
+    "moe",
+    "moe_act",
+    "shared_experts",
+    "gdn_norm_out",
+    "mla_up_proj",
+]
 GRAPHED = ["attn", "mlp", "moe", "moe_router", "moe_preprocess", "mamba"]
 OFFLOADED = ["attn_norm", "core_attn", "attn_proj", "expert_fc1", "moe_act"]
 WIDTHS = ["model.ffn_hidden_size", "model.moe_ffn_hidden_size"]
@@ -92,6 +101,20 @@ def random_edit(config, rng):
         kinds += [
             dispatcher,
             lambda: {EP: rng.choice([1, 2, 8, 16, 24]), ETP: rng.choice([None, 1, 2])},
+        ]
+    if config.model.layer_kinds:
+        kinds += [
+            lambda: {"model.num_layers": rng.choice([2, 12, 16]), CHUNKS: None, PP: 2, VP: None},
+            lambda: {
+                "model.num_moe_experts": rng.choice([64, 192, 320]),
+                "model.moe_router_num_groups": rng.choice([1, 3, 8]),
+            },
+            lambda: {CP: 2, "model.cp_comm_type": rng.choice(["p2p", "a2a"])},
+            lambda: {
+                "model.window_attn_skip_freq"
+                if config.model.window_size
+                else "model.moe_layer_freq": rng.choice([1, 2, [0, 1, 1]])
+            },
         ]
     return {
         key: value for kind in rng.sample(kinds, rng.randint(1, 2)) for key, value in kind().items()

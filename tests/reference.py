@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from perf_recipes import registry
+from perf_recipes_preflight import check
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests/data"
@@ -16,7 +17,11 @@ def read_rows(path):
 RECIPES = {row["name"]: row for row in read_rows(DATA / "recipes.jsonl")}
 VERDICTS = read_rows(DATA / "verdicts.jsonl")
 MODELS = {row["model"]: row["values"] for row in read_rows(DATA / "models.jsonl")}
-RUNS = read_rows(ROOT / "plugins/planner/calibration/runs.jsonl")
+PUBLISHED = {row.pop("name"): row for row in read_rows(DATA / "published.jsonl")}
+RUNS = [
+    PUBLISHED.get(row.get("published_with"), {}) | row
+    for row in read_rows(ROOT / "plugins/planner/calibration/runs.jsonl")
+]
 PARAMETERS = json.loads((DATA / "parameters.json").read_text())
 
 LLAMA_8B = "llama3_8b_pretrain_8gpu_h100_bf16"
@@ -26,6 +31,9 @@ SFT = "llama3_70b_sft_32gpu_h100_fp8cs"
 QWEN_30B = "qwen3_30b_a3b_pretrain_16gpu_h100_bf16"
 QWEN_235B = "qwen3_235b_a22b_pretrain_256gpu_h100_fp8cs"
 QWEN35 = "qwen35_vl_35b_a3b_pretrain_16gpu_h100_bf16"
+DEEPSEEK = "deepseek_v3_pretrain_1024gpu_h100_bf16"
+KIMI = "kimi_k2_pretrain_256gpu_gb300_fp8mx"
+GPT_OSS = "gpt_oss_120b_pretrain_64gpu_h100_bf16"
 NANO = "nemotron_3_nano_pretrain_16gpu_h100_bf16"
 SUPER_B300 = "nemotron_3_super_pretrain_64gpu_b300_fp8mx"
 
@@ -47,5 +55,23 @@ def edited(recipe, changes):
     return config
 
 
+def trained_parameters(model_id):
+    """DeepSeek's files repeat the embedding and the head for the prediction layer."""
+    repeated = 2 * 129_280 * 7168 if model_id == "deepseek-ai/DeepSeek-V3" else 0
+    return sum(PARAMETERS[model_id].values()) - repeated
+
+
+def new_codes(config, name):
+    """Its problems, without the warnings that the recipe of this name already has."""
+    own = {problem.code for problem in check(registry.get(name)) if not problem.is_error}
+    return {problem.code for problem in check(config)} - own
+
+
+def recipes_of(family):
+    return sorted(name for name, row in RECIPES.items() if row["family"] == family)
+
+
 def one_recipe_per_model():
-    return list({recipe.parts.model: recipe.name for recipe in registry.find()}.values())
+    """For H100, where the model has one."""
+    recipes = [r for r in (*registry.find(), *registry.find(gpu="h100")) if not r.parts.variant]
+    return list({recipe.parts.model: recipe.name for recipe in recipes}.values())

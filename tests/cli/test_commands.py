@@ -3,7 +3,18 @@ import json
 import pytest
 
 from perf_recipes import load, registry
-from reference import EP, GBS, LLAMA_8B, LLAMA_70B, QWEN35, QWEN_30B, SUPER_B300, TP, edited
+from reference import (
+    EP,
+    GBS,
+    LLAMA_8B,
+    LLAMA_70B,
+    QWEN35,
+    QWEN_30B,
+    RECIPES,
+    SUPER_B300,
+    TP,
+    edited,
+)
 
 
 def test_list_shows_layout_and_published_result(cli):
@@ -12,9 +23,11 @@ def test_list_shows_layout_and_published_result(cli):
         QWEN_30B[:-4] + p for p in ("bf16", "fp8cs", "fp8ds")
     ]
     assert lines[1].split()[1:] == ["EP=16", "DP=16", "1024", "13,011"]
-    assert len(json.loads(cli("list", "--json").stdout)) == 96
+    assert len(json.loads(cli("list", "--json").stdout)) == len(RECIPES)
     assert len(json.loads(cli("list", "super", "--published", "--json").stdout)) == 3
-    assert "The gpu is one of b300 or h100" in cli("list", "--gpu", "h200").stderr
+    assert (
+        "The gpu is one of b200, b300, gb200, gb300 or h100" in cli("list", "--gpu", "h200").stderr
+    )
 
 
 def test_show_gives_a_published_result_with_its_source_until_the_config_is_edited(cli):
@@ -136,3 +149,23 @@ def test_the_shell_completes_recipe_names(site):
     assert done.stdout.split() == [
         f"plain,nemotronh_56b_pretrain_64gpu_{gpu}_fp8cs" for gpu in ("b300", "h100")
     ]
+
+
+def test_without_a_filter_list_shows_a_row_for_each_model(cli):
+    rows = {line.split()[0]: line.split()[1:] for line in cli("list").stdout.splitlines()[1:]}
+    assert rows.keys() == {recipe.parts.model for recipe in registry.find()}
+    assert sum(int(row[0]) for row in rows.values()) == len(RECIPES)
+    assert rows["llama3_70b"][1:5] == ["pretrain", "sft", "lora", "b200"]
+
+
+def test_a_recipe_that_is_estimated_not_to_fit_is_marked(cli):
+    name = "qwen35_vl_35b_a3b_pretrain_8gpu_b300_bf16"
+    assert cli("list", name).stdout.split()[-1] == "!"
+    assert "needs an estimated" in cli("show", name).stdout
+    assert "!" not in cli("list", QWEN_30B).output
+
+
+def test_moving_names_the_recipe_that_is_tuned_for_that_gpu(cli):
+    said = cli("check", "qwen3_235b_a22b_pretrain_256gpu_b300_fp8mx", "--gpu", "gb200").stderr
+    assert "faster: qwen3_235b_a22b_pretrain_256gpu_gb200_fp8mx\n" in said
+    assert "tuned" not in cli("check", QWEN_30B, "--gpu", "h200").stderr

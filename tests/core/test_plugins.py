@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from reference import QWEN_30B
+from reference import QWEN_30B, RECIPES
 
 HEAD = "from perf_recipes import Gpu, hookimpl, registry\n"
 VARIANT = f"""
@@ -45,14 +45,14 @@ def test_a_broken_plugin_takes_nothing_else_down(site, source, cause):
     plugins = {plugin["name"]: plugin for plugin in json.loads(done.stdout)}
     assert cause in plugins["broken"]["problems"][0]
     assert "warning: plugin broken" in done.stderr
-    assert sum(plugin["recipes"] for plugin in plugins.values()) == 96
+    assert sum(plugin["recipes"] for plugin in plugins.values()) == len(RECIPES)
     assert site.cli("check", QWEN_30B).returncode == 0
 
 
 def test_a_plugin_may_use_the_registry_while_it_is_imported(site):
     site.add("early", f"{HEAD}PARENT = registry.get('{QWEN_30B}')\n{VARIANT}")
     done = site.cli("list", "--family", "early")
-    assert (done.stderr, f"{QWEN_30B}_long" in done.stdout) == ("", True)
+    assert ("warning" in done.stderr, f"{QWEN_30B}_long" in done.stdout) == (False, True)
 
 
 def test_two_distributions_with_one_entry_point_name_are_both_named(site):
@@ -107,6 +107,7 @@ def test_a_lookup_imports_nothing_heavy(site):
     assert "perf_recipes_planner.plugin" in loaded
     heavy = {"torch", "yaml", "click", "rich", "jinja2", "matplotlib", "perf_recipes_preflight"}
     assert loaded.isdisjoint(heavy)
+    assert [name for name in loaded if "00." in name] == ["perf_recipes_qwen.h100.qwen3_moe"]
 
 
 def test_a_rule_that_misspells_a_setting_does_not_stop_the_check(site):

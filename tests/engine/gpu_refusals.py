@@ -28,6 +28,7 @@ def refusals_on_a_gpu(config, gpu):
         for side in shape
         if not (vision and {vision.hidden_size, vision_width, 4 * vision.hidden_size} & {*shape})
     ]
+    cp, exchange = model.context_parallel_size, model.cp_comm_type
     allocator = config.env_vars.get("PYTORCH_CUDA_ALLOC_CONF", "")
     refusals = {
         # Transformer Engine: check_recipe_support, assert_dim_for_fp8_exec, the quantizers,
@@ -38,6 +39,11 @@ def refusals_on_a_gpu(config, gpu):
         "fp8-attention": recipe == "mxfp8"
         and model.fp8_dot_product_attention
         and model.seq_length // model.context_parallel_size % 128,
+        # Transformer Engine: attn_forward_func_with_cp, and AttnFuncWithCPAndQKVOA2A.
+        "window-with-cp": cp > 1 and model.window_size and exchange not in ("a2a", "all_gather"),
+        "sink-kernel": cp > 1 and model.softmax_type != "vanilla" and exchange != "a2a",
+        "cp-exchange": exchange == "a2a"
+        and max(1, model.num_query_groups // model.tensor_model_parallel_size) % cp,
         # Megatron Core: MoEFlexTokenDispatcher, TEGroupedMLP._is_fused_impl_supported,
         # MultiTokenPredictionLayer._checkpointed_forward and TECudaGraphHelper.
         "dispatcher": flex
@@ -54,6 +60,10 @@ def refusals_on_a_gpu(config, gpu):
         "graph-registration": model.cuda_graph_impl == "transformer_engine"
         and "expandable_segments:True" in allocator
         and config.env_vars.get("NCCL_GRAPH_REGISTER") != "0",
+        # A model whose experts are in no layer starts, and is not the model that was meant.
+        "expert-layers": has_experts
+        and isinstance(model.moe_layer_freq, list)
+        and not any(model.moe_layer_freq),
         # Bridge 0.6 starts this one, and builds no prediction layer.
         "mtp-pattern": pattern and model.mtp_num_layers and "/" not in pattern,
     }

@@ -11,11 +11,16 @@ from perf_recipes_preflight import check, for_engine
 from random_edits import seeded_edit
 
 RELEASE = container.bridge_version().rpartition(".")[0]
-EDITS_A_RECIPE = 6 if RELEASE == "0.8" else 3
+# Recipes for other GPUs mostly repeat those for H100.
+ON_H100, ELSEWHERE = (6, 1) if RELEASE == "0.8" else (3, 0)
+CASES = [
+    (recipe.name, number)
+    for recipe in registry.find()
+    for number in range(ON_H100 if recipe.parts.gpu == "h100" else ELSEWHERE)
+]
 
 
-@pytest.mark.parametrize("number", range(EDITS_A_RECIPE))
-@pytest.mark.parametrize("name", registry.names())
+@pytest.mark.parametrize(("name", "number"), CASES)
 def test_check_and_engine_agree(name, number):
     config = for_engine(registry.get(name), RELEASE)
     config.update(changes := seeded_edit(config, number))

@@ -8,7 +8,7 @@ import torch
 import manual
 from driver import ANY_FOLDER, flatten, job, start
 from hf_edits import HF_EDITS, IGNORED, REFUSED
-from perf_recipes import RecipeError, parse_overrides, registry
+from perf_recipes import RecipeError, load, parse_overrides, registry
 from perf_recipes_megatron import to_bridge
 from perf_recipes_preflight import check, for_training
 from reference import CHUNKS, LLAMA_8B, PP, QWEN35, QWEN_30B, SFT, SUPER_B300, TP, VP, edited
@@ -180,3 +180,15 @@ def test_the_engine_refuses_or_ignores_the_hugging_face_values_that_check_says(
         assert built(config) == built(registry.get(recipe))
     else:
         assert start(config)
+
+
+@pytest.mark.parametrize(
+    "name",
+    {tuple(registry.get(n).passthrough) or n.split("_")[0]: n for n in registry.names()}.values(),
+)
+def test_a_rehearsal_starts(cli, name):
+    words = (name, "checkpoint.pretrained_checkpoint=/weights", "--rehearse", "--out", "job")
+    assert cli("launch", *words).exit_code == 0
+    config = load("job/config.yaml")
+    config.checkpoint.pretrained_checkpoint = None
+    assert start(config).model.num_layers == 4 * config.model.positions_per_layer

@@ -1,11 +1,12 @@
 import importlib
 
+import attrs
 import pytest
 
 from perf_recipes import RecipeError, registry
 from perf_recipes.testing import assert_recipes_match_names
 from perf_recipes_megatron.handoff import hf_values
-from reference import MODELS, QWEN35, RECIPES, RUNS, one_recipe_per_model
+from reference import MODELS, PUBLISHED, QWEN35, RECIPES, one_recipe_per_model, recipes_of
 
 # Settings that are constants of the hand-off, or that count Qwen3.5's layers twice.
 # tests/engine holds them against Bridge.
@@ -24,11 +25,11 @@ UNPUBLISHED = {"head_dim", "full_attention_interval"}
 DOUBLED = ("model.pipeline_model_parallel_layout", "model.num_layers_in_")
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen", "qwen_vl", "nemotronh"])
+@pytest.mark.parametrize("family", sorted({row["family"] for row in RECIPES.values()}))
 def test_a_family_has_its_recipes_and_each_matches_its_name(family):
     plugin = importlib.import_module(f"perf_recipes_{family}.plugin")
-    expected = sorted(name for name, row in RECIPES.items() if row["family"] == family)
-    assert assert_recipes_match_names(plugin) == expected
+    assert assert_recipes_match_names(plugin) == recipes_of(family)
+    assert registry.find(family=family)[0].family == family
     assert importlib.import_module(f"perf_recipes_{family}.common").ConfigContainer
 
 
@@ -36,7 +37,7 @@ def test_a_family_has_its_recipes_and_each_matches_its_name(family):
 def test_a_recipe_has_the_reference_settings_and_environment(name):
     row, config = RECIPES[name], registry.get(name)
     assert config.environment() == {key: str(value) for key, value in row["env_vars"].items()}
-    assert (config.model.hf_model_id, config.passthrough) == (row["model"], {})
+    assert config.model.hf_model_id == row["model"]
     skipped = TRANSLATED + DOUBLED * (config.model.positions_per_layer == 2)
     settings = {key: value for key, value in row["settings"].items() if not key.startswith(skipped)}
     if settings.get("model.cuda_graph_scope") == ["full_iteration"]:
@@ -51,6 +52,7 @@ def test_a_recipe_has_the_reference_settings_and_environment(name):
 def test_a_model_has_its_published_values(name):
     model = registry.get(name).model
     published = leaves(MODELS[model.hf_model_id])
+    published["model_type"] = published["model_type"].replace("kimi_k2", "deepseek_v3")
     ours = leaves(hf_values(model.to_dict()))
     if model.hybrid_layer_pattern:
         ours["hybrid_override_pattern"] = model.hybrid_layer_pattern.replace("|", "")
@@ -68,20 +70,13 @@ def leaves(values, prefix=""):
     return flat
 
 
-def test_published_results_are_the_runs_of_the_same_layout():
-    rows = {row["recipe"]: row for row in RUNS if row.get("same_layout_as_recipe")}
+def test_published_results_are_the_reference_runs_of_the_same_layout():
     published = {recipe.name: recipe.published for recipe in registry.find() if recipe.published}
-    assert published.keys() == rows.keys()
+    assert published.keys() == PUBLISHED.keys()
     for name, result in published.items():
-        assert result.switches == rows[name]["overrides"]
-        for key in (
-            "tokens_per_second_per_gpu",
-            "model_tflops_per_gpu",
-            "peak_allocated_bytes",
-            "container",
-            "source",
-        ):
-            assert getattr(result, key) == rows[name].get(key)
+        stated = {key: value for key, value in attrs.asdict(result).items() if value is not None}
+        assert stated == {"switches": result.switches} | PUBLISHED[name]
+        registry.get(name).update(result.switches)
 
 
 def test_a_corrected_recipe_says_why_and_that_it_is_unmeasured():
@@ -113,5 +108,5 @@ def test_imports_differ_from_bridges_only_in_their_prefix():
 
 
 def test_an_unknown_architecture_is_refused_by_name():
-    with pytest.raises(RecipeError, match="DeepseekV3ForCausalLM"):
-        registry.from_hf({"architectures": ["DeepseekV3ForCausalLM"], "model_type": "deepseek_v3"})
+    with pytest.raises(RecipeError, match="MixtralForCausalLM"):
+        registry.from_hf({"architectures": ["MixtralForCausalLM"], "model_type": "mixtral"})

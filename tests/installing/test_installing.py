@@ -2,7 +2,7 @@ import shutil
 import zipfile
 
 import manual
-from reference import QWEN_30B
+from reference import QWEN_30B, RECIPES, ROOT, recipes_of
 
 
 def test_the_readmes_first_command(fresh, checkout):
@@ -22,13 +22,13 @@ def test_from_a_git_url(fresh, checkout):
         "cd repository; git init -q; git add -A; git -c user.name=test -c user.email=test@example.com commit -qm test"
     )
     fresh.run(f"pip install git+{(fresh.folder / 'repository').as_uri()}; rm -rf repository")
-    assert fresh.recipe_count() == 96
+    assert fresh.recipe_count() == len(RECIPES)
     assert "No problems" in fresh.run(f"perf-recipes check {QWEN_30B}")
 
 
 def test_wheels_are_fit_to_publish(dist):
     wheels = list(dist.glob("*.whl"))
-    assert len(wheels) == 10
+    assert len(wheels) == len([*ROOT.glob("plugins/*/pyproject.toml"), "core", "root"])
     for path in wheels:
         with zipfile.ZipFile(path) as wheel:
             names = wheel.namelist()
@@ -52,16 +52,16 @@ def test_families_come_and_go_by_name(fresh, dist):
         "perf-recipes-core==0.1.0",
         "perf-recipes-qwen==0.1.0",
     ]
-    assert fresh.recipe_count() == 25
+    assert fresh.recipe_count() == len(recipes_of("qwen"))
     fresh.run(f"pip install --find-links {dist} perf-recipes-llama")
-    assert fresh.recipe_count() == 60
+    assert fresh.recipe_count() == len(recipes_of("qwen") + recipes_of("llama"))
     fresh.run("pip uninstall --yes perf-recipes-llama")
-    assert fresh.recipe_count() == 25
+    assert fresh.recipe_count() == len(recipes_of("qwen"))
 
 
 def test_the_tutorials_plugin_is_built_installed_and_tested(fresh, dist):
     (fresh.folder / "dist").symlink_to(dist)
-    fresh.run("pip install --find-links dist perf-recipes-cli")
+    fresh.run("pip install --find-links dist perf-recipes-planner")
     printed = ""
     for language, title, text in manual.blocks_of("docs/plugins.md"):
         if title:
@@ -73,6 +73,10 @@ def test_the_tutorials_plugin_is_built_installed_and_tested(fresh, dist):
         "No problems",
         "1 passed",
         "warning[site-budget]",
+        "error[bottleneck-width]",
+        "a bottleneck of 256",
+        "may be further off: bottleneck",
+        "7.31 B",
     ):
         assert fact in printed
-    assert fresh.recipe_count() == 2
+    assert fresh.recipe_count() == 3

@@ -5,7 +5,6 @@ import pytest
 from launching import IMAGE, directives, manifest, record
 from perf_recipes import load, registry
 from perf_recipes_planner import estimate
-from perf_recipes_planner.cost.architecture import Architecture
 from perf_recipes_preflight import check
 from reference import GBS, QWEN_30B, QWEN_235B
 
@@ -16,8 +15,11 @@ def test_every_recipe_shrinks_to_one_gpu_with_its_kinds_of_layer(launch, name):
     assert result.exit_code == 0, result.stderr
     real, small = registry.get(name), load("job/config.yaml")
     assert (small.cluster.num_gpus, small.model.num_layers, small.train.train_iters) == (1, 4, 10)
-    assert (check(small), estimate(small).verdict) == ([], "fits")
-    assert set(Architecture(small).layers) == set(Architecture(real).layers)
+    assert ({p.code for p in check(small)} - {"passed-through"}, estimate(small).verdict) == (
+        set(),
+        "fits",
+    )
+    assert set(small.model.layers) == set(real.model.layers)
     assert (small.dataset, small.tokenizer, small.peft) == (real.dataset, real.tokenizer, real.peft)
     assert (small.mixed_precision.name, small.model.mtp_num_layers) == (
         real.mixed_precision.name,

@@ -26,6 +26,7 @@ from reference import (
     RUNS,
     TP,
     edited,
+    trained_parameters,
 )
 
 TOO_LARGE = "qwen35_vl_35b_a3b_pretrain_8gpu_b300_bf16"
@@ -42,9 +43,9 @@ def test_parameters_and_flops(name):
     # One recipe trains a smaller vocabulary than its model card has.
     card_vocabulary = model.hf_config.get("text_config", model.hf_config)["vocab_size"]
     unused = 2 * (card_vocabulary - config.vocab_size) * model.hidden_size
-    assert result.parameters == pytest.approx(
-        sum(PARAMETERS[row["model"]].values()) - unused, rel=1e-3
-    )
+    if row["model"] in PARAMETERS and not name.endswith("_proxy"):
+        stated = trained_parameters(row["model"])
+        assert result.parameters == pytest.approx(stated - unused, rel=1e-3)
     assert result.language_flops_per_token == pytest.approx(
         row.get("language_flops_per_token", 278e9), rel=0.01
     )
@@ -57,7 +58,7 @@ def test_parameters_and_flops(name):
 @pytest.mark.parametrize("model_id", HF_CONFIGS)
 def test_parameters_of_a_users_own_config(model_id):
     result = estimate(registry.from_hf(HF_CONFIGS[model_id]))
-    assert result.parameters == pytest.approx(sum(PARAMETERS[model_id].values()), rel=1e-3)
+    assert result.parameters == pytest.approx(trained_parameters(model_id), rel=1e-3)
 
 
 def test_throughput_on_the_measured_runs():

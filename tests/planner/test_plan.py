@@ -155,7 +155,7 @@ def test_the_command_keeps_what_is_given_and_saves_what_launch_takes(cli, tmp_pa
 @pytest.mark.parametrize("model_id", HF_CONFIGS)
 def test_a_users_own_hugging_face_config(cli, model_id):
     Path("config.json").write_bytes(json.dumps(HF_CONFIGS[model_id]).encode("utf-8-sig"))
-    words = ["--hf-config", "config.json", "model.seq_length=4096", "--gpus", 64, "--gpu", "b300"]
+    words = ["--hf-config", "config.json", "model.seq_length=4096", "--gpus", 128, "--gpu", "b300"]
     data = json.loads(cli("plan", *words, "--save", "best.json", "--json").stdout)
     assert data["candidates"][0]["config"] == load("best.json").to_dict()
     assert cli("launch", "best.json", "--out", "job").exit_code == 0
@@ -164,7 +164,7 @@ def test_a_users_own_hugging_face_config(cli, model_id):
 @pytest.mark.parametrize(
     ("values", "cause"),
     [
-        ({"architectures": ["GptOssForCausalLM"]}, "GptOssForCausalLM"),
+        ({"architectures": ["MixtralForCausalLM"]}, "MixtralForCausalLM"),
         ({"architectures": ["LlamaForCausalLM"]}, "lacks hidden_size"),
         (HF_CONFIGS["Qwen/Qwen3-8B"] | {"hidden_size": "wide"}, "must be a whole number"),
         ({"architectures": ["NemotronHForCausalLM"]}, "layers_block_type"),

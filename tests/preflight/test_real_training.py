@@ -7,7 +7,7 @@ import pytest
 from perf_recipes import load, registry
 from perf_recipes_planner import estimate
 from perf_recipes_preflight import Layout, check, for_engine, for_training, move, nvlink_gpus, scale
-from reference import EP, GBS, GPUS, LLAMA_8B, LLAMA_70B, QWEN35, QWEN_30B, edited
+from reference import EP, GBS, GPUS, LLAMA_8B, LLAMA_70B, QWEN35, QWEN_30B, edited, new_codes
 
 VL = "qwen3_vl_30b_a3b_pretrain_16gpu_h100_bf16"
 
@@ -85,7 +85,11 @@ def test_a_saved_plans_steps_follow_the_tokens(cli):
 def test_every_recipe_moves_to_bridge_0_6_with_its_layout(name):
     config = registry.get(name)
     moved = for_engine(config, "0.6.2")
-    assert (check(moved), Layout.of(moved), moved.cluster.engine) == ([], Layout.of(config), "0.6")
+    assert (Layout.of(moved), moved.cluster.engine) == (Layout.of(config), "0.6")
+    needs_0_8 = name.endswith(("_hsdp", "_mfsdpv2")) or (
+        config.model.hybrid_layer_pattern and config.model.virtual_pipeline_model_parallel_size
+    )
+    assert new_codes(moved, name) == ({"engine-lacks"} if needs_0_8 else set())
 
 
 def test_check_follows_the_release(cli):

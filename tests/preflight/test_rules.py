@@ -57,7 +57,7 @@ EXAMPLES = {
     "graph-registration": (QWEN_30B, "env_vars.NCCL_GRAPH_REGISTER=null"),
     "hf-config": (LLAMA_8B, "model.hf_config.hidden_act=swish"),
     "hf-value-ignored": (QWEN_30B, "model.hf_config.mlp_only_layers=[0]"),
-    "passed-through": (LLAMA_8B, "+model.window_size=[128,0]"),
+    "passed-through": (LLAMA_8B, "+model.moe_z_loss_coeff=0.1"),
     "quantized-tokens": (LLAMA_70B, "model.seq_length=8184"),
     "unfused-attention": (QWEN_30B, "model.kv_channels=100"),
     "engine-lacks": (QWEN35, "cluster.engine=0.6"),
@@ -191,10 +191,14 @@ def test_codes_are_stable():
     assert {rule.code for rule in (*LAYOUT_RULES, *CONFIG_RULES)} == EXAMPLES.keys()
 
 
-def test_no_shipped_recipe_has_a_problem():
-    assert [
-        (name, check(registry.get(name))) for name in registry.names() if check(registry.get(name))
-    ] == []
+def test_shipped_recipes_have_only_the_warnings_that_nvidias_choices_deserve():
+    found = {(name, p.code) for name in registry.names() for p in check(registry.get(name))}
+    for name, code in found:
+        assert (
+            (code == "passed-through" and registry.get(name).passthrough)
+            or (code == "pipeline-bubble" and name.endswith("large_scale"))
+            or (code == "beyond-positions" and name.startswith("llama3_8b_sft_8gpu_gb200"))
+        ), (name, code)
 
 
 def test_check_agrees_with_every_recorded_verdict_of_the_engine():

@@ -36,12 +36,12 @@ def test_an_architecture_that_no_family_knows_is_said_to_be_unchecked():
 
 
 def test_a_pass_through_is_named_by_check_estimate_and_plan(cli):
-    words = (LLAMA_8B, "+model.window_size=[128,0]")
+    words = (LLAMA_8B, "+model.moe_z_loss_coeff=0.1")
     assert cli("check", *words, "--strict").exit_code == 1
     for command in ("check", "estimate", "plan"):
-        assert "+model.window_size" in cli(command, *words).stdout
+        assert "+model.moe_z_loss_coeff" in cli(command, *words).stdout
     assert json.loads(cli("estimate", *words, "--json").stdout)["unaccounted"] == [
-        "+model.window_size"
+        "+model.moe_z_loss_coeff"
     ]
 
 

@@ -8,17 +8,18 @@ from perf_recipes.plugins import hookspec
 Choices = Mapping[str, tuple[Any, ...]]
 """Values by Hugging Face key. `rope.KEY` is an entry of rope_scaling or rope_parameters, and
 `rope.TYPE.KEY` the same under one type of RoPE only."""
+_NONE: Choices = {}
 
 
 class Architecture(NamedTuple):
     name: str
     """As `architectures` has it."""
     model_type: str
-    takes: Choices = {}
+    takes: Choices = _NONE
     """The engine refuses any other value."""
-    assumes: Choices = {}
+    assumes: Choices = _NONE
     """Given any other value, the engine still builds the model as if it had the first."""
-    rope_needs: Choices = {}
+    rope_needs: Choices = _NONE
     """The entries that the architecture's own types of RoPE must have."""
     harmless_keys: tuple[str, ...] = ()
     """These change nothing that the checks or the estimate depend on."""

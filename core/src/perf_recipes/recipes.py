@@ -1,6 +1,6 @@
 """A recipe function, and what is known about it."""
 
-import importlib
+import importlib.util
 import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
@@ -65,13 +65,13 @@ def recipes_by_gpu(
 
     `modules` gives the module for each start of a name.
     """
-    wanted = [
+    wanted = dict.fromkeys(
         f"{package}.{gpu}.{module}"
         for gpu in gpus
         for start, module in modules.items()
         if name is None or (name.startswith(start) and f"gpu_{gpu}_" in name)
-    ]
-    return recipes_in(*map(importlib.import_module, wanted))
+    )
+    return recipes_in(*map(importlib.import_module, filter(importlib.util.find_spec, wanted)))
 
 
 @attrs.frozen

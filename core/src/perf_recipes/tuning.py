@@ -66,6 +66,19 @@ def resized(cfg: ConfigContainer, num_gpus: int, *, global_batch: int) -> Config
     return twin
 
 
+def variant(parent: ConfigContainer, gpu: str = "", precision: str = "") -> ConfigContainer:
+    """The same settings on another GPU type, or in another precision."""
+    cfg = parent.copy()
+    if gpu:
+        cfg.cluster.gpu = gpu
+        cfg.env_vars.pop("NCCL_IGNORE_CPU_AFFINITY", None)  # That suits one type of node.
+    if precision:
+        cfg.mixed_precision = MixedPrecision.named(precision)
+    if precision and cfg.mixed_precision.fp4 and cfg.comm_overlap.tp_comm_overlap:
+        cfg.comm_overlap.tp_comm_overlap = False  # NVIDIA's NVFP4 recipes go without.
+    return cfg
+
+
 def count_ends_as_layers(cfg: ConfigContainer) -> None:
     """Give the embedding and the loss a layer's place each, so that 94 or 126 layers divide."""
     cfg.model.account_for_embedding_in_pipeline_split = True
@@ -116,6 +129,7 @@ def use_hybridep(cfg: ConfigContainer, *, sms: int, combine_chunk: int = 128) ->
     """Dispatch with HybridEP, which sends a token to a node only once for all its experts."""
     cfg.model.moe_token_dispatcher_type = "flex"
     cfg.model.moe_flex_dispatcher_backend = "hybridep"
+    cfg.model.moe_use_grouped_tensor = False
     cfg.model.moe_flex_dispatcher_num_sms = sms
     cfg.env_vars["NUM_OF_TOKENS_PER_CHUNK_COMBINE_API"] = combine_chunk
 
@@ -126,6 +140,40 @@ def use_ncclep(cfg: ConfigContainer, *, sms: int) -> None:
     cfg.model.moe_flex_dispatcher_backend = "ncclep"
     cfg.model.moe_flex_dispatcher_num_sms = sms
     cfg.model.moe_use_grouped_tensor = True
+    cfg.env_vars.pop("NUM_OF_TOKENS_PER_CHUNK_COMBINE_API", None)
+
+
+def keep_hybridep_variables(cfg: ConfigContainer) -> None:
+    """As NVIDIA has left them in a few recipes that moved on to NCCL EP."""
+    cfg.env_vars.update(
+        NVLINK_DOMAIN_SIZE=8, NUM_OF_HYBRID_EP_RANKS_PER_NVLINK_DOMAIN=8, USE_MNNVL=0
+    )
+    cfg.env_vars.update(NUM_OF_TOKENS_PER_CHUNK_COMBINE_API=128, NCCL_EP_HT_EM_PULL_PUSH="UNSET")
+
+
+def use_alltoall(cfg: ConfigContainer, *, sms: int | None = None) -> None:
+    """Dispatch with NCCL's plain collective. The flex backend goes back to the engine's default."""
+    cfg.env_vars.pop("NUM_OF_TOKENS_PER_CHUNK_COMBINE_API", None)
+    cfg.model.moe_token_dispatcher_type, cfg.model.moe_flex_dispatcher_backend = (
+        "alltoall",
+        "deepep",
+    )
+    cfg.model.moe_flex_dispatcher_num_sms, cfg.model.moe_use_grouped_tensor = sms, False
+
+
+def overlap_experts(cfg: ConfigContainer, *, delay_wgrad: bool) -> None:
+    """Hide one micro-batch's token exchange behind another's compute, or behind late gradients."""
+    cfg.comm_overlap.overlap_moe_expert_parallel_comm = True
+    cfg.comm_overlap.delay_wgrad_compute = delay_wgrad
+
+
+def make_deterministic(cfg: ConfigContainer) -> None:
+    """Give the same bits in every run, with slower kernels and collectives."""
+    cfg.model.cross_entropy_loss_fusion = False
+    cfg.update({"+model.deterministic_mode": True, "+model.moe_router_aux_loss_fusion": False})
+    cfg.env_vars.update(CUBLAS_WORKSPACE_CONFIG=":4096:8", NCCL_ALGO="Ring")
+    cfg.env_vars.update(NVTE_ALLOW_NONDETERMINISTIC_ALGO=0, NCCL_EP_HT_EM_AG_SCAN_MODE=1)
+    cfg.env_vars.update(MAMBA_DETERMINISTIC=1, CAUSAL_CONV1D_DETERMINISTIC=1)
 
 
 def use_fused_expert_mlp(cfg: ConfigContainer) -> None:

@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import attrs
 from scipy.optimize import least_squares
 
 from perf_recipes import ConfigContainer, registry
@@ -67,6 +68,8 @@ def read_runs() -> list[Run]:
     runs = []
     for line in (HERE / "runs.jsonl").read_text().splitlines():
         row = json.loads(line)
+        if (name := row.get("published_with")) and (figures := registry.recipe(name).published):
+            row |= attrs.asdict(figures)
         config = registry.get(row["recipe"])
         config.update(row["overrides"])
         if "tokens_per_second_per_gpu" in row:

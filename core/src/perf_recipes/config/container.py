@@ -96,7 +96,9 @@ class ConfigContainer(Section):
     def environment(self) -> dict[str, str]:
         """The job's variables: what follows from layout and hardware, under what is pinned."""
         pinned = {name: str(value) for name, value in self.env_vars.items()}
-        return dict(sorted((self.derived_environment() | pinned).items()))
+        return {
+            n: v for n, v in sorted((self.derived_environment() | pinned).items()) if v != "UNSET"
+        }
 
     def derived_environment(self) -> dict[str, str]:
         """Only the variables that follow from layout and hardware."""

@@ -40,6 +40,8 @@ class Optimizer(Section):
 
     optimizer: str | None = None
     """The engine's own is adam. Muon is muon, or dist_muon with its state sharded by layer."""
+    muon_nesterov: bool | None = None
+    muon_tp_mode: str | None = None
     lr: Ratio = 3e-4
     min_lr: Ratio = 3e-5
     weight_decay: Ratio = 0.1
@@ -88,7 +90,7 @@ class Ddp(Section):
 
 
 class CommOverlap(Section):
-    """With all but the gradient and parameter settings None, Bridge gets no CommOverlapConfig."""
+    """With only the gradient, parameter or both p2p settings, Bridge gets no CommOverlapConfig."""
 
     KEY = "comm_overlap"
 

@@ -31,6 +31,7 @@ class Experts(Settings):
     moe_permute_fusion_into_hybridep: bool = False
     moe_shared_expert_overlap: bool | None = None
     moe_use_grouped_tensor: bool = False
+    moe_megakernel_backend: str | None = None
     moe_mlp_glu_interleave_size: Count | None = None
     moe_expert_capacity_factor: Ratio | None = None
     moe_pad_expert_input_to_capacity: bool = False

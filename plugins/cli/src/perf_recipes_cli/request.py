@@ -6,7 +6,16 @@ from typing import Any, Literal
 
 import attrs
 
-from perf_recipes import SUFFIXES, ConfigContainer, RecipeError, load, parse_overrides, registry
+from perf_recipes import (
+    SUFFIXES,
+    ConfigContainer,
+    Recipe,
+    RecipeError,
+    RecipeName,
+    load,
+    parse_overrides,
+    registry,
+)
 from perf_recipes_cli.output import say
 from perf_recipes_preflight import (
     as_overrides,
@@ -46,6 +55,26 @@ def differences(before: ConfigContainer, after: ConfigContainer) -> dict[str, tu
 def say_changes(changed: dict[str, tuple[Any, Any]], source: str) -> None:
     if changed:
         say(f"changed ({source}): {as_overrides({key: new for key, (_, new) in changed.items()})}")
+
+
+def _mention_tuned_recipes(opened: ConfigContainer, moved: ConfigContainer) -> None:
+    """A move only replaces what cannot run. A recipe for that GPU has also been tuned on it."""
+    origin, gpu = RecipeName.parse(opened.origin or ""), moved.cluster.gpu
+    if origin is None or gpu in (origin.gpu, opened.cluster.gpu):
+        return
+    tuned = registry.find(model=origin.model, task=origin.task, gpu=gpu)
+
+    def distance(recipe: Recipe) -> tuple[object, ...]:
+        parts = recipe.parts
+        is_other_precision = parts.precision != moved.mixed_precision.name
+        return (
+            is_other_precision,
+            parts.variant != origin.variant,
+            abs(parts.num_gpus - origin.num_gpus),
+        )
+
+    if tuned:
+        say(f"note: a recipe is tuned for {gpu}, and may be faster: {min(tuned, key=distance)}")
 
 
 def open_config(source: str) -> ConfigContainer:
@@ -132,6 +161,7 @@ class ConfigRequest:
             config = self._for_training(config, changes, typed)
         if self.gpu:
             config = move(config, self.gpu, keep=typed)
+            _mention_tuned_recipes(opened, config)
             typed.add("cluster.gpu")
         if self.engine is not None:
             config = for_engine(config, self.engine, keep=typed)

@@ -1,27 +1,36 @@
-"""The family's hooks."""
+"""The family's hooks. Every lookup imports this module, so each hook imports what it needs."""
 
 from collections.abc import Callable
 from typing import Any
 
-from perf_recipes import Architecture, ConfigContainer, Model, hookimpl, recipes_in
-from perf_recipes_llama import common, models
-from perf_recipes_llama.b300 import llama3 as llama3_b300
-from perf_recipes_llama.b300 import llama31 as llama31_b300
-from perf_recipes_llama.h100 import llama3, llama31
+from perf_recipes import (
+    Architecture,
+    ConfigContainer,
+    Model,
+    hookimpl,
+    recipes_by_gpu,
+)
+
+_GPUS = ("h100", "b200", "b300", "gb200", "gb300")
+_MODULES = {"llama3_": "llama3", "llama31_": "llama31"}
 
 
 @hookimpl
-def perf_recipes_register() -> list[Callable[[], ConfigContainer]]:
-    return recipes_in(llama3, llama31, llama3_b300, llama31_b300)
+def perf_recipes_register(name: str | None = None) -> list[Callable[[], ConfigContainer]]:
+    return recipes_by_gpu("perf_recipes_llama", _MODULES, _GPUS, name)
 
 
 @hookimpl
 def perf_recipes_architectures() -> list[Architecture]:
+    from perf_recipes_llama import models
+
     return [models.ARCHITECTURE]
 
 
 @hookimpl
 def perf_recipes_model_from_hf(hf_config: dict[str, Any]) -> ConfigContainer | None:
+    from perf_recipes_llama import common, models
+
     if hf_config.get("architectures") != [models.ARCHITECTURE.name]:
         return None
     cfg = common.pretrain(Model.from_hf(hf_config), 8, "h100", "bf16")

@@ -24,6 +24,7 @@ _DESCRIPTIVE = (
 # Model fields whose None is a value. Elsewhere None leaves the engine's own.
 _NULLABLE = ("vocab_size", "offload_modules", "moe_flex_dispatcher_backend")
 _DATA_PARALLEL_OVERLAP = ("overlap_grad_reduce", "overlap_param_gather", "bucket_size")
+_PIPELINE_SENDS = ("overlap_p2p_comm", "batch_p2p_comm")
 _COMPUTED_AT_START = (
     "scheduler.lr_decay_steps", "scheduler.lr_warmup_steps", "scheduler.wd_incr_steps",
     "scheduler.wsd_decay_steps", "comm_overlap.data_parallel_size", "dataset.tokenizer",
@@ -113,6 +114,7 @@ def _container(settings: Settings, environment: dict[str, str]) -> Any:
         "use_distributed_optimizer"
     ]
     settings["ddp"] |= {name: settings["comm_overlap"][name] for name in _DATA_PARALLEL_OVERLAP}
+    settings["model"] |= {name: settings["comm_overlap"][name] for name in _PIPELINE_SENDS}
 
     sections = {
         name: _fill(name, getattr(bridge, kind)(), settings[name])
@@ -188,6 +190,12 @@ def _model(settings: Settings, derived: list[str]) -> Any:
         fields["offload_modules"] = fields["offload_modules"] or []
     if settings["hf_model_id"] and hasattr(model, "extra_checkpoint_metadata"):
         model.extra_checkpoint_metadata = {"hf_model_id": settings["hf_model_id"]}
+    if "hf_model_id" in _field_names(model):
+        fields["hf_model_id"] = settings["hf_model_id"]
+    if fields["attention_backend"] == "auto":
+        from megatron.core.transformer.enums import AttnBackend
+
+        fields["attention_backend"] = AttnBackend.auto
     if not fields["mtp_num_layers"]:  # With a pattern, the engine would build one depth anyway.
         fields["mtp_hybrid_override_pattern"] = fields["mtp_use_repeated_layer"] = None
     # Left out of the Hugging Face values, a null would become that library's default.
@@ -283,7 +291,7 @@ def _comm_overlap(settings: Settings, passthrough: Settings) -> Any:
 
     given = {name for name, value in settings.items() if value is not None}
     given |= {key for key in passthrough if key.startswith("comm_overlap.")}
-    if given <= set(_DATA_PARALLEL_OVERLAP):
+    if given - set(_DATA_PARALLEL_OVERLAP) in (set(), set(_PIPELINE_SENDS)):
         return None
     if preset := settings["tp_comm_overlap_cfg"]:
         if not preset.startswith("userbuffers_") or not hasattr(comm_overlap, preset):

@@ -134,6 +134,28 @@ def nemotron_3_super() -> Model:
     return model
 
 
+def nemotron_3_ultra() -> Model:
+    size = {
+        "hybrid_override_pattern": (
+            "MEMEMEM*EMEMEM*EMEMEMEM*EMEMEMEM*EMEMEM*EMEMEMEM*EMEMEMEM*EMEMEM*EMEMEMEM*EMEMEMEM*"
+            "EMEMEM*EMEMEMEM*EMEMEMEME"
+        ),
+        "hidden_size": 8192,
+        "intermediate_size": 5120,
+        "num_attention_heads": 64,
+        "mamba_num_heads": 256,
+        "n_routed_experts": 512,
+        "num_experts_per_tok": 22,
+        "moe_intermediate_size": 5120,
+        "moe_latent_size": 2048,
+        "moe_shared_expert_intermediate_size": 10240,
+        "routed_scaling_factor": 5.0,
+    }
+    model = from_hf(_NANO | size, "nvidia/NVIDIA-Nemotron-3-Ultra-550B-A55B-BF16")
+    _predict_further_tokens(model, 2)
+    return model
+
+
 def _predict_further_tokens(model: Model, depth: int, pattern: str = "*E") -> None:
     """One block, run once for each further token."""
     model.mtp_num_layers = depth

@@ -1,26 +1,36 @@
-"""The family's hooks."""
+"""The family's hooks. Every lookup imports this module, so each hook imports what it needs."""
 
 from collections.abc import Callable
 from typing import Any
 
-from perf_recipes import Architecture, ConfigContainer, hookimpl, recipes_in, tuning
-from perf_recipes_nemotronh import common, models
-from perf_recipes_nemotronh.b300 import nemotronh as nemotronh_b300
-from perf_recipes_nemotronh.h100 import nemotronh
+from perf_recipes import (
+    Architecture,
+    ConfigContainer,
+    hookimpl,
+    recipes_by_gpu,
+    tuning,
+)
+
+_GPUS = ("h100", "b200", "b300", "gb200", "gb300")
+_MODULES = {"nemotron": "nemotronh"}
 
 
 @hookimpl
-def perf_recipes_register() -> list[Callable[[], ConfigContainer]]:
-    return recipes_in(nemotronh, nemotronh_b300)
+def perf_recipes_register(name: str | None = None) -> list[Callable[[], ConfigContainer]]:
+    return recipes_by_gpu("perf_recipes_nemotronh", _MODULES, _GPUS, name)
 
 
 @hookimpl
 def perf_recipes_architectures() -> list[Architecture]:
+    from perf_recipes_nemotronh import models
+
     return models.VOUCHED_FOR
 
 
 @hookimpl
 def perf_recipes_model_from_hf(hf_config: dict[str, Any]) -> ConfigContainer | None:
+    from perf_recipes_nemotronh import common, models
+
     if hf_config.get("architectures") != [models.ARCHITECTURE]:
         return None
     model = models.from_hf(hf_config)

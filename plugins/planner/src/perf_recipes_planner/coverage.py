@@ -50,6 +50,8 @@ def unaccounted_for(config: ConfigContainer) -> list[str]:
     found = [*unaccounted_keys(config), *(f"+{key}" for key in config.passthrough)]
     if not architecture_of(config):
         found.insert(0, f"the architecture {config.model.hf_config.get('model_type')}")
+    if config.model.moe_megakernel_backend:
+        found.append("the experts' megakernel")
     if config.model.attention_backend in ("unfused", "local"):
         found.append("unfused attention")
     return found

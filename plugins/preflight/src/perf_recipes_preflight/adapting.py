@@ -54,6 +54,8 @@ def for_engine(
     for gap in release_of(moved).gaps_in(moved):
         if set(keep).isdisjoint(remedy := gap.remedy(moved)):
             moved.update(remedy)
+            for key in (key for key in remedy if key.startswith("+")):
+                del moved.passthrough[key[1:]]
     settle(moved, keep=keep, since=config)
     return moved
 

@@ -13,7 +13,7 @@ from perf_recipes import ConfigContainer
 from perf_recipes_preflight.problems import Remedy
 
 Condition = Mapping[str, tuple[Any, ...] | None]
-"""Holds when each dotted attribute has one of its values. None asks only that it is on."""
+"""Holds when each attribute or +key has one of its values. None asks only that it is on."""
 
 
 @attrs.frozen(kw_only=True)
@@ -74,9 +74,9 @@ class Release:
 
 def _holds(condition: Condition, config: ConfigContainer) -> bool:
     for key, wanted in condition.items():
-        value = attrgetter(key)(config)
-        if wanted is None:
-            is_met = bool(value) and value != "none"
+        value = config.passthrough.get(key[1:]) if key[0] == "+" else attrgetter(key)(config)
+        if wanted is None:  # A pass-through that is False is still passed.
+            is_met = value is not None if key[0] == "+" else bool(value) and value != "none"
         else:
             is_met = any(item in wanted for item in (value if isinstance(value, list) else [value]))
         if not is_met:
@@ -88,6 +88,13 @@ def _switch(what: str, key: str, off: Any) -> Gap:
     return Gap(what=what, when={key: None}, instead={key: off})
 
 
+# The pass-throughs of the shipped recipes that a run can do without.
+_PASSED_ONLY_TO_0_8 = (
+    "dataset.return_padding_mask", "dist.gtp_remat_nccl_ub", "dist.gtp_remat_nccl_ub_collectives",
+    "model.cuda_graph_pair_hybrid_layers", "model.gdn_kernel_backend", "model.mamba_kernel_backend",
+    "model.gtp_remat_opt_in_modules", "model.moe_combine_bwd_dtype", "model.moe_dispatch_fwd_dtype",
+    "model.moe_megakernel_backend_config", "model.moe_router_aux_loss_fusion",
+)  # fmt: skip
 NEWEST = Release(
     name="0.8", bridge_versions=("0.8.0",), core="0.21.0", image="26.12", image_is_inferred=True
 )
@@ -105,6 +112,20 @@ _BRIDGE_0_6 = Release(
         _switch("CUDA graphs in the vision tower", "model.vision_cuda_graph_impl", None),
         _switch("a scope for vision graphs", "model.vision_cuda_graph_scope", None),
         _switch("a length for vision graphs", "model.max_vision_cuda_graph_seq_length", None),
+        *(_switch("a kernel switch", f"+{key}", None) for key in _PASSED_ONLY_TO_0_8),
+        Gap(
+            what="the experts' megakernel",
+            when={"model.moe_megakernel_backend": None},
+            instead=dict.fromkeys(
+                ("model.moe_megakernel_backend", "+model.moe_single_grouped_weight")
+            ),
+        ),
+        Gap(what="FSDP version 2", when={"+ddp.megatron_fsdp_version": (2,)}, instead={}),
+        Gap(
+            what="a sharding strategy of the experts' own",
+            when={"+ddp.expert_data_parallel_sharding_strategy": None},
+            instead={},
+        ),
         Gap(
             what="recompute of the whole gated delta net",
             when={

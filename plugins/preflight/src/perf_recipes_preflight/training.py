@@ -79,6 +79,7 @@ def _use_data(cfg: ConfigContainer, paths: list[str]) -> None:
             cfg.dataset.split = _TRAINING_SPLIT
     elif cfg.dataset.kind == "vision":
         cfg.dataset.data_path = paths
+        cfg.passthrough.pop("dataset.return_padding_mask", None)  # Only mock images have it.
     elif len(paths) > 1:
         raise RecipeError("fine-tuning takes one folder, with training.jsonl and validation.jsonl")
     else:

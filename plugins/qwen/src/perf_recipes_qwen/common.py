@@ -5,6 +5,7 @@ from perf_recipes_qwen import models
 
 __all__ = [
     "ARCHIVE",
+    "SUMMARY",
     "ConfigContainer",
     "overlap_experts",
     "pretrain",
@@ -14,6 +15,8 @@ __all__ = [
 ]
 
 ARCHIVE = "NVIDIA-NeMo/Megatron-Bridge docs/performance-summary-archive.md"
+SUMMARY = "NVIDIA-NeMo/Megatron-Bridge docs/performance-summary.md"
+overlap_experts = tuning.overlap_experts
 _QWEN3_30B_A3B_REVISION = "ad44e777bcd18fa416d9da3bd8f70d33ebb85d39"
 
 
@@ -52,9 +55,3 @@ def qwen3_next_80b_a3b(num_gpus: int, gpu: str, precision: str) -> ConfigContain
     cfg.optimizer.apply_wd_to_qk_layernorm = True
     cfg.dataset.mmap_bin_files = False
     return cfg
-
-
-def overlap_experts(cfg: ConfigContainer, *, delay_wgrad: bool) -> None:
-    """Hide one micro-batch's token exchange behind another's compute, or behind late gradients."""
-    cfg.comm_overlap.overlap_moe_expert_parallel_comm = True
-    cfg.comm_overlap.delay_wgrad_compute = delay_wgrad

@@ -1,26 +1,36 @@
-"""The family's hooks."""
+"""The family's hooks. Every lookup imports this module, so each hook imports what it needs."""
 
 from collections.abc import Callable
 from typing import Any
 
-from perf_recipes import Architecture, ConfigContainer, hookimpl, recipes_in, tuning
-from perf_recipes_qwen_vl import common, models
-from perf_recipes_qwen_vl.b300 import qwen35_vl as qwen35_vl_b300
-from perf_recipes_qwen_vl.h100 import qwen3_vl, qwen35_vl
+from perf_recipes import (
+    Architecture,
+    ConfigContainer,
+    hookimpl,
+    recipes_by_gpu,
+    tuning,
+)
+
+_GPUS = ("h100", "b200", "b300", "gb200", "gb300")
+_MODULES = {"qwen3_vl_": "qwen3_vl", "qwen35_vl_": "qwen35_vl"}
 
 
 @hookimpl
-def perf_recipes_register() -> list[Callable[[], ConfigContainer]]:
-    return recipes_in(qwen3_vl, qwen35_vl, qwen35_vl_b300)
+def perf_recipes_register(name: str | None = None) -> list[Callable[[], ConfigContainer]]:
+    return recipes_by_gpu("perf_recipes_qwen_vl", _MODULES, _GPUS, name)
 
 
 @hookimpl
 def perf_recipes_architectures() -> list[Architecture]:
+    from perf_recipes_qwen_vl import models
+
     return models.VOUCHED_FOR
 
 
 @hookimpl
 def perf_recipes_model_from_hf(hf_config: dict[str, Any]) -> ConfigContainer | None:
+    from perf_recipes_qwen_vl import common, models
+
     if hf_config.get("architectures") == [models.QWEN35_VL]:
         sibling = models.qwen35_vl_35b_a3b()
     elif hf_config.get("architectures") == [models.QWEN3_VL]:

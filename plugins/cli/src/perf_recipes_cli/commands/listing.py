@@ -5,10 +5,10 @@ from typing import Any
 import attrs
 import click
 
-from perf_recipes import Recipe, RecipeError, hookspecs, known_gpus, one_of, registry
+from perf_recipes import Recipe, RecipeError, RecipeName, hookspecs, known_gpus, one_of, registry
 from perf_recipes_cli import output
 from perf_recipes_cli.arguments import json_option
-from perf_recipes_preflight import Layout
+from perf_recipes_preflight import Layout, check_memory
 from perf_recipes_preflight import hookspecs as rule_hookspecs
 
 
@@ -23,36 +23,66 @@ from perf_recipes_preflight import hookspecs as rule_hookspecs
 @click.option("--published", is_flag=True, help="Only recipes with a published result.")
 @json_option
 def list_command(text: str, published: bool, as_json: bool, **filters: Any) -> None:
-    """List the recipes, or those with TEXT in their name."""
+    """List the models. With a filter, or TEXT that their names have, list the recipes."""
     recipes = [
         recipe
         for recipe in registry.find(**filters)
         if text.lower() in recipe.name and (recipe.published or not published)
     ]
+    is_filtered = text or published or any(value is not None for value in filters.values())
+    if recipes and not (is_filtered or as_json):
+        _print_models(recipes)
+        return
     rows = [row for recipe in recipes if (row := _describe(recipe))]
     if as_json:
         output.print_json(rows)
     elif rows:
-        cells = [
-            (
-                row["name"],
-                row["layout"],
-                row["global_batch_size"],
-                f"{row['published']['tokens_per_second_per_gpu']:,.0f}" if row["published"] else "",
-            )
-            for row in rows
-        ]
-        headers = ("recipe", "layout", "GBS", "tokens/s/GPU")
-        output.print_table(headers, cells, numbers="..##", optional=("GBS", "layout"))
-        if any(row["published"] for row in rows):
-            output.say("Speeds are published results; `show` gives the source.")
+        _print_recipes(rows)
     if not rows:
         output.say(f"No recipe matches.{_what_exists(filters)}")
 
 
+def _print_models(recipes: list[Recipe]) -> None:
+    by_model: dict[str, list[RecipeName]] = {}
+    for recipe in recipes:
+        by_model.setdefault(recipe.parts.model, []).append(recipe.parts)
+    rows = [
+        (
+            model,
+            len(names),
+            " ".join(
+                task for task in ("pretrain", "sft", "lora") if task in {n.task for n in names}
+            ),
+            " ".join(sorted({name.gpu for name in names})),
+        )
+        for model, names in by_model.items()
+    ]
+    output.print_table(("model", "recipes", "tasks", "GPUs"), rows, numbers=".#")
+    output.say("`perf-recipes list MODEL` shows a model's recipes, and `list --help` the filters.")
+
+
+def _print_recipes(rows: list[dict[str, Any]]) -> None:
+    cells = [
+        (
+            row["name"],
+            row["layout"],
+            row["global_batch_size"],
+            f"{row['published']['tokens_per_second_per_gpu']:,.0f}" if row["published"] else "",
+            "!" if row["estimated_not_to_fit"] else "",
+        )
+        for row in rows
+    ]
+    headers = ("recipe", "layout", "GBS", "tokens/s/GPU", "")
+    output.print_table(headers, cells, numbers="..##", optional=("GBS", "layout"))
+    if any(row["published"] for row in rows):
+        output.say("Speeds are published results; `show` gives the source.")
+    if any(row["estimated_not_to_fit"] for row in rows):
+        output.say("! marks a recipe that is estimated not to fit its GPUs.")
+
+
 def _describe(recipe: Recipe) -> dict[str, Any] | None:
     try:
-        layout = Layout.of(recipe.build())
+        layout = Layout.of(config := recipe.build())
     except RecipeError as error:
         output.say(f"warning: {error}")
         return None
@@ -65,6 +95,7 @@ def _describe(recipe: Recipe) -> dict[str, Any] | None:
         "global_batch_size": layout.global_batch,
         "published": recipe.published and attrs.asdict(recipe.published),
         "note": recipe.note,
+        "estimated_not_to_fit": any(p.code == "does-not-fit" for p in check_memory(config)),
     }
 
 

@@ -12,7 +12,7 @@ from perf_recipes_cli import output
 from perf_recipes_cli.arguments import config_arguments, save_option
 from perf_recipes_cli.request import ConfigRequest, Resolved
 from perf_recipes_cli.terminal import printable
-from perf_recipes_preflight import Layout, overlaps_tp, spell
+from perf_recipes_preflight import Layout, check_memory, overlaps_tp, spell
 
 
 @click.command("show")
@@ -70,6 +70,7 @@ def _print_summary(config: ConfigContainer) -> None:
             f", {tflops:,.0f} TFLOP/s" if tflops else ""
         )
         facts["Source"] = output.describe_source(published)
+    facts["Memory"] = " ".join(p.message for p in check_memory(config) if p.code == "does-not-fit")
     facts["Note"] = recipe and recipe.note
     output.print_facts(facts)
 

@@ -31,6 +31,12 @@ _CHECKPOINTS = "rehearsal-checkpoints"
 _SIZING_OPTIONS = ("--nodes", "-N", "--ntasks", "-n", "--segment", "--time", "-t", "--time-min")
 # Pass-throughs that could name the real run's folders or its tracked experiment.
 _OF_THE_REAL_RUN = ("checkpoint.", "logger.", "dataset.path_to_cache")
+# And those that belong to what a rehearsal goes without.
+_NEEDING_SCALE = (
+    "ddp.", "dist.", "optimizer.optimizer_cuda_graph", "model.cuda_graph", "model.gtp_",
+    "model.expert_tensor_parallel", "model.moe_dispatch", "model.moe_combine",
+    "model.moe_megakernel", "model.moe_single_grouped",
+)  # fmt: skip
 
 
 def rehearsal_of(job: Job, out: Path) -> Job:
@@ -80,7 +86,9 @@ def _shrunk(real: ConfigContainer) -> ConfigContainer:
     cfg.validation.eval_iters = min(1, cfg.validation.eval_iters)
     cfg.train.exit_duration_in_mins = cfg.checkpoint.load = cfg.logger.tensorboard_dir = None
     cfg.passthrough = {
-        k: v for k, v in cfg.passthrough.items() if not k.startswith(_OF_THE_REAL_RUN)
+        k: v
+        for k, v in cfg.passthrough.items()
+        if not k.startswith(_OF_THE_REAL_RUN + _NEEDING_SCALE)
     }
     settle(cfg)
     return cfg
@@ -141,8 +149,10 @@ def _without_what_needs_scale(cfg: ConfigContainer) -> None:
         model.vision_cuda_graph_impl = "none"
     model.cpu_offloading = model.fine_grained_activation_offloading = False
     cfg.ddp.use_megatron_fsdp = model.init_model_with_meta_device = False
-    model.tensor_parallel_num_weight_shards = None
+    model.tensor_parallel_num_weight_shards = model.moe_megakernel_backend = None
     cfg.checkpoint.ckpt_format = "torch_dist"
+    if precision.name == "fp8mx" and precision.fp8_param_gather:  # Only FSDP does without.
+        precision.reuse_grad_buf_for_mxfp8_param_ag = True
     # Some layers must still be quantized.
     precision.num_layers_at_start_in_bf16 = min(1, precision.num_layers_at_start_in_bf16)
     precision.num_layers_at_end_in_bf16 = min(1, precision.num_layers_at_end_in_bf16)

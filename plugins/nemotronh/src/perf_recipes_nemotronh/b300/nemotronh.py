@@ -4,9 +4,8 @@ from typing import Any
 
 from perf_recipes import Published, recipe, tuning
 from perf_recipes_nemotronh import common
-from perf_recipes_nemotronh.common import RESTORED, ConfigContainer
+from perf_recipes_nemotronh.common import ARCHIVE, RESTORED, ConfigContainer
 
-_ARCHIVE = "NVIDIA-NeMo/Megatron-Bridge docs/performance-summary-archive.md"
 _SUPER_SWITCHES_AS_MEASURED: dict[str, Any] = {
     "model.moe_flex_dispatcher_backend": "hybridep",
     "model.cuda_graph_impl": "transformer_engine",
@@ -37,7 +36,7 @@ def nemotron_3_nano_pretrain_8gpu_b300_bf16_config() -> ConfigContainer:
         tokens_per_second_per_gpu=37316,
         model_tflops_per_gpu=831,
         container="26.06",
-        source=_ARCHIVE,
+        source=ARCHIVE,
     )
 )
 def nemotron_3_nano_pretrain_8gpu_b300_fp8mx_config() -> ConfigContainer:
@@ -93,7 +92,7 @@ def nemotron_3_super_pretrain_64gpu_b300_bf16_config() -> ConfigContainer:
         tokens_per_second_per_gpu=7867,
         model_tflops_per_gpu=667,
         container="26.06",
-        source=_ARCHIVE,
+        source=ARCHIVE,
         switches=_SUPER_SWITCHES_AS_MEASURED,
     )
 )
@@ -109,7 +108,7 @@ def nemotron_3_super_pretrain_64gpu_b300_fp8mx_config() -> ConfigContainer:
         tokens_per_second_per_gpu=8131,
         model_tflops_per_gpu=689,
         container="26.06",
-        source=_ARCHIVE,
+        source=ARCHIVE,
         switches={
             **_SUPER_SWITCHES_AS_MEASURED,
             "model.recompute_granularity": "selective",

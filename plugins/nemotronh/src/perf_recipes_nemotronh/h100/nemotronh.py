@@ -2,12 +2,11 @@
 
 from perf_recipes import Published, recipe, tuning
 from perf_recipes_nemotronh import common, models
-from perf_recipes_nemotronh.common import RESTORED, ConfigContainer
+from perf_recipes_nemotronh.common import CARDS, RESTORED, ConfigContainer
 
 # Megatron Bridge's module has these two, and programs import them from it.
 _NEMOTRON_3_5_LIGHTNING_MODEL_ID = models.LIGHTNING_MODEL_ID
 _NEMOTRON_3_5_LIGHTNING_MODEL_REVISION = models.LIGHTNING_MODEL_REVISION
-_CARDS = "NVIDIA-NeMo/Megatron-Bridge examples/model_verification_cards"
 
 
 @recipe(note=RESTORED)
@@ -41,7 +40,7 @@ def nemotron_3_nano_pretrain_16gpu_h100_fp8cs_config() -> ConfigContainer:
     published=Published(
         tokens_per_second_per_gpu=2969,
         peak_allocated_bytes=59_000_000_000,
-        source=f"{_CARDS}/nemotron-3-super-120b-a12b/card.yaml",
+        source=f"{CARDS}/nemotron-3-super-120b-a12b/card.yaml",
     )
 )
 def nemotron_3_super_pretrain_64gpu_h100_bf16_config() -> ConfigContainer:
@@ -65,7 +64,7 @@ def nemotron_3_super_pretrain_64gpu_h100_bf16_config() -> ConfigContainer:
     published=Published(
         tokens_per_second_per_gpu=14195,
         peak_allocated_bytes=72_066_000_000,
-        source=f"{_CARDS}/nemotron-3.5-lightning/card.yaml",
+        source=f"{CARDS}/nemotron-3.5-lightning/card.yaml",
     )
 )
 def nemotron_3_5_lightning_pretrain_16gpu_h100_bf16_config() -> ConfigContainer:

@@ -33,7 +33,7 @@ def attention_backend(cfg: ConfigContainer) -> str:
 
 
 def kernel_rules(head_widths: Callable[[Model], Mapping[str, int]]) -> list[Rule]:
-    """For any kind of attention. `head_widths` gives each width of a head, by the field to change."""
+    """For any kind of attention. `head_widths` gives a head's widths, by the field to change."""
 
     def odd_head(model: Model, multiple: int) -> tuple[int, Remedy] | None:
         for field, width in head_widths(model).items():

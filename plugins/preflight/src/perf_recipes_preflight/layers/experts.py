@@ -13,6 +13,8 @@ from perf_recipes_preflight.rulebook import Finding, error, layout_error, rules_
 _DEFAULT_TOP_K = 2
 _FUSED_EXPERT_WIDTH = 64
 _FEW_EXPERTS = 8
+_MEGAKERNEL_EP = (1, 4, 8, 16, 32, 64)
+_MEGAKERNEL_SWITCHES = ("model.moe_megakernel_backend_config", "model.moe_single_grouped_weight")
 
 
 def matmuls(model: Model) -> list[Matmul]:
@@ -123,10 +125,49 @@ def expert_fusion_skipped(cfg: ConfigContainer, layout: Layout) -> Finding | Non
     )
 
 
+@error
+def expert_megakernel(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """The megakernel routes, exchanges and computes in one, and takes few settings beside it."""
+    model, precision = cfg.model, cfg.mixed_precision
+    if not model.moe_megakernel_backend:
+        return None
+    graphed, recomputed = set(model.graphed_modules), set(model.recomputed_modules)
+    is_in_graph = model.graphs_by_layer and (not graphed or "moe" in graphed)
+    obstacles = {
+        "TP or ETP above 1": layout.tp * layout.expert_tp > 1,
+        f"EP={layout.ep}": layout.ep not in _MEGAKERNEL_EP,
+        f"this {precision.name}": precision.name != "bf16"
+        and not (precision.name == "fp8mx" and precision.fp8_param_gather),
+        "the op fuser": model.use_transformer_engine_op_fuser,
+        "unfused gradient accumulation": model.gradient_accumulation_fusion is False,
+        "overlapped experts": cfg.comm_overlap.overlap_moe_expert_parallel_comm
+        or model.overlap_dispatch_backward_with_experts_wgrad
+        or model.moe_shared_expert_overlap,
+        "sharded weights": (model.tensor_parallel_num_weight_shards or 1) > layout.tp,
+        "experts that are latent, ungated, biased or have no shared one": model.moe_latent_size
+        or model.gated_linear_unit is False
+        or model.add_bias_linear
+        or not model.moe_shared_expert_intermediate_size,
+        "a recomputed shared expert": "shared_experts" in (model.recompute_modules or ()),
+        "a graph that ends after the router": graphed & {"moe_router", "moe_preprocess"},
+        "a graph of it that is local, recomputed or in a pipeline": is_in_graph
+        and (model.cuda_graph_impl == "local" or layout.pp > 1 or "moe" in recomputed),
+    }
+    if not (found := [name for name, applies in obstacles.items() if applies]):
+        return None
+    own_switches = {f"+{key}": None for key in _MEGAKERNEL_SWITCHES if key in cfg.passthrough}
+    return Finding(
+        f"the experts' megakernel does not work with {', nor with '.join(found)}.",
+        {"model.moe_megakernel_backend": None, **own_switches},
+    )
+
+
 def _refused_recompute(model: Model) -> dict[str, str]:
     reasons = {}
     if not (model.has_experts or model.hybrid_layer_pattern):
         reasons["moe_act"] = "without experts"
+    elif not model.has_experts:  # Hugging Face gives every pattern a shared expert that overlaps.
+        reasons["shared_experts"] = "without experts"
     is_graphed = model.graphs_whole_iteration or {"moe", "moe_router"} & {*model.graphed_modules}
     if model.moe_shared_expert_intermediate_size and model.moe_shared_expert_overlap:
         reasons["shared_experts"] = "while they overlap the token exchange"

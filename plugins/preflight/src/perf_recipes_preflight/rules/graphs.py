@@ -46,13 +46,14 @@ def graph_modules(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     if not (modules := set(model.graphed_modules)):
         return None
     reasons = {}
+    is_padded = model.moe_expert_capacity_factor and model.moe_pad_expert_input_to_capacity
     # Hugging Face gives every hybrid pattern an expert count, and the engine goes by that.
     if model.has_experts or layout.pattern:
         if layout.pattern or not (is_built_as_hybrid(cfg) or "mlp" in model.kinds):
             reasons["mlp"] = "on a model with a hybrid pattern, or with experts in every layer"
         if "moe_router" in modules:
             reasons["moe"] = "beside moe_router, which it holds"
-        elif not (model.moe_expert_capacity_factor and model.moe_pad_expert_input_to_capacity):
+        elif not (is_padded or model.moe_megakernel_backend):
             reasons["moe"] = "unless expert inputs are padded to a capacity"
     else:
         reasons |= dict.fromkeys(("moe", "moe_router", "moe_preprocess"), "without experts")

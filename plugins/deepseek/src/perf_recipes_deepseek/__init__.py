@@ -1,0 +1,1 @@
+"""Tuned recipes for DeepSeek V3, and latent attention."""

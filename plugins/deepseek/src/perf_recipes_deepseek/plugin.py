@@ -1,0 +1,59 @@
+"""The family's hooks. Every lookup imports this module, so each hook imports what it needs."""
+
+from collections.abc import Callable
+from typing import Any
+
+from perf_recipes import (
+    Architecture,
+    ConfigContainer,
+    LayerKind,
+    hookimpl,
+    recipes_by_gpu,
+)
+
+_GPUS = ("h100", "b200", "b300", "gb200", "gb300")
+_MODULES = {"deepseek_v3_": "deepseek_v3"}
+
+
+@hookimpl
+def perf_recipes_register(name: str | None = None) -> list[Callable[[], ConfigContainer]]:
+    return recipes_by_gpu("perf_recipes_deepseek", _MODULES, _GPUS, name)
+
+
+@hookimpl
+def perf_recipes_layer_kinds() -> list[LayerKind]:
+    from perf_recipes_deepseek.latent_attention import KIND
+
+    return [KIND]
+
+
+@hookimpl(optionalhook=True)
+def perf_recipes_layer_rules() -> list[Any]:
+    from perf_recipes_deepseek.latent_attention.rules import RULES
+
+    return [RULES]
+
+
+@hookimpl(optionalhook=True)
+def perf_recipes_layer_costs() -> list[Any]:
+    from perf_recipes_deepseek.latent_attention.cost import COST
+
+    return [COST]
+
+
+@hookimpl
+def perf_recipes_architectures() -> list[Architecture]:
+    from perf_recipes_deepseek.models import ARCHITECTURE
+
+    return [ARCHITECTURE]
+
+
+@hookimpl
+def perf_recipes_model_from_hf(hf_config: dict[str, Any]) -> ConfigContainer | None:
+    from perf_recipes_deepseek import common, models
+
+    if hf_config.get("model_type") != "deepseek_v3":
+        return None
+    cfg = common.pretrain(models.from_hf(hf_config), 8, "h100", "bf16")
+    cfg.train.global_batch_size = 64
+    return cfg

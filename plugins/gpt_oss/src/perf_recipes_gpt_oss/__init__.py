@@ -1,0 +1,1 @@
+"""Tuned recipes for GPT-OSS, windowed attention and attention sinks."""

@@ -1,0 +1,36 @@
+"""GPT-OSS 120B on B300."""
+
+from perf_recipes import Published, recipe, tuning
+from perf_recipes_gpt_oss import common
+from perf_recipes_gpt_oss.common import ARCHIVE, ConfigContainer
+
+
+@recipe(
+    published=Published(
+        tokens_per_second_per_gpu=15232,
+        model_tflops_per_gpu=414,
+        container="26.04.01",
+        source=ARCHIVE,
+    )
+)
+def gpt_oss_120b_pretrain_64gpu_b300_bf16_config() -> ConfigContainer:
+    """GPT-OSS 120B pretrain: 64× B300, BF16, EP=8."""
+    cfg = tuning.variant(gpt_oss_120b_pretrain_64gpu_b300_fp8mx_config(), precision="bf16")
+    tuning.use_ncclep(cfg, sms=32)
+    return cfg
+
+
+@recipe(
+    published=Published(
+        tokens_per_second_per_gpu=18534, model_tflops_per_gpu=604, container="26.06", source=ARCHIVE
+    )
+)
+def gpt_oss_120b_pretrain_64gpu_b300_fp8mx_config() -> ConfigContainer:
+    """GPT-OSS 120B pretrain: 64× B300, MXFP8, EP=8."""
+    cfg = common.gpt_oss_120b("b300", "fp8mx")
+    tuning.set_layout(cfg, ep=8, micro_batch=4, global_batch=1280)
+    tuning.use_hybridep(cfg, sms=32)
+    tuning.graph_modules(cfg, "attn", "moe_router", "moe_preprocess")
+    cfg.model.recompute_granularity = cfg.model.recompute_modules = None
+    tuning.unpin_nccl_threads(cfg)
+    return cfg

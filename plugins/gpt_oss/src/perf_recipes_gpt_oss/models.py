@@ -1,0 +1,47 @@
+"""The architecture, with the values of its Hugging Face config."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from perf_recipes import Architecture, Model
+
+ARCHITECTURE = Architecture(
+    "GptOssForCausalLM",
+    "gpt_oss",
+    assumes={
+        "rope.rope_type": ("yarn",),
+        "rope.factor": (32.0,),
+        "rope.original_max_position_embeddings": (4096,),
+        "swiglu_limit": (7.0,),
+    },
+    harmless_keys=("experts_per_token", "initial_context_length"),
+)
+_120B = {
+    "model_type": ARCHITECTURE.model_type,
+    "architectures": [ARCHITECTURE.name],
+    "num_hidden_layers": 36,
+    "hidden_size": 2880,
+    "intermediate_size": 2880,
+    "hidden_act": "silu",
+    "num_attention_heads": 64,
+    "num_key_value_heads": 8,
+    "head_dim": 64,
+    "sliding_window": 128,
+    "num_local_experts": 128,
+    "num_experts_per_tok": 4,
+    "router_aux_loss_coef": 0.9,
+    "max_position_embeddings": 131072,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 150000,
+    "tie_word_embeddings": False,
+    "vocab_size": 201088,
+}
+
+
+def from_hf(values: Mapping[str, Any], model_id: str | None = None) -> Model:
+    """Any model of this architecture."""
+    return Model.from_hf(values, hf_model_id=model_id, cp_comm_type="a2a")
+
+
+def gpt_oss_120b() -> Model:
+    return from_hf(_120B, "openai/gpt-oss-120b")
