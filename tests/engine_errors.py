@@ -3,6 +3,7 @@
 import re
 
 _CODES = {
+    "both num_buckets and bucket_size": "bucket-count",
     "^ValueError: MOK ": "expert-megakernel",
     "world size .* total_model_size": "dense-grid",
     "expert_tensor_model_pipeline_parallel": "expert-grid",
@@ -49,7 +50,7 @@ _CODES = {
     "overlap.param.gather.with.optimizer.step": "optimizer-step-overlap",
     "Cannot defer embedding": "deferred-embedding-wgrad",
     "cuda_graph_modules must be empty|only for full-iteration CUDA graphs": "graph-scope",
-    "cuda graph is only supported": "graph-modules",
+    "cuda graph is only supported|both moe and moe_router": "graph-modules",
     "full recompute is only supported|moe recompute is not supported": "graphs-with-recompute",
     "max_inflight_offloads|Token-drop MoE|[Ff]ine-grained.*(CUDA|cuda)": "graphs-with-offload",
     "check_for_nan_in_loss must be": "graph-with-nan-check",

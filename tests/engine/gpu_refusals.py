@@ -50,6 +50,10 @@ def refusals_on_a_gpu(config, gpu):
         and (
             not backend or (backend != "hybridep" and etp * model.expert_model_parallel_size == 1)
         ),
+        "dispatcher-gpu": backend == "ncclep"
+        and model.moe_expert_rank_capacity_factor
+        and recipe
+        and not is_blackwell,
         "fused-experts": has_experts
         and model.use_transformer_engine_op_fuser
         and (etp > 1 or not (model.gated_linear_unit or model.use_fused_weighted_squared_relu)),

@@ -70,11 +70,19 @@ def plan(
     ranked = [t for t in trials if t.has_headroom and t.choice.layout.global_batch == batch]
     ranked.sort(key=lambda trial: -trial.tokens_per_second_per_gpu)
     candidates = list(itertools.islice(_candidates(base, ranked, fixed), top))
+    own = _candidate(base)
+    if own and own.estimate.verdict == "fits":  # It may have settings that no search would try.
+        candidates.append(own)
     candidates.sort(key=lambda candidate: -candidate.estimate.tokens_per_second_per_gpu)
+    best_of_grid: dict[tuple[object, ...], Candidate] = {}
+    for candidate in candidates:
+        grid = _grid(Layout.of(candidate.config), candidate.config.ddp.use_megatron_fsdp)
+        best_of_grid.setdefault(grid, candidate)
+    candidates = list(best_of_grid.values())[:top]
     return Plan(
         num_gpus=base.cluster.num_gpus,
         candidates=candidates,
-        own=_candidate(base),
+        own=own,
         evaluated=len(trials),
         wanted_batch=wanted,
         global_batch_size=batch,
@@ -144,15 +152,18 @@ def _candidates(
     """The best of each grid that passes every rule, plugins' too."""
     seen = set()
     for trial in ranked:
-        layout = trial.choice.layout
-        grid = (layout.tp, layout.pp, layout.cp, layout.ep, layout.etp, trial.choice.uses_fsdp)
-        if grid in seen:
+        if (grid := _grid(trial.choice.layout, trial.choice.uses_fsdp)) in seen:
             continue
         # A plugin's remedy may have changed the switches that the trial was costed with.
         candidate = _candidate(configure(base, trial.choice, fixed)[0])
         if candidate and candidate.estimate.verdict == "fits":
             seen.add(grid)
             yield candidate
+
+
+def _grid(layout: Layout, uses_fsdp: bool) -> tuple[object, ...]:
+    etp = layout.expert_tp if layout.ep > 1 else layout.etp
+    return layout.tp, layout.pp, layout.cp, layout.ep, etp, uses_fsdp
 
 
 def _candidate(config: ConfigContainer) -> Candidate | None:

@@ -152,3 +152,18 @@ def optimizer_step_overlap(cfg: ConfigContainer, layout: Layout) -> Finding | No
         "gradient buffer as MXFP8 does.",
         {"comm_overlap.overlap_param_gather_with_optimizer_step": False},
     )
+
+
+@error
+def bucket_count(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Gradient buckets have a count or a size, and most overlap settings give them a size."""
+    if cfg.passthrough.get("ddp.num_buckets") is None:
+        return None
+    given = {name for name, value in vars(cfg.comm_overlap).items() if value is not None}
+    given -= {"overlap_grad_reduce", "overlap_param_gather"}
+    if given in (set(), {"overlap_p2p_comm", "batch_p2p_comm"}):
+        return None
+    return Finding(
+        f"+ddp.num_buckets cannot go with the bucket size that comm_overlap.{min(given)} brings.",
+        {"+ddp.num_buckets": None},
+    )
