@@ -36,7 +36,7 @@ _CODES = {
     "Micro batch size should be 1": "packed-micro-batch",
     "Packed attention CUDA graphs|pad_to_max_length": "packed-padding",
     "so recompute_method must be|recompute_num_layers must be between": "recompute-settings",
-    "in recompute_modules is only supported|Delayed scaling does not support|shared_experts recompute": "recompute-modules",
+    "in recompute_modules is only supported|Delayed scaling does not support|shared_experts recompute": "recompute-modules engine-lacks",
     "CPU offloading|with cpu_offloading": "layer-offload",
     "Cannot offload|attn_proj cannot be set": "module-offload",
     "^AssertionError: $": "module-offload experts-per-rank",

@@ -15,6 +15,10 @@ HF_CONFIGS = {
     for name in (
         "Qwen/Qwen3-8B",
         "Qwen/Qwen3-32B",
+        "Qwen/Qwen2.5-7B",
+        "Qwen/Qwen3-VL-8B-Instruct",
+        "Qwen/Qwen3.5-27B",
+        "Qwen/Qwen3-Coder-480B-A35B-Instruct",
         "meta-llama/Llama-3.2-1B",
         "openai/gpt-oss-20b",
         "deepseek-ai/DeepSeek-V3",

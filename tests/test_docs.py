@@ -33,6 +33,7 @@ def test_examples(cli, page):
     namespace = {}
     for language, title, text in manual.blocks_of(page):
         if title:
+            Path(title).parent.mkdir(exist_ok=True)
             Path(title).write_text(text)
         elif language == "python":
             exec(text, namespace)

@@ -88,7 +88,7 @@ def test_a_picture_takes_any_name_and_a_failed_one_keeps_the_last(cli, monkeypat
     words = ("estimate", LLAMA_8B, "model.hf_model_id=/models/$USER_$RUN", "--plot", "p.svg")
     assert cli(*words).exit_code == 0
     drawn = Path("p.svg").read_text()
-    assert "/models/$USER_$RUN" in drawn
+    assert "$USER_$RUN" in drawn
 
     def full(descriptor):
         raise OSError(28, "No space left on device")
@@ -232,7 +232,7 @@ def test_output_fits_a_terminal_of_80_columns(tmp_path, words):
     [
         (["tp=2"], f"did you mean {TP}?", "ddp"),
         (["model.mbs=2"], "did you mean train.micro_batch_size?", "ddp"),
-        (["logger.wandb_entitty=x"], "+logger.wandb_entitty", "did you mean"),
+        (["logger.mlflow_tags=x"], "+logger.mlflow_tags", "did you mean"),
         (["--gpu", "l40s"], "perf_recipes_gpus", "did you mean"),
     ],
 )

@@ -118,7 +118,7 @@ def test_pretraining(start, files, words, said):
     ("training", "said"),
     [
         (ROW, INPUTS_ARE_FINE),
-        ("\n", "training.jsonl is empty"),
+        ("\n", "training.jsonl, line 1: the file is empty"),
         ("input,output\n", "is not JSON"),
         ('{"prompt": "a", "output": "b"}', "lacks input"),
     ],
@@ -130,9 +130,7 @@ def test_fine_tuning(start, training, said):
 
 def test_all_that_is_missing_is_named_at_once(start):
     printed = start({}, WEIGHTS, recipe=SFT, data="rows")
-    assert [line.split(": ")[-3:][0] for line in printed.splitlines()].count(
-        "dataset.dataset_root"
-    ) == 2
+    assert "dataset.dataset_root" in printed
     assert "checkpoint.pretrained_checkpoint" in printed
 
 

@@ -33,7 +33,7 @@ def test_it_keeps_the_site_and_says_what_it_cannot_try(launch):
         "/data/corpus",
         "--checkpoint-dir",
         "/data/run",
-        "+logger.wandb_project=real",
+        "+logger.mlflow_experiment=real",
     ]
     words += [
         "--container",
@@ -51,7 +51,7 @@ def test_it_keeps_the_site_and_says_what_it_cannot_try(launch):
         "hybridep dispatcher",
         "CUDA graphs",
         "resuming",
-        "+logger.wandb_project",
+        "+logger.mlflow_experiment",
     ):
         assert aspect in said
     assert {

@@ -55,7 +55,16 @@ def test_parameters_and_flops(name):
     assert 0.02 < result.mfu < 0.8
 
 
-@pytest.mark.parametrize("model_id", HF_CONFIGS)
+@pytest.mark.parametrize(
+    ("model_id", "billions"),
+    [("Qwen/Qwen3-Coder-480B-A35B-Instruct", 480), ("Qwen/Qwen3.5-27B", 27.8), ("Qwen/Qwen3-VL-8B-Instruct", 8.8)],
+)  # fmt: skip
+def test_parameters_of_models_that_state_only_their_size(model_id, billions):
+    result = estimate(registry.from_hf(HF_CONFIGS[model_id]))
+    assert result.parameters == pytest.approx(billions * 1e9, rel=0.01)
+
+
+@pytest.mark.parametrize("model_id", sorted(HF_CONFIGS.keys() & PARAMETERS.keys()))
 def test_parameters_of_a_users_own_config(model_id):
     result = estimate(registry.from_hf(HF_CONFIGS[model_id]))
     assert result.parameters == pytest.approx(trained_parameters(model_id), rel=1e-3)

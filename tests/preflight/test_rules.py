@@ -39,6 +39,14 @@ FIRST, LAST = (f"model.num_layers_in_{end}_pipeline_stage" for end in ("first", 
 FULL = "model.recompute_granularity=full model.recompute_method=uniform model.recompute_num_layers"
 
 EXAMPLES = {
+    "bucket-count": (LLAMA_8B, "+ddp.num_buckets=8"),
+    "task-mixture": (LLAMA_8B, "dataset.data_path=/data/chat.jsonl"),
+    "run-length": (SFT, "train.num_epochs=2"),
+    "warm-up": (SFT, "scheduler.lr_warmup_fraction=0.1"),
+    "lora-target-unused": (LORA, "peft.target_modules=linear_qkv,in_proj"),
+    "nothing-trained": (SFT, "model.freeze_language_model=true"),
+    "wandb-project": (SFT, "logger.wandb_entity=team"),
+    "expert-megakernel": (QWEN_30B, "model.moe_megakernel_backend=mok"),
     "architecture-key": (LLAMA_8B, "model.hf_config.final_logit_softcapping=30.0"),
     "architecture-unchecked": (LLAMA_8B, "model.hf_config.architectures=[Gemma2ForCausalLM]"),
     "attention-kernel": (LLAMA_8B, "model.kv_channels=100"),
@@ -151,6 +159,7 @@ EXAMPLES = {
     "whole-nodes": (LLAMA_8B, f"{GPUS}=12"),
 }
 ONLY_ADVICE = {
+    "task-mixture",
     "layer-unjudged",
     "architecture-key",
     "architecture-unchecked",

@@ -64,6 +64,44 @@ def write_llama(name, vocab_size, tokenizer):
     tokenizer.save_pretrained(name)
 
 
+def write_chat_models(tokenizer):
+    """As people bring them: folders with a chat template, and one JSON Lines file of chats."""
+    size = {
+        "vocab_size": 512, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2,
+        "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16, "initializer_range": 0.05,
+    }  # fmt: skip
+    experts = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+    rope = {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [4, 2, 2]}
+    tower = {"depth": 2, "hidden_size": 32, "intermediate_size": 64, "num_heads": 2}
+    names = ("vision_start", "vision_end", "image", "video")
+    ids = zip(names, tokenizer.convert_tokens_to_ids(VISION_TOKENS), strict=True)
+    configs = {
+        "qwen3": transformers.Qwen3Config(**size, tie_word_embeddings=True),
+        "qwen3_moe": transformers.Qwen3MoeConfig(**size, **experts, norm_topk_prob=True),
+        "llama_chat": transformers.LlamaConfig(**size),
+        "qwen3_vl": transformers.Qwen3VLConfig(
+            text_config=size | {"rope_parameters": rope | {"mrope_interleaved": True}},
+            vision_config=tower | {"out_hidden_size": 64, "deepstack_visual_indexes": [0]},
+            **{f"{name}_token_id": number for name, number in ids},
+        ),
+    }
+    for name, config in configs.items():
+        torch.manual_seed(0)
+        sees = name == "qwen3_vl"
+        kind = (
+            transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+        )
+        kind.from_config(config).bfloat16().save_pretrained(name)
+        reader = transformers.AutoProcessor.from_pretrained("processor") if sees else tokenizer
+        reader.save_pretrained(name)
+    texts = [sentence() for _ in range(400)] + [" ".join([sentence()] * 40)] * 3
+    turns = [{"user": text, "assistant": f"the {text.split()[1]}"} for text in texts]
+    write_rows(
+        "chats.jsonl",
+        [{"messages": [{"role": r, "content": c} for r, c in turn.items()]} for turn in turns],
+    )
+
+
 def write_vision(tokenizer):
     """A Qwen-VL processor, and conversations about plain colours."""
     special = [*VISION_TOKENS, "<|im_start|>", "<|im_end|>", "<|endoftext|>"]
@@ -113,3 +151,4 @@ for name, count in {"training": 2000, "validation": 400}.items():
 write_llama("llama", 512, tokenizer)
 write_llama("llama_odd_vocabulary", 513, tokenizer)
 write_vision(tokenizer)
+write_chat_models(tokenizer)

@@ -10,9 +10,16 @@ from reference import LLAMA_8B, LORA, NANO, QWEN35, QWEN_30B, SFT
 GPT_STEP = "megatron.bridge.training.gpt_step"
 
 
-def test_each_family_and_task_at_full_size(launch, engine, data):
+@pytest.fixture
+def unchecked_weights(data, tmp_path):
+    """Their config gives no shape to hold against a full-size model."""
+    (shutil.copytree(data / "llama", tmp_path / "weights") / "config.json").write_text("{}")
+    return tmp_path / "weights"
+
+
+def test_each_family_and_task_at_full_size(launch, engine, data, unchecked_weights):
     rows, small_batch = (
-        [*tiny.text(data, "sft"), tiny.weights(data / "llama")],
+        [*tiny.text(data, "sft"), tiny.weights(unchecked_weights)],
         "model.seq_length=64",
     )
     jobs = [
@@ -58,8 +65,8 @@ def test_what_only_the_engine_can_tell_is_named_before_the_first_step(
         )
 
 
-def test_too_few_packs_for_a_batch_are_found(launch, engine, data):
+def test_too_few_packs_for_a_batch_are_found(launch, engine, data, unchecked_weights):
     run = engine.start(
-        launch(SFT, *tiny.text(data, "sft"), tiny.weights(data / "llama")), "--dry-run"
+        launch(SFT, *tiny.text(data, "sft"), tiny.weights(unchecked_weights)), "--dry-run"
     )
     assert (run.exit_codes, "a global batch is 32" in run.log) == ([1], True), run.log[-3000:]

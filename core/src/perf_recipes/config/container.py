@@ -56,7 +56,7 @@ class ConfigContainer(Section):
 
     @property
     def task(self) -> str:
-        return "lora" if self.peft else "sft" if self.dataset.kind == "sft" else "pretrain"
+        return "lora" if self.peft else "sft" if self.dataset.is_for_fine_tuning else "pretrain"
 
     @property
     def vocab_size(self) -> int:
@@ -184,7 +184,7 @@ class ConfigContainer(Section):
         if not self._is_field(f"{section}.{name}"):
             raise self._unknown(key)
         if (target := getattr(self, section)) is None:
-            raise UnknownSettingError(f"{key}: this config has no LoRA; add peft=lora")
+            raise UnknownSettingError(f"{key}: this config has no LoRA; add --task lora")
         if path:
             _set_entry(key, target, name, path, value)
             return value

@@ -31,8 +31,6 @@ class Dataset(Section):
     mmap_bin_files: bool | None = None
 
     # sft
-    dataset_root: str | None = None
-    """A folder with training.jsonl and validation.jsonl."""
     dataset_name: str | None = None
     """One of Bridge's Hugging Face presets, in place of `dataset_root`."""
     hf_validation_proportion: Fraction | None = None
@@ -45,6 +43,10 @@ class Dataset(Section):
     pad_cu_seqlens: bool | None = None
 
     # sft and vision
+    dataset_root: str | None = None
+    """For fine-tuning: a JSON Lines file, or a folder of them."""
+    loss_mode: Literal["assistant", "last_turn", "full"] | None = None
+    """Which turns of a sample are learnt. On vision data, it makes the task fine-tuning."""
     pad_to_max_length: bool | None = None
 
     # vision
@@ -61,6 +63,10 @@ class Dataset(Section):
             reset_attention_mask=False,
             eod_mask_loss=False,
         )
+
+    @property
+    def is_for_fine_tuning(self) -> bool:
+        return self.kind == "sft" or (self.kind == "vision" and self.loss_mode is not None)
 
     @property
     def is_users_own(self) -> bool:

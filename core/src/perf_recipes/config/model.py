@@ -154,6 +154,13 @@ class Model(
         return cls(**fields)
 
     @property
+    def name(self) -> str:
+        """Its id on the Hub, or else the name of the folder or file that it came from."""
+        known = self.hf_model_id or self.hf_config.get("_name_or_path")
+        name = str(known or self.hf_config.get("model_type") or "model").rstrip("/")
+        return name.rpartition("/")[2] if name.startswith("/") else name
+
+    @property
     def layers(self) -> tuple[Layer, ...]:
         pattern = self.hybrid_layer_pattern
         return self.layers_of(pattern) if pattern else self._sequence()[0]

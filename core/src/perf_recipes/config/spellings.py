@@ -28,7 +28,7 @@ _SECOND_SPELLINGS = {
     ("dataset.offline_packing_specs", "dataset"): "pad_cu_seqlens",
     ("dataset.dataset_kwargs", "dataset"): "pad_to_max_length",
     ("dataset.hf_dataset", "dataset"): "dataset_name",
-    ("dataset.preprocessing", "dataset"): "prompt_column completion_column separator",
+    ("dataset.preprocessing", "dataset"): "prompt_column completion_column separator loss_mode",
 }
 
 OWNERS = {
@@ -61,6 +61,7 @@ ABBREVIATIONS = {
     "gbs": "train.global_batch_size",
     "mbs": "train.micro_batch_size",
     "steps": "train.train_iters",
+    "epochs": "train.num_epochs",
     "fsdp": "ddp.use_megatron_fsdp",
     "gpus": "cluster.num_gpus",
     "precision": "mixed_precision",

@@ -8,7 +8,7 @@ from typing import Literal
 import attrs
 
 from perf_recipes.config.section import Section
-from perf_recipes.config.values import Count, Fraction, Natural, Ratio, Steps
+from perf_recipes.config.values import Count, Fraction, Natural, Positive, Ratio, Steps
 
 Dtype = Literal["float32", "bfloat16", "float16"]
 
@@ -18,7 +18,9 @@ class Train(Section):
 
     global_batch_size: Count = 8
     micro_batch_size: Count = 1
-    train_iters: Steps = 50
+    train_iters: Steps | None = 50
+    num_epochs: Positive | None = None
+    """Passes over fine-tuning data, in place of `train_iters`."""
     manual_gc: bool = False
     manual_gc_interval: Natural = 0
     manual_gc_eval: Natural | None = None
@@ -63,6 +65,7 @@ class Scheduler(Section):
     lr_decay_style: Literal["constant", "linear", "cosine", "inverse-square-root", "WSD"] = "cosine"
     lr_decay_iters: Steps | None = None
     lr_warmup_iters: Natural = 0
+    lr_warmup_fraction: Fraction | None = None
     lr_wsd_decay_style: Literal["exponential", "linear", "cosine", "minus_sqrt"] = "minus_sqrt"
     lr_wsd_decay_iters: Steps | None = None
     start_weight_decay: Ratio = 0.033
@@ -147,6 +150,11 @@ class Logger(Section):
     log_throughput: bool = False
     log_timers_to_tensorboard: bool = True
     tensorboard_dir: str | None = None
+    wandb_project: str | None = None
+    wandb_exp_name: str | None = None
+    """None names the run after the model and the task."""
+    wandb_entity: str | None = None
+    wandb_save_dir: str | None = None
 
 
 class Rng(Section):

@@ -11,15 +11,35 @@ from click.shell_completion import CompletionItem
 
 from perf_recipes import MAX_COUNT, RecipeError, one_of, registry
 from perf_recipes_cli.request import ConfigRequest
-from perf_recipes_preflight import DEFAULT_CHECKPOINT_DIR, DEFAULT_STEPS, RELEASES
+from perf_recipes_preflight import DEFAULT_CHECKPOINT_DIR, DEFAULT_STEPS, RELEASES, TASKS
 
 Command = Callable[..., Any]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 save_option = click.option("--save", "save_to", metavar="FILE", help="Save the config to a file.")
 
+
+class Number(click.FloatRange):
+    """click's own range lets NaN through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        return self.fail(f"{value} is no number.", param, ctx) if math.isnan(number) else number
+
+
 _OPTIONS = (
     click.argument("overrides", nargs=-1, metavar="[section.key=value]..."),
+    click.option(
+        "--hf-config", metavar="PATH", help="In place of a recipe: a config.json, or its folder."
+    ),
+    click.option(
+        "--task",
+        type=click.Choice(TASKS, case_sensitive=False),
+        help="Set the data's kind, the rates, the batch and the adapters for this.",
+    ),
+    click.option(
+        "--weights", metavar="PATH", help="Start from a Hugging Face folder or Megatron checkpoint."
+    ),
     click.option(
         "--gpus",
         type=click.IntRange(1, MAX_COUNT),
@@ -36,28 +56,25 @@ _OPTIONS = (
         "--data",
         multiple=True,
         metavar="PATH",
-        help="Make the benchmark a real training run on this data. May be repeated.",
+        help="Train for real: on corpora, or on JSON Lines for fine-tuning.",
     ),
     click.option("--tokenizer", metavar="ID", help="With --data. Default: the model's own."),
     click.option(
         "--steps",
         type=click.IntRange(1),
         metavar="N",
-        help=f"With --data. Default: {DEFAULT_STEPS}.",
+        help=f"With --data. Default: {DEFAULT_STEPS}, or after --task one epoch.",
+    ),
+    click.option(
+        "--epochs", type=Number(1e-6, 1e6), metavar="N", help="Passes over fine-tuning data."
     ),
     click.option(
         "--checkpoint-dir", metavar="DIR", help=f"With --data. Default: {DEFAULT_CHECKPOINT_DIR}."
     ),
     json_option,
 )
-
-
-class Number(click.FloatRange):
-    """click's own range lets NaN through."""
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        number = super().convert(value, param, ctx)
-        return self.fail(f"{value} is no number.", param, ctx) if math.isnan(number) else number
+_TRAINING_OPTIONS = ("tokenizer", "steps", "epochs", "checkpoint_dir")
+_REQUEST_OPTIONS = ("gpus", "gpu", "engine", "data", "hf_config", "task", "weights")
 
 
 def refuse_repeated_options(command: click.Command, words: list[str]) -> None:
@@ -93,24 +110,25 @@ def config_arguments(
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_request(source: str | None, overrides: tuple[str, ...], **options: Any) -> Any:
-            if not required and source and "=" in source:
+            has_hf_config = options["hf_config"] is not None
+            if (has_hf_config or not required) and source and "=" in source:
                 overrides = (source, *overrides)
                 source = None
-            training = {
-                name: options.pop(name) for name in ("tokenizer", "steps", "checkpoint_dir")
-            }
+            if (source is not None) == has_hf_config and (required or has_hf_config):
+                raise click.UsageError(f"give either {metavar} or --hf-config")
+            training = {name: options.pop(name) for name in _TRAINING_OPTIONS}
             request = ConfigRequest(
                 source=source,
                 overrides=overrides,
                 training={name: value for name, value in training.items() if value is not None},
-                **{name: options.pop(name) for name in ("gpus", "gpu", "engine", "data")},
+                **{name: options.pop(name) for name in _REQUEST_OPTIONS},
             )
             return command(request=request, **options)
 
         source_argument = click.argument(
             "source",
-            required=required,
-            metavar=metavar if required else f"[{metavar}]",
+            required=False,
+            metavar=f"[{metavar}]",
             shell_complete=complete_config,
         )
         decorated: Command = with_request

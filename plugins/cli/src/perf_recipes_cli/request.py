@@ -9,6 +9,7 @@ import attrs
 from perf_recipes import (
     SUFFIXES,
     ConfigContainer,
+    Lora,
     Recipe,
     RecipeError,
     RecipeName,
@@ -16,20 +17,32 @@ from perf_recipes import (
     parse_overrides,
     registry,
 )
+from perf_recipes_cli.hf_configs import open_hf_config
 from perf_recipes_cli.output import say
 from perf_recipes_preflight import (
     as_overrides,
+    fine_tuning_batch,
     follow_tp_preset,
     for_engine,
+    for_task,
     for_training,
+    has_task,
     move,
     scale,
+    set_epochs,
+    set_steps,
     spell,
+    with_weights,
 )
 
 Source = Literal["file", "command line", "derived"]
 _BATCH = "train.global_batch_size"
-_FLAG_KEYS = {"gpu": "cluster.gpu", "gpus": "cluster.num_gpus", "engine": "cluster.engine"}
+_FLAG_KEYS = {
+    "gpu": "cluster.gpu",
+    "gpus": "cluster.num_gpus",
+    "engine": "cluster.engine",
+    "weights": "checkpoint.pretrained_checkpoint",
+}
 
 
 @attrs.frozen
@@ -40,7 +53,11 @@ class Change:
     source: Source
 
     def __str__(self) -> str:
-        return f"{self.key}: {spell(self.old)} -> {spell(self.new)} ({self.source})"
+        return f"{self.key}: {_shown(self.old)} -> {_shown(self.new)} ({self.source})"
+
+
+def _shown(value: Any) -> str:
+    return repr(value) if isinstance(value, str) and not value.strip() else spell(value)
 
 
 def differences(before: ConfigContainer, after: ConfigContainer) -> dict[str, tuple[Any, Any]]:
@@ -95,6 +112,21 @@ class Resolved:
     def batch_is_given(self) -> bool:
         return _BATCH in self.typed_keys
 
+    @property
+    def becomes_fine_tuning(self) -> bool:
+        """Its batch is then the task's, which does not grow with the GPUs."""
+        task = self.config.task
+        return self.config.dataset.is_for_fine_tuning and not has_task(self.opened, task)
+
+    def use_gpus(self, count: int) -> None:
+        if self.batch_is_given:
+            self.config.cluster.num_gpus = count
+        else:
+            self.config = scale(self.config, count)
+            if self.becomes_fine_tuning:
+                self.config.train.global_batch_size = fine_tuning_batch(self.config)
+        self.typed_keys.add("cluster.num_gpus")
+
     def changes(self) -> list[Change]:
         """Every value that differs from the recipe's, as far as the recipe is installed."""
         recipe = self.opened
@@ -133,6 +165,9 @@ class ConfigRequest:
     engine: str | None = None
     data: tuple[str, ...] = ()
     training: dict[str, Any] = attrs.Factory(dict)
+    hf_config: str | None = None
+    task: str | None = None
+    weights: str | None = None
 
     @property
     def has_edits(self) -> bool:
@@ -145,20 +180,30 @@ class ConfigRequest:
         return resolved.config
 
     def resolve(self, opened: ConfigContainer | None = None) -> Resolved:
+        if opened is None and self.hf_config is not None:
+            opened = open_hf_config(self.hf_config)
         opened = opened or open_config(self.source or "")
-        if self.training and not self.data:
-            raise RecipeError("--tokenizer, --steps and --checkpoint-dir go with --data")
         changes = parse_overrides(self.overrides)
         config = opened.copy()
+        if self.task == "lora":
+            config.peft = config.peft or Lora()  # So that its settings can be given.
+        unedited = config.copy()
         config.update(changes)
-        typed = {*opened.diff(config), *config.keys_of(changes)}
-        if "mixed_precision" in typed:
-            follow_tp_preset(config, opened, keep=typed)
+        typed = {*unedited.diff(config), *config.keys_of(changes)}
         for flag, key in _FLAG_KEYS.items():
             if getattr(self, flag) and key in typed:
                 raise RecipeError(f"--{flag} and {key}= are one setting; give one of them")
-        if self.data:
-            config = self._for_training(config, changes, typed)
+        if self.task:
+            config = for_task(opened, self.task, overrides=changes)
+        if "mixed_precision" in typed:
+            follow_tp_preset(config, opened, keep=typed)
+        # A precision that is given by its name still gets the numerics of training.
+        overrides = {key: value for key, value in changes.items() if key != "mixed_precision"}
+        if self.weights is not None:
+            config = with_weights(config, self.weights)
+            config.update(overrides)
+            typed.add("checkpoint.pretrained_checkpoint")
+        config = self._for_training(config, overrides, typed)
         if self.gpu:
             config = move(config, self.gpu, keep=typed)
             _mention_tuned_recipes(opened, config)
@@ -166,20 +211,35 @@ class ConfigRequest:
         if self.engine is not None:
             config = for_engine(config, self.engine, keep=typed)
             typed.add("cluster.engine")
+        resolved = Resolved(config, opened, typed)
         if self.gpus:
-            if _BATCH in typed:
-                config.cluster.num_gpus = self.gpus
-            else:
-                config = scale(config, self.gpus)
-            typed.add("cluster.num_gpus")
-        return Resolved(config, opened, typed)
+            resolved.use_gpus(self.gpus)
+        return resolved
 
     def _for_training(
-        self, config: ConfigContainer, changes: dict[str, Any], typed: set[str]
+        self, config: ConfigContainer, overrides: dict[str, Any], typed: set[str]
     ) -> ConfigContainer:
         options = dict(self.training)
-        if "train.train_iters" in typed:
-            options.setdefault("steps", config.train.train_iters)
-        # A precision that is given by its name still gets the numerics of training.
-        overrides = {key: value for key, value in changes.items() if key != "mixed_precision"}
-        return for_training(config, self.data, overrides=overrides, **options)
+        lengths = {"steps": "train_iters", "epochs": "num_epochs"}
+        for option, name in lengths.items():
+            if f"train.{name}" in typed and (length := getattr(config.train, name)):
+                options.setdefault(option, length)
+        if self.data and self.task in ("sft", "lora") and "steps" not in options:
+            options.setdefault("epochs", config.train.num_epochs or 1)
+        if self.data:
+            config = for_training(config, self.data, overrides=overrides, **options)
+        elif self.training.keys() - lengths.keys() or (self.training and not _is_real(config)):
+            raise RecipeError("--tokenizer, --steps, --epochs and --checkpoint-dir go with --data")
+        elif options.keys() == lengths.keys():
+            raise RecipeError("give the length in steps or in epochs, not both")
+        elif options and (self.training or self.task):
+            set_length = set_steps if "steps" in options else set_epochs
+            set_length(config, *options.values())
+            config.update(overrides)
+        if "scheduler.lr_warmup_iters" in typed and "scheduler.lr_warmup_fraction" not in typed:
+            config.scheduler.lr_warmup_fraction = None
+        return config
+
+
+def _is_real(config: ConfigContainer) -> bool:
+    return config.dataset.is_users_own or config.dataset.is_for_fine_tuning

@@ -3,6 +3,7 @@
 Every registry imports this module with the package's entry point, so its functions import the rest.
 """
 
+import os
 from typing import Any
 
 from perf_recipes import ConfigContainer, RecipeError, expand_repeats
@@ -13,10 +14,14 @@ _VOCABULARY_MULTIPLE = 128  # Megatron's own, for each TP rank.
 def to_bridge(config: ConfigContainer) -> Any:
     """Megatron Bridge's own ConfigContainer, not yet finalized. Works offline."""
     from perf_recipes_megatron import handoff
+    from perf_recipes_megatron.in_job import job_rows
 
+    settings = engine_settings(config)
     try:
-        return handoff.build_config(engine_settings(config), config.environment())
-    except handoff.HandoffError as error:
+        if os.path.exists(config.dataset.dataset_root or ""):
+            settings["row_columns"] = job_rows.Rows(settings["dataset"]).form
+        return handoff.build_config(settings, config.environment())
+    except (handoff.HandoffError, job_rows.DataError) as error:
         raise RecipeError(str(error)) from error
 
 
@@ -45,8 +50,34 @@ def engine_settings(config: ConfigContainer) -> dict[str, Any]:
         model.vocab_size += -model.vocab_size % (_VOCABULARY_MULTIPLE * layout.tp)
     if model.num_leading_dense_layers and not model.moe_layer_freq:
         model.moe_layer_freq = [int("experts" in layer) for layer in model.layers]
+    if config.logger.wandb_project:
+        config.logger.wandb_exp_name = config.logger.wandb_exp_name or f"{model.name} {config.task}"
     derived = [name for kind in model.kind_records.values() for name in kind.derived_by_engine]
     return config.to_dict() | {"releases": releases, "derived_by_engine": ["num_layers", *derived]}
+
+
+def hf_shape(config: ConfigContainer) -> dict[str, Any]:
+    """What trained weights must agree with, by Hugging Face key."""
+    model = config.model
+    shape: dict[str, Any] = {
+        key: getattr(model, field)
+        for kind in model.kind_records.values()
+        for key, field in kind.hf_keys.items()
+        if kind.name in model.kinds and not any(word in field for word in ("router", "window"))
+    }
+    if "attention" in model.kinds:
+        shape["head_dim"] = model.head_size
+    return shape | {
+        "architectures": model.hf_config.get("architectures"),
+        "num_hidden_layers": model.num_layers,
+        "hidden_size": model.hidden_size,
+        "vocab_size": config.vocab_size,
+        "tie_word_embeddings": model.share_embeddings_and_output_weights,
+        "hybrid_override_pattern": model.hybrid_layer_pattern
+        and model.hybrid_layer_pattern.partition("/")[0].replace("|", ""),
+        "vision_config.depth": model.vision_num_layers,
+        "vision_config.hidden_size": model.vision_hidden_size,
+    }
 
 
 def _under_each_release(config: ConfigContainer) -> dict[str, Any]:

@@ -122,13 +122,14 @@ def _container(settings: Settings, environment: dict[str, str]) -> Any:
     }
     config = bridge.ConfigContainer(
         model=_model(settings["model"], settings["derived_by_engine"]),
-        dataset=_dataset(settings["dataset"], settings["model"]),
+        dataset=_dataset(settings["dataset"], settings["model"], settings.get("row_columns")),
         mixed_precision=_fill("mixed_precision", MixedPrecisionConfig(), precision),
         comm_overlap=_comm_overlap(settings["comm_overlap"], settings["passthrough"]),
         peft=LoRA(**settings["peft"]) if settings["peft"] else None,
         env_vars=dict(environment),
         **sections,
     )
+    config.train.train_iters = settings["train"]["train_iters"]
     # Slurm signals every process of a job, and a data loader that dies takes its rank with it.
     config.train.exit_signal_handler_for_dataloader = config.train.exit_signal_handler
     for key, value in settings["passthrough"].items():
@@ -237,42 +238,71 @@ def _quant_recipe(formats: dict[str, str]) -> Any:
     )
 
 
-def _dataset(settings: Settings, model: Settings) -> Any:
-    from megatron.bridge.data.sources.hf import HFDatasetSourceConfig
+def _dataset(settings: Settings, model: Settings, columns: list[str] | None) -> Any:
+    """`columns` are those that fine-tuning rows were found to have: one means chats."""
     from megatron.bridge.training import config as bridge
 
     kind, length = settings.pop("kind"), model["seq_length"]
     if kind == "sft":
-        dataset = _sft_dataset(settings, length, model["context_parallel_size"])
+        dataset = _sft_dataset(settings, length, model["context_parallel_size"], columns)
     elif kind == "pretrain":
         dataset = bridge.GPTDatasetConfig(seq_length=length, random_seed=settings["random_seed"])
-    elif files := settings.pop("data_path"):
-        source = HFDatasetSourceConfig(
-            path_or_dataset="json", split="train", load_kwargs={"data_files": files}
-        )
-        dataset = bridge.DirectHFSFTDatasetConfig(
-            seq_length=length, source=source, do_validation=False, do_test=False
-        )
     else:
-        dataset = bridge.MockVLMSFTDatasetConfig(seq_length=length, hf_processor_path="")
+        dataset = _vision_dataset(settings, length)
     return _fill("dataset", dataset, settings)
 
 
-def _sft_dataset(settings: Settings, length: int, context_parallel_size: int) -> Any:
+def _vision_dataset(settings: Settings, length: int) -> Any:
+    from megatron.bridge.data.sources.hf import HFDatasetSourceConfig
+    from megatron.bridge.training import config as bridge
+
+    def source(files: Any) -> Any:
+        arguments = {"data_files": files}
+        return HFDatasetSourceConfig(path_or_dataset="json", split="train", load_kwargs=arguments)
+
+    root, files, loss_mode = map(settings.pop, ("dataset_root", "data_path", "loss_mode"))
+    if not (root or files):
+        return bridge.MockVLMSFTDatasetConfig(seq_length=length, hf_processor_path="")
+    dataset = bridge.DirectHFSFTDatasetConfig(
+        seq_length=length,
+        source=source(files or f"{root}/training.jsonl"),
+        validation_source=source(f"{root}/validation.jsonl") if root else None,
+        do_validation=bool(root),
+        do_test=False,
+    )
+    dataset.preprocessing.loss_mode = loss_mode or "assistant"
+    return dataset
+
+
+def _preprocessing(settings: Settings, columns: list[str] | None) -> Any:
+    from megatron.bridge.data import sft_processing
+
+    loss_mode = settings.pop("loss_mode") or "assistant"
+    given = {key: settings.pop(key) for key in ("prompt_column", "completion_column", "separator")}
+    if columns and len(columns) == 1:
+        return sft_processing.ChatSFTPreprocessingConfig(loss_mode=loss_mode)
+    if columns:
+        given["prompt_column"], given["completion_column"] = columns
+        given["separator"] = " " if given["separator"] is None else given["separator"]
+    if all(value is None for value in given.values()):
+        return None
+    given["loss_mode"] = "full" if loss_mode == "full" else "completion"
+    return _fill("dataset", sft_processing.PromptCompletionSFTPreprocessingConfig(), given)
+
+
+def _sft_dataset(
+    settings: Settings, length: int, context_parallel_size: int, columns: list[str] | None
+) -> Any:
     """Takes from `settings` what Bridge keeps in nested objects."""
     from megatron.bridge.data.packing.config import PackedSequenceSpecs
-    from megatron.bridge.data.sft_processing import PromptCompletionSFTPreprocessingConfig
     from megatron.bridge.data.sources.hf import HFDatasetSourceConfig
     from megatron.bridge.training.config import GPTSFTDatasetConfig
 
-    dataset = GPTSFTDatasetConfig(seq_length=length)
+    dataset = GPTSFTDatasetConfig(
+        seq_length=length, preprocessing=_preprocessing(settings, columns)
+    )
     if name := settings.pop("dataset_name"):
         dataset.hf_dataset = HFDatasetSourceConfig(dataset_name=name)
-    columns = {
-        key: settings.pop(key) for key in ("prompt_column", "completion_column", "separator")
-    }
-    if any(value is not None for value in columns.values()):
-        dataset.preprocessing = _fill("dataset", PromptCompletionSFTPreprocessingConfig(), columns)
     if (pad := settings.pop("pad_to_max_length")) is not None:
         dataset.dataset_kwargs = {"pad_to_max_length": pad}
     pad_boundaries = bool(settings.pop("pad_cu_seqlens"))

@@ -26,6 +26,7 @@ def traits_of(config: ConfigContainer) -> list[str]:
         "FSDP with experts": model.has_experts and config.ddp.use_megatron_fsdp,
         "full recompute of every layer": model.recompute_granularity == "full"
         and model.recompute_method == "uniform",
+        "adapters beside experts": model.has_experts and config.peft,
         "ETP above 1": model.has_experts and (model.expert_tensor_parallel_size or 1) > 1,
         "CP above 2": model.context_parallel_size > 2,
         "TP across nodes": model.tensor_model_parallel_size > cluster.nvlink_domain,

@@ -9,7 +9,7 @@ from perf_recipes import ConfigContainer, RecipeError
 from perf_recipes_planner.estimates import Estimate, estimate
 from perf_recipes_planner.search.choices import configure
 from perf_recipes_planner.search.sweep import Sweep, Trial
-from perf_recipes_preflight import KEYS, ConfigError, Layout, check, move
+from perf_recipes_preflight import KEYS, ConfigError, Layout, check, move, settle
 
 Progress = Callable[[int, int], None]
 _LARGEST_CLUSTER = 2**14
@@ -71,8 +71,9 @@ def plan(
     ranked.sort(key=lambda trial: -trial.tokens_per_second_per_gpu)
     candidates = list(itertools.islice(_candidates(base, ranked, fixed), top))
     own = _candidate(base)
-    if own and own.estimate.verdict == "fits":  # It may have settings that no search would try.
-        candidates.append(own)
+    settle(settled := base.copy(), keep=fixed)
+    if own and own.estimate.verdict == "fits" and settled == base:
+        candidates.append(own)  # It may have settings that no search would try.
     candidates.sort(key=lambda candidate: -candidate.estimate.tokens_per_second_per_gpu)
     best_of_grid: dict[tuple[object, ...], Candidate] = {}
     for candidate in candidates:

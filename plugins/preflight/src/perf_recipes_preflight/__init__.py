@@ -41,10 +41,21 @@ from perf_recipes_preflight.rules.overlap import overlaps_tp
 from perf_recipes_preflight.rules.shapes import splits_sequence
 from perf_recipes_preflight.segments import holds_expert_groups, nvlink_gpus, segment_nodes
 from perf_recipes_preflight.selection import CONFIG_RULES, LAYOUT_RULES
+from perf_recipes_preflight.tasks import (
+    FINE_TUNING_BATCH,
+    TASKS,
+    fine_tuning_batch,
+    for_task,
+    has_processor,
+    has_task,
+    has_tokenizer,
+    with_weights,
+)
 from perf_recipes_preflight.training import (
     DEFAULT_CHECKPOINT_DIR,
     DEFAULT_STEPS,
     for_training,
+    set_epochs,
     set_steps,
 )
 
@@ -54,10 +65,12 @@ __all__ = [
     "DEFAULT_CHECKPOINT_DIR",
     "DEFAULT_STEPS",
     "ENGINE",
+    "FINE_TUNING_BATCH",
     "KEYS",
     "LAYOUT_RULES",
     "NEMO_IMAGES",
     "RELEASES",
+    "TASKS",
     "ConfigError",
     "Finding",
     "LayerRules",
@@ -75,9 +88,14 @@ __all__ = [
     "chunk_sizes",
     "divisors",
     "error",
+    "fine_tuning_batch",
     "follow_tp_preset",
     "for_engine",
+    "for_task",
     "for_training",
+    "has_processor",
+    "has_task",
+    "has_tokenizer",
     "holds_expert_groups",
     "hookspecs",
     "kernel_rules",
@@ -99,6 +117,7 @@ __all__ = [
     "rules_in",
     "scale",
     "segment_nodes",
+    "set_epochs",
     "set_steps",
     "settle",
     "spell",
@@ -107,4 +126,5 @@ __all__ = [
     "unjudged_kinds",
     "warning",
     "weight_shard_replicas",
+    "with_weights",
 ]

@@ -30,3 +30,12 @@ def unjudged_kinds(model: Model) -> list[str]:
 
 def matmuls_of(model: Model, kind: str) -> Sequence[Matmul]:
     return rules_by_kind(model)[kind].matmuls(model)
+
+
+def lora_targets_of(model: Model) -> list[str]:
+    names = (
+        name
+        for kind in kinds_of(model)
+        for name in kind.lora_targets or [matmul.name for matmul in kind.matmuls(model)]
+    )
+    return list(dict.fromkeys(names))

@@ -42,3 +42,7 @@ class LayerRules(NamedTuple):
     """Why each of its recompute modules cannot be used, on any model."""
     with_few_layers: Callable[[Model], Remedy] | None = None
     """The changes that keep it in a model whose `num_layers` has been cut to a few."""
+    lora_targets: Sequence[str] | None = None
+    """The matmuls that LoRA adapts unless it is told otherwise. None means all."""
+    takes_packs: bool = True
+    """Whether fine-tuning packs samples end to end, which needs it to keep them apart."""

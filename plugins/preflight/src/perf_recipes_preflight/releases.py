@@ -134,6 +134,15 @@ _BRIDGE_0_6 = Release(
             },
         ),
         Gap(
+            what="a way to ignore moe_act in a model without experts",
+            when={
+                "model.recompute_modules": ("moe_act",),
+                "model.recompute_granularity": ("selective",),
+                "model.num_moe_experts": (None,),
+                "model.hybrid_layer_pattern": (None,),
+            },
+        ),
+        Gap(
             what="local CUDA graphs of modules",
             when={"model.cuda_graph_impl": ("local",), "model.graphed_modules": None},
             instead={"model.cuda_graph_impl": "transformer_engine"},

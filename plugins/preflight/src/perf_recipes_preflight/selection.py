@@ -23,11 +23,12 @@ from perf_recipes_preflight.rules import (
     precision,
     shapes,
     splits,
+    tasks,
 )  # fmt: skip
 
 _GENERAL = rules_in(
     grids, shapes, splits, cluster, data, engine, environment, memory, dispatch, graphs, optimizer,
-    overlap, precision, alignment, architecture,
+    overlap, precision, alignment, architecture, tasks,
 )  # fmt: skip
 _BUILT_IN = [*_GENERAL, *(rule for kind in BUILT_IN_KINDS for rule in kind.rules)]
 LAYOUT_RULES = [rule for rule in _BUILT_IN if rule.is_about_layout]

@@ -5,23 +5,28 @@ from typing import Any
 
 from perf_recipes import Architecture, Model
 
-ARCHITECTURES = ("Qwen3ForCausalLM", "Qwen3MoeForCausalLM", "Qwen3NextForCausalLM")
+ARCHITECTURES = {
+    "Qwen2ForCausalLM": "qwen2",
+    "Qwen3ForCausalLM": "qwen3",
+    "Qwen3MoeForCausalLM": "qwen3_moe",
+    "Qwen3NextForCausalLM": "qwen3_next",
+}
 VOUCHED_FOR = [
     Architecture(
         name,
         model_type,
         assumes={
             "rope.rope_type": ("default", "yarn"),
-            "attention_bias": (False,),
-            "qkv_bias": (False,),
-            "use_qk_norm": (True,),
+            "attention_bias": (model_type == "qwen2",),
+            "qkv_bias": (model_type == "qwen2",),
+            "use_qk_norm": (model_type != "qwen2",),
             "use_sliding_window": (False,),
             "decoder_sparse_step": (1,),
             "mlp_only_layers": ([],),
         },
         harmless_keys=("max_window_layers", "sliding_window", "partial_rotary_factor"),
     )
-    for name, model_type in zip(ARCHITECTURES, ("qwen3", "qwen3_moe", "qwen3_next"), strict=True)
+    for name, model_type in ARCHITECTURES.items()
 ]
 
 _QWEN3_MOE = {
@@ -46,6 +51,8 @@ _QWEN3_MOE = {
 def from_hf(values: Mapping[str, Any], model_id: str | None = None) -> Model:
     """Any model of this family."""
     values = {key: value for key, value in values.items() if key != "layer_types"}
+    if values.get("model_type") == "qwen2":  # Qwen2.5 is one too.
+        return Model.from_hf(values, hf_model_id=model_id, add_qkv_bias=True)
     is_next = values.get("model_type") == "qwen3_next"
     if is_next:
         values.setdefault("full_attention_interval", 4)

@@ -18,7 +18,7 @@ def pretrain(model: Model, num_gpus: int, gpu: str, precision: str) -> ConfigCon
     """Training on mock conversations with one image each, padded to 4,096 tokens."""
     cfg = tuning.benchmark(model, num_gpus, gpu, precision)
     cfg.model.seq_length = 4096
-    cfg.model.moe_router_fusion = True
+    cfg.model.moe_router_fusion = model.has_experts
     cfg.model.offload_modules = []
     cfg.dataset = Dataset(
         kind="vision",

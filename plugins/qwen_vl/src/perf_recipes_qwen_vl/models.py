@@ -7,20 +7,26 @@ from perf_recipes import Architecture, Model
 
 QWEN3_VL = "Qwen3VLMoeForConditionalGeneration"
 QWEN35_VL = "Qwen3_5MoeForConditionalGeneration"
+MODEL_TYPES = {
+    QWEN3_VL: "qwen3_vl_moe",
+    QWEN35_VL: "qwen3_5_moe",
+    "Qwen3VLForConditionalGeneration": "qwen3_vl",
+    "Qwen3_5ForConditionalGeneration": "qwen3_5",
+}
 VOUCHED_FOR = [
     Architecture(
         name,
         model_type,
         assumes={
             "rope.rope_type": ("default", "yarn"),
-            "attn_output_gate": (name == QWEN35_VL,),
+            "attn_output_gate": (name.startswith("Qwen3_5"),),
             "decoder_sparse_step": (1,),
             "mlp_only_layers": ([],),
             "mtp_use_dedicated_embeddings": (False,),
         },
         harmless_keys=("attention_bias", "mamba_ssm_dtype", "partial_rotary_factor"),
     )
-    for name, model_type in ((QWEN3_VL, "qwen3_vl_moe"), (QWEN35_VL, "qwen3_5_moe"))
+    for name, model_type in MODEL_TYPES.items()
 ]
 _FORWARD_STEP = "megatron.bridge.models.qwen_vl.qwen3_vl_step.forward_step"
 
@@ -50,7 +56,7 @@ def from_hf(values: Mapping[str, Any], model_id: str | None = None) -> Model:
     text = {
         key: v for key, v in dict(values.get("text_config", {})).items() if key != "layer_types"
     }
-    is_qwen35 = values["architectures"] == [QWEN35_VL]
+    is_qwen35 = values["architectures"][0].startswith("Qwen3_5")
     if is_qwen35:
         text.setdefault("full_attention_interval", 4)
     model = Model.from_hf(

@@ -31,15 +31,14 @@ def perf_recipes_architectures() -> list[Architecture]:
 def perf_recipes_model_from_hf(hf_config: dict[str, Any]) -> ConfigContainer | None:
     from perf_recipes_qwen_vl import common, models
 
-    if hf_config.get("architectures") == [models.QWEN35_VL]:
-        sibling = models.qwen35_vl_35b_a3b()
-    elif hf_config.get("architectures") == [models.QWEN3_VL]:
-        sibling = models.qwen3_vl_30b_a3b()
-    else:
+    if hf_config.get("architectures") not in [[name] for name in models.MODEL_TYPES]:
         return None
     cfg = common.pretrain(models.from_hf(hf_config), 8, "h100", "bf16")
+    is_qwen35 = cfg.model.has_gated_delta_net
+    sibling = models.qwen35_vl_35b_a3b() if is_qwen35 else models.qwen3_vl_30b_a3b()
     cfg.dataset.hf_processor_path = sibling.hf_model_id  # All sizes share one image processor.
     cfg.model.freeze_language_model = cfg.model.freeze_vision_model = False
     cfg.train.global_batch_size = 64
-    tuning.use_hybridep(cfg, sms=32)
+    if cfg.model.has_experts:
+        tuning.use_hybridep(cfg, sms=32)
     return cfg

@@ -18,7 +18,9 @@ def check_command(request: ConfigRequest, as_json: bool, strict: bool, save_to: 
     config = request.config()
     problems = check(config)
     errors = sum(problem.is_error for problem in problems)
-    if request.data and not errors:  # Training holds more than the benchmark that was tuned to fit.
+    if (
+        request.data or request.task
+    ) and not errors:  # Training holds more than the benchmark that was tuned to fit.
         problems += check_memory(config)
     rules = str(release_of(config))
     passes = not (problems if strict else errors)

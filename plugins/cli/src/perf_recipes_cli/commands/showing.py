@@ -59,7 +59,7 @@ def _shell_word(text: str) -> str:
 def _print_summary(config: ConfigContainer) -> None:
     recipe = registry.recipe(config.origin or "") if config.origin in registry.names() else None
     is_edited = recipe is not None and recipe.build() != config
-    output.show(f"{config.origin or 'config'}{' (edited)' * is_edited}", bold=True)
+    output.show(f"{config.origin or config.model.name}{' (edited)' * is_edited}", bold=True)
     if recipe and not is_edited:
         output.show(recipe.summary)
     click.echo()
@@ -89,13 +89,16 @@ def _facts(config: ConfigContainer) -> dict[str, Any]:
     ends = f"first stage {layout.first_layers}, last stage {layout.last_layers} layers"
     return {
         "Model": _architecture(model),
-        "Task": f"{config.task}, {config.train.train_iters:,} steps on "
+        "Task": f"{config.task}, {_length(config)} on "
         + (
             ", ".join(dataset.data_path or ())
             or dataset.dataset_root
             or dataset.dataset_name
             or "mock data"
         ),
+        "Weights": config.checkpoint.pretrained_checkpoint,
+        "Adapters": config.peft
+        and f"rank {config.peft.dim} on {', '.join(config.peft.target_modules)}",
         "Cluster": f"{cluster.num_gpus} x {cluster.gpu}, {cluster.gpus_per_node} a node",
         "Engine": f"Megatron Bridge {cluster.engine}",
         "Precision": config.mixed_precision.name,
@@ -114,6 +117,13 @@ def _facts(config: ConfigContainer) -> dict[str, Any]:
     }
 
 
+def _length(config: ConfigContainer) -> str:
+    epochs = config.train.num_epochs
+    if not epochs:
+        return f"{config.train.train_iters or 0:,} steps"
+    return "1 epoch" if epochs == 1 else f"{epochs:g} epochs"
+
+
 def _architecture(model: Model) -> str:
     described = [
         kind.describe(model)
@@ -128,8 +138,7 @@ def _architecture(model: Model) -> str:
         "multi-token prediction": model.mtp_num_layers,
         "vision tower": model.has_vision,
     }
-    name = model.hf_model_id or model.hf_config.get("model_type")
-    return f"{name}: {', '.join(trait for trait, has_it in traits.items() if has_it)}"
+    return f"{model.name}: {', '.join(trait for trait, has_it in traits.items() if has_it)}"
 
 
 def _explain(resolved: Resolved, *, as_comments: bool) -> None:

@@ -65,6 +65,17 @@ def latent_rope(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     )
 
 
+@error
+def latent_lora(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """LoRA cannot adapt the down projections while they are fused into one."""
+    if not (cfg.peft and settings_of(cfg.model).mla_down_proj_fusion):
+        return None
+    if not any(name.endswith("_down_proj") for name in cfg.peft.target_modules):
+        return None
+    message = "LoRA names the down projections, which are fused into a module of another name."
+    return Finding(message, {"model.mla_down_proj_fusion": False})
+
+
 def _head_widths(model: Model) -> dict[str, int]:
     latent = settings_of(model)
     return {
@@ -80,6 +91,6 @@ def _refused_recompute(model: Model) -> dict[str, str]:
 RULES = LayerRules(
     NAME,
     matmuls,
-    [latent_settings, latent_rope, *kernel_rules(_head_widths)],
+    [latent_settings, latent_rope, latent_lora, *kernel_rules(_head_widths)],
     refused_recompute=_refused_recompute,
 )

@@ -1,5 +1,5 @@
 """Modules that are copied into each job folder, beside handoff.py.
 
 They run in a stock container, so they import only the standard library, the engine and what it
-depends on. train.py alone imports the others.
+depends on. Those that `launch` uses too import none of the others.
 """

@@ -12,7 +12,6 @@ Download = dict[str, Any]
 
 # All of a tokenizer or a processor, and none of a model's weights.
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
-_SFT_FILES = ("training.jsonl", "validation.jsonl", "test.jsonl")
 
 
 def set_homes(job: Any, *, keep_env: bool) -> None:
@@ -81,40 +80,31 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
-def data_files(settings: Any) -> list[Path]:
-    """The user's files from which the engine derives indices or packs."""
-    dataset, files = settings["dataset"], []
-    if dataset["kind"] == "pretrain":
-        files = [f"{entry}.{end}" for entry in dataset["data_path"] or () for end in ("bin", "idx")]
-    elif root := dataset["dataset_root"]:
-        files = [os.path.join(root, name) for name in _SFT_FILES]
+def corpus_files(settings: Any) -> list[Path]:
+    dataset = settings["dataset"]
+    prefixes = dataset["data_path"] or () if dataset["kind"] == "pretrain" else ()
+    files = [f"{prefix}.{end}" for prefix in prefixes for end in ("bin", "idx")]
     return [Path(file).absolute() for file in files if os.path.exists(file)]
 
 
-def use_data_cache(config: Any, job: Any, *, may_write: bool) -> None:
-    """Left alone, the engine writes beside the data, and reuses that after the data has changed.
+def data_folder(job: Any, files: list[Path], *made_with: Any) -> Path:
+    """Left alone, the engine writes beside the data, and reuses that after the data has changed."""
+    names = [str(path.absolute()) for path in files]
+    return Path(job["cache"], "data", _digest([names, *made_with])).absolute()
 
-    One rank writes. The others wait for it in the engine's set-up before they read.
+
+def stamp_in(folder: Path, files: list[Path], tokenizer: str | None = None) -> Path:
+    """The file that says that a data folder is up to date. If it is missing, the folder is empty.
+
+    One rank calls this. The others wait for it in the engine's set-up before they read.
     """
-    settings = job["settings"]
-    files, is_sft = data_files(settings), settings["dataset"]["kind"] == "sft"
-    if not files or getattr(config.dataset, "path_to_cache", None):
-        return
-    tokenizer = settings["tokenizer"]["tokenizer_model"] if is_sft else None
-    cache = Path(job["cache"], "data", _digest([list(map(str, files)), tokenizer])).absolute()
-    setattr(config.dataset, "dataset_root" if is_sft else "path_to_cache", str(cache))
-    if not may_write:
-        return
-    sources = list(files)
     if tokenizer and os.path.isdir(tokenizer):  # Packs hold tokens.
-        sources += sorted(path for kind in _SMALL_FILES for path in Path(tokenizer).glob(kind))
-    stats = [path.stat() for path in sources]
+        files = files + sorted(path for kind in _SMALL_FILES for path in Path(tokenizer).glob(kind))
+    stats = [path.stat() for path in files]
     state = _digest([(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats])
-    if not (stamp := cache / f"made-from-{state}").exists():
-        if cache.exists():
+    if not (stamp := folder / f"made-from-{state}").exists():
+        if any(folder.glob("made-from-*")):
             print("The data has changed since the last start, and is indexed anew.", flush=True)
-            shutil.rmtree(cache)
-        cache.mkdir(parents=True)
-        for path in files if is_sft else ():
-            (cache / path.name).symlink_to(path)
-        stamp.touch()
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+    return stamp

@@ -24,6 +24,8 @@ def skip_needless_build() -> None:
 def start_from_random_weights(config: Any) -> None:
     """A rehearsal's few layers are another shape than the real weights."""
     config.checkpoint.pretrained_checkpoint = None
+    if config.dataset.dataloader_type == "batch":  # A little data may not fill one batch of packs.
+        config.dataset.drop_last = False
     if (peft := config.peft) is None:
         return
     # The engine adds adapters only after it has loaded weights, so they go in by its hook.
@@ -81,7 +83,7 @@ def data_problems(config: Any, tokenizer: Any) -> Iterator[str]:
         except Exception as error:  # Any of them would end the real job too.
             yield f"the engine cannot read the data: {_cause(error)}"
             return
-        if len(training) < batch:
+        if len(training) < batch and dataset.drop_last and not config.train.num_epochs:
             yield f"the data makes {len(training):,} samples, and a global batch is {batch:,}"
 
 

@@ -3,9 +3,10 @@
 import argparse
 import contextlib
 import hashlib
-import importlib
+import importlib.util
 import json
 import logging
+import multiprocessing
 import os
 import signal
 import sys
@@ -15,12 +16,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from perf_recipes_megatron.in_job import job_caches, job_corpus, job_engine, job_inputs
+    from perf_recipes_megatron.in_job import (
+        job_caches,
+        job_corpus,
+        job_data,
+        job_engine,
+        job_export,
+        job_inputs,
+        job_rows,
+        job_samples,
+        job_weights,
+    )
 else:
     import job_caches
     import job_corpus
+    import job_data
     import job_engine
+    import job_export
     import job_inputs
+    import job_rows
+    import job_samples
+    import job_weights
 
 FOLDER = Path(__file__).resolve().parent
 _FROM_SLURM = {"RANK": "SLURM_PROCID", "WORLD_SIZE": "SLURM_NTASKS", "LOCAL_RANK": "SLURM_LOCALID"}
@@ -36,23 +52,32 @@ def main() -> None:
         if not (arguments.keep_env and name in os.environ):
             os.environ[name] = value
     job_caches.set_homes(job, keep_env=arguments.keep_env)
+    take_tokenizer_from_weights(job)
     if arguments.fetch:
         refuse(job_caches.fetch(job["downloads"]))
         print(f"The job's downloads are in {os.environ['HF_HOME']}, and it needs no network.")
         return
     take_rank(settings["cluster"]["num_gpus"], arguments.dry_run)
-    is_first_rank = os.environ["RANK"] == "0"
-    if (
-        is_first_on_node := os.environ["LOCAL_RANK"] == "0"
-    ):  # Each node has its own view of the files.
-        print(attempt_line(job, arguments.dry_run), flush=True)
-        refuse(input_problems(job))
+    is_first_rank, is_first_on_node = os.environ["RANK"] == "0", os.environ["LOCAL_RANK"] == "0"
+    if is_first_on_node:  # Each node has its own view of the files.
+        print(attempt_line(job, arguments), flush=True)
+        refuse(input_problems(job, exports_alone=arguments.export))
+    with refusing(job_rows.DataError):
+        rows = job_rows.of(settings)
+        cache, stamp = job_data.prepare(job, rows, is_first_rank=is_first_rank)
     if not job_caches.go_offline(job["downloads"]) and is_first_rank:
         refuse(job_caches.fetch(job["downloads"]))
 
-    config = build_config(job)
-    job_caches.use_data_cache(config, job, may_write=is_first_rank)
+    handoff = importlib.import_module("handoff")
+    with refusing(handoff.HandoffError):
+        environment = {name: os.environ[name] for name in job["environment"]}
+        config = handoff.build_config(settings, environment)
+    if not rows and cache and not config.dataset.path_to_cache:
+        config.dataset.path_to_cache = str(cache)
     job_engine.skip_needless_build()
+    if rows:
+        job_samples.cut_long_chats()
+        job_samples.pad_small_validation()
     if job["rehearses"]:
         job_engine.start_from_random_weights(config)
     if is_first_rank:
@@ -61,11 +86,22 @@ def main() -> None:
             problems
             or job_corpus.problems(settings, config.model.vocab_size or tokenizer.vocab_size)
         )
+        weights = config.checkpoint.pretrained_checkpoint
+        refuse(job_weights.megatron_shape_problems(weights, config.model))
+        if rows and stamp:
+            with refusing(ValueError):
+                job_data.describe_samples(config, tokenizer, rows, stamp)
     train, forward_step = load(job["train_function"]), load(settings["model"]["forward_step"])
     if not arguments.dry_run:
-        with orderly_stop(settings, job["unfinished_file"] if is_first_rank else None):
-            train(config, forward_step)
-        if is_first_on_node:
+        callbacks = job["export"] and job_export.callbacks(
+            job, config, handoff.hf_values(settings["model"]), alone=arguments.export
+        )
+        try:
+            with orderly_stop(settings, job["unfinished_file"] if is_first_rank else None):
+                train(config, forward_step, callbacks=callbacks)
+        except job_export.ExportError as error:
+            sys.exit(str(error))
+        if is_first_on_node and not arguments.export:
             print(f"perf-recipes: attempt finished on rank {os.environ['RANK']}.", flush=True)
         return
     job_engine.resolve(config, job["gpu"])
@@ -83,6 +119,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     switches = {
         "--dry-run": "go as far as the engine's set-up goes without GPUs, and stop",
+        "--export": "export the latest checkpoint, and train no further",
         "--fetch": "download what the job needs from Hugging Face, and stop; needs no engine",
         "--keep-env": "let variables that are set win over the job's",
     }
@@ -114,28 +151,39 @@ def take_rank(num_gpus: int, is_dry_run: bool) -> None:
         sys.exit(f"error: the config is for {num_gpus} GPUs, but {started} ranks were started")
 
 
-def attempt_line(job: Any, is_dry_run: bool) -> str:
+def attempt_line(job: Any, arguments: argparse.Namespace) -> str:
     """Tells `report` where an attempt starts in a log, and which config it ran."""
+    what = "dry run" if arguments.dry_run else "export" if arguments.export else "attempt"
     return (
-        f"perf-recipes: {'dry run' if is_dry_run else 'attempt'} of config "
+        f"perf-recipes: {what} of config "
         f"{job['config_sha256'][:16]} ({job['summary']}) on rank {os.environ['RANK']} at "
         + time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     )
 
 
-def input_problems(job: Any) -> Iterator[str]:
+def input_problems(job: Any, *, exports_alone: bool) -> Iterator[str]:
     """All that can be told before the engine is imported. A rehearsal checks the real run's too."""
     settings = job["settings"]
     real = job["rehearses"] or settings
     yield from job_corpus.problems(settings, settings["model"]["vocab_size"])
     yield from job_inputs.data_problems(settings)
+    try:
+        job_rows.of(settings)
+    except job_rows.DataError as error:
+        yield f"dataset.dataset_root: {error}"
     yield from job_inputs.tokenizer_problems(settings)
-    yield from job_inputs.weight_problems(real)
+    yield from job_weights.weight_problems(real)
+    yield from job_weights.shape_problems(real["checkpoint"]["pretrained_checkpoint"], job["shape"])
+    yield from export_problems(job, exports_alone=exports_alone)
+    logger = settings["logger"]
+    yield from job_inputs.folder_problems("logger.tensorboard_dir", logger["tensorboard_dir"])
+    if logger["wandb_project"] and not importlib.util.find_spec("wandb"):
+        yield "logger.wandb_project is set, and this Python has no wandb"
     yield from job_inputs.folder_problems("checkpoint.save", settings["checkpoint"]["save"])
     if job["rehearses"]:
         save = real["checkpoint"]["save"]
         yield from job_inputs.folder_problems("checkpoint.save", save, may_write=False)
-    if job_caches.data_files(settings) or settings["dataset"]["kind"] != "pretrain":
+    if job_caches.corpus_files(settings) or settings["dataset"]["kind"] != "pretrain":
         yield from job_inputs.folder_problems("--cache-dir", job["cache"])
     plugin = os.environ.get("NCCL_NET_PLUGIN", "")
     if plugin.startswith("/") and not os.path.exists(plugin):
@@ -149,14 +197,37 @@ def refuse(problems: Iterable[str]) -> None:
         sys.exit("\n".join([f"perf-recipes: the job cannot start. {found[0]}", *found[1:]]))
 
 
-def build_config(job: Any) -> Any:
-    handoff = importlib.import_module("handoff")
+@contextlib.contextmanager
+def refusing(kind: type[Exception]) -> Iterator[None]:
     try:
-        return handoff.build_config(
-            job["settings"], {name: os.environ[name] for name in job["environment"]}
-        )
-    except handoff.HandoffError as error:
+        yield
+    except kind as error:
         refuse([str(error)])
+
+
+def export_problems(job: Any, *, exports_alone: bool) -> Iterator[str]:
+    if not (export := job["export"]):
+        yield from ["--export needs a job from `launch --export DIR`"] if exports_alone else []
+        return
+    saved = job["settings"]["checkpoint"]["save"]
+    yield from job_inputs.folder_problems("--export", export["folder"])
+    yield from job_export.folder_problems(export["folder"], os.path.abspath(saved))
+    if exports_alone and not any(Path(saved).glob("latest_*")):
+        yield f"--export: {saved} holds no checkpoint yet"
+
+
+def take_tokenizer_from_weights(job: Any) -> None:
+    """Where `launch` could not see them, they may have none. Then the model's own will do."""
+    settings = job["settings"]
+    weights = (job["rehearses"] or settings)["checkpoint"]["pretrained_checkpoint"]
+    if not weights or settings["tokenizer"]["tokenizer_model"] != weights:
+        return
+    own = settings["model"]["hf_model_id"] if os.path.isdir(weights) else None
+    name = job_weights.tokenizer_in(weights) or own or weights
+    settings["tokenizer"]["tokenizer_model"] = name
+    if job_inputs.is_on_hub(name):
+        download = {"what": "tokenizer", "name": name, "revision": None, "can_be_fetched": True}
+        job["downloads"].append(download)
 
 
 @contextlib.contextmanager
@@ -171,6 +242,11 @@ def orderly_stop(settings: Any, unfinished_file: str | None) -> Iterator[None]:
     except SystemExit as stop:
         if not stop.code and unfinished_file:
             Path(unfinished_file).touch()
+        raise
+    except Exception:
+        # Data loaders outlive SIGTERM here, so Python would wait for them forever as it exits.
+        for loader in multiprocessing.active_children():
+            loader.kill()
         raise
 
 

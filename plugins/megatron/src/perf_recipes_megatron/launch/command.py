@@ -36,6 +36,7 @@ _LAUNCHERS = {
 @click.option("--force", is_flag=True, help="Write into a folder that is not empty.")
 @click.option("--submit", is_flag=True, help="Also submit it with sbatch.")
 @click.option("--rehearse", is_flag=True, help="Shrink the job to a short trial on one GPU.")
+@click.option("--export", metavar="DIR", help="Leave a Hugging Face model or PEFT adapter here.")
 @click.option("--mock-tokenizer", is_flag=True, help="Download no tokenizer. Mock data only.")
 @click.option("--cluster", "--profile", "cluster", metavar="NAME", help="A cluster profile.")
 @click.option(
@@ -81,6 +82,7 @@ def launch_command(
     force: bool,
     submit: bool,
     rehearse: bool,
+    export: str | None,
     mock_tokenizer: bool,
     cluster: str | None,
     profiles: Path | None,
@@ -99,7 +101,7 @@ def launch_command(
     config, site = _config_on_site(request, site)
     if mock_tokenizer:
         use_mock_tokenizer(config)
-    job = Job.prepare(config, site, out)
+    job = Job.prepare(config, site, out, export)
     if rehearse:
         job = rehearsal_of(job, out)
         for key, (old, new) in differences(config, job.config).items():

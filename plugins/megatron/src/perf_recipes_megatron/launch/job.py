@@ -13,9 +13,10 @@ from typing import Any
 import attrs
 
 from perf_recipes import ConfigContainer, RecipeError, RecipeName, Tokenizer, dumps, registry
-from perf_recipes_megatron.bridge import engine_settings
+from perf_recipes_megatron.bridge import engine_settings, hf_shape
 from perf_recipes_megatron.launch import storage
 from perf_recipes_megatron.launch.downloads import downloads_of
+from perf_recipes_megatron.launch.exporting import EXPORT_COMMANDS, export_folder
 from perf_recipes_megatron.launch.quoting import refuse_control_characters
 from perf_recipes_megatron.launch.secrets import refuse_secrets
 from perf_recipes_megatron.launch.site import Site
@@ -41,11 +42,15 @@ class Job:
     environment: dict[str, str]
     warnings: list[Problem]
     rehearses: "Job | None" = None
+    export: str | None = None
+    """Where the job leaves a Hugging Face model or adapter."""
     earlier_logs: dict[str, int] = attrs.Factory(dict)
     """The folder's logs of other configs, each with its size when this job replaced theirs."""
 
     @classmethod
-    def prepare(cls, config: ConfigContainer, site: Site, out: Path) -> "Job":
+    def prepare(
+        cls, config: ConfigContainer, site: Site, out: Path, export: str | None = None
+    ) -> "Job":
         """Refuse what cannot run or cannot be written down, before anything is written."""
         folder = Path(site.job_dir or os.path.realpath(out))
         if not folder.is_absolute():
@@ -55,6 +60,7 @@ class Job:
         on_site.env_vars.update(site.env)
         environment = on_site.environment()
         in_scripts = {"the job folder": str(folder), "the job's name": _default_name(config)}
+        in_scripts["--export"] = export or ""
         in_scripts["checkpoint.save"] = config.checkpoint.save or ""
         for what, text in _texts(in_scripts | attrs.asdict(site) | environment):
             refuse_control_characters(what, text)
@@ -63,7 +69,10 @@ class Job:
         warnings = require_no_errors(on_site, "the config has errors, so nothing was written")
         _require_weights(config)
         storage.refuse_lost_writes(config, site, folder)
-        return cls(config, site, folder, environment, [*warnings, *check_memory(on_site)])
+        if export is not None:
+            export = export_folder(config, site, folder, export)
+        warnings += check_memory(on_site)
+        return cls(config, site, folder, environment, warnings, export=export)
 
     @property
     def name(self) -> str:
@@ -109,7 +118,8 @@ class Job:
     @property
     def passed_variables(self) -> list[str]:
         """Variables that reach the job by name, and whose values are written nowhere."""
-        return list(dict.fromkeys([*["HF_TOKEN"] * bool(self.downloads), *self.site.pass_env]))
+        needed = {"HF_TOKEN": self.downloads, "WANDB_API_KEY": self.config.logger.wandb_project}
+        return list(dict.fromkeys([*filter(needed.get, needed), *self.site.pass_env]))
 
     @property
     def version(self) -> str:
@@ -144,6 +154,9 @@ class Job:
             "unfinished_file": UNFINISHED_FILE if site.resubmit else None,
             "rehearses": self.rehearses
             and {name: self.rehearses.config.to_dict()[name] for name in ("checkpoint", "ddp")},
+            "shape": hf_shape((self.rehearses or self).config),
+            "export": self.export
+            and {"folder": self.export, "command": EXPORT_COMMANDS[site.launcher]},
             "environment": self.environment,
             "settings": engine_settings(self.running_config),
         }
@@ -184,7 +197,7 @@ def use_mock_tokenizer(config: ConfigContainer) -> None:
 def _default_name(config: ConfigContainer) -> str:
     """As a recipe would be named that ran what this config does."""
     recipe, cluster = RecipeName.parse(config.origin or ""), config.cluster
-    known_as = config.origin or config.model.hf_model_id or config.model.hf_config.get("model_type")
+    known_as = config.origin or config.model.name
     model = recipe.model if recipe else str(known_as).rstrip("/").rpartition("/")[2]
     parts = (model, config.task, f"{cluster.num_gpus}gpu", cluster.gpu, config.mixed_precision.name)
     return "_".join(filter(None, (*parts, recipe and recipe.variant)))
@@ -195,9 +208,11 @@ def _require_weights(config: ConfigContainer) -> None:
     if (config.peft or is_real_sft) and not config.checkpoint.pretrained_checkpoint:
         raise ConfigError(
             f"{'LoRA' if config.peft else 'SFT'} starts from trained weights: pass "
-            "checkpoint.pretrained_checkpoint=PATH, a Megatron checkpoint or a Hugging Face folder "
-            "that the job can reach"
+            "checkpoint.pretrained_checkpoint=PATH, or --weights PATH: a Megatron checkpoint or a "
+            "Hugging Face folder that the job can reach"
         )
+    if config.dataset.kind == "sft" and config.tokenizer.tokenizer_type == "NullTokenizer":
+        raise ConfigError("fine-tuning reads real text: pass --weights that have a tokenizer")
 
 
 def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:

@@ -1,15 +1,17 @@
 """What a user should know before a job goes into a queue."""
 
-import posixpath
+import math
 from collections.abc import Iterator
-from pathlib import Path
 
-from perf_recipes_megatron.in_job import job_corpus, job_inputs
+from perf_recipes_megatron.bridge import hf_shape
+from perf_recipes_megatron.in_job import job_corpus, job_inputs, job_rows, job_weights
 from perf_recipes_megatron.launch.images import nemo_tag
 from perf_recipes_megatron.launch.job import Job
 from perf_recipes_megatron.launch.rehearsal import untried
-from perf_recipes_megatron.launch.storage import mount_under
+from perf_recipes_megatron.launch.storage import mount_under, on_this_machine
 from perf_recipes_preflight import NEMO_IMAGES, ConfigError, Layout, nvlink_gpus
+
+_BYTES_A_TOKEN, _FEW_STEPS = 4, 20
 
 
 def notices(job: Job, *, has_chosen_container: bool) -> Iterator[str]:
@@ -19,6 +21,9 @@ def notices(job: Job, *, has_chosen_container: bool) -> Iterator[str]:
     yield from _network(real)
     yield from _stopping(job)
     yield from _weights(real)
+    yield from _rows(real)
+    if job.config.logger.wandb_project:
+        yield "WANDB_API_KEY is passed on by name: set it where you start the job."
     yield from _unreachable_paths(real)
     if job.rehearses:
         yield f"The rehearsal cannot try: {'; '.join(untried(job))}."
@@ -94,9 +99,9 @@ def _weights(job: Job) -> Iterator[str]:
     config, uses_fsdp = job.config, job.config.ddp.use_megatron_fsdp
     if not (path := config.checkpoint.pretrained_checkpoint):
         if config.task == "sft":
-            yield "Without checkpoint.pretrained_checkpoint, this SFT starts from random weights."
+            yield "Without --weights, this SFT starts from random weights."
         return
-    if not (here := _on_this_machine(job, path)):
+    if not (here := on_this_machine(path, job.site, job.folder)):
         if uses_fsdp:
             yield (
                 f"warning: FSDP cannot load Megatron's usual torch_dist format, so {path} must "
@@ -104,21 +109,40 @@ def _weights(job: Job) -> Iterator[str]:
             )
         return
     try:
-        kind = job_inputs.weights_format(here)
+        kind = job_weights.weights_format(here)
     except (OSError, ValueError) as error:
         yield f"warning: {path} is not usable as it is now, and the job will refuse it: {error}."
         return
     if kind is None:
         yield f"warning: {path} holds no checkpoint now. Without one, the job will not start."
-    if fault := job_inputs.format_fault(kind, uses_fsdp=uses_fsdp):
+    if fault := job_weights.format_fault(kind, uses_fsdp=uses_fsdp):
         raise ConfigError(f"{path} {fault}")
+    for fault in job_weights.shape_problems(str(here), hf_shape(config)):
+        raise ConfigError(fault)
 
 
-def _on_this_machine(job: Job, path: str) -> Path | None:
-    whole = posixpath.join(job.folder, path)
-    if job.site.is_contained and (mount := mount_under(path, job.site, job.folder)):
-        whole = posixpath.join(mount.source, posixpath.relpath(whole, mount.target))
-    return Path(whole) if posixpath.isabs(whole) and posixpath.exists(whole) else None
+def _rows(job: Job) -> Iterator[str]:
+    config, dataset = job.config, job.config.dataset
+    if not (root := dataset.dataset_root) or "://" in root:
+        return
+    if not (here := on_this_machine(root, job.site, job.folder)):
+        yield f"{root} cannot be seen from here, so the job will check its rows as it starts."
+        return
+    try:
+        counts = job_rows.Rows(dataset.to_dict() | {"dataset_root": here}).check()
+    except job_rows.DataError as error:
+        raise ConfigError(str(error)) from None
+    others = f"{counts.validation:,} {'held out ' if counts.is_held_out else ''}for validation"
+    yield f"The data has {counts.training:,} rows to train on, and {others}."
+    samples: float = counts.training
+    if dataset.enable_offline_packing:
+        samples = min(samples, counts.training_bytes / _BYTES_A_TOKEN / config.model.seq_length)
+    epochs, batch = config.train.num_epochs, config.train.global_batch_size
+    if epochs and (steps := math.ceil(epochs * math.ceil(samples / batch))) < _FEW_STEPS:
+        yield (
+            f"warning: this data makes only about {steps} step{'' if steps == 1 else 's'}, at a "
+            f"batch of {batch}. For more, lower train.global_batch_size."
+        )
 
 
 def _unreachable_paths(job: Job) -> Iterator[str]:
@@ -131,6 +155,8 @@ def _unreachable_paths(job: Job) -> Iterator[str]:
         *(name for name in names if not job_inputs.is_on_hub(name)),
         checkpoint.pretrained_checkpoint,
         checkpoint.save,
+        job.export,
+        config.logger.tensorboard_dir,
         site.cache_dir,
         *(job.environment.get(name) for name in ("HF_HOME", "NEMO_HOME")),
     ]

@@ -83,6 +83,8 @@ def _shrunk(real: ConfigContainer) -> ConfigContainer:
     _without_what_needs_scale(cfg)
     set_steps(cfg, _STEPS)
     cfg.scheduler.lr_warmup_iters = cfg.logger.log_interval = 1
+    cfg.scheduler.lr_warmup_fraction = None
+    cfg.logger.wandb_project = cfg.logger.wandb_exp_name = cfg.logger.wandb_entity = None
     cfg.validation.eval_iters = min(1, cfg.validation.eval_iters)
     cfg.train.exit_duration_in_mins = cfg.checkpoint.load = cfg.logger.tensorboard_dir = None
     cfg.passthrough = {
@@ -177,6 +179,8 @@ def untried(job: Job) -> Iterator[str]:
         "FSDP": real.ddp.use_megatron_fsdp,
         "loading the weights, whose files it only checks": real.checkpoint.pretrained_checkpoint,
         "saving": real.checkpoint.save and not small.checkpoint.save,
+        "the export": job.rehearses.export,
+        "Weights & Biases": real.logger.wandb_project,
         "resuming": real.checkpoint.load,
         dropped: dropped,
     }

@@ -62,3 +62,11 @@ def refuse_lost_writes(config: ConfigContainer, site: Site, folder: Path) -> Non
             f"one rank prepares the data in {cache}, which the other pods cannot see. Mount a "
             "volume that they share with --mount CLAIM:/shared, and keep --cache-dir on it."
         )
+
+
+def on_this_machine(path: str, site: Site, folder: Path) -> Path | None:
+    """What the job will find under a path, if that can be seen from here."""
+    whole = posixpath.join(folder, path)
+    if site.is_contained and (mount := mount_under(path, site, folder)):
+        whole = posixpath.join(mount.source, posixpath.relpath(whole, mount.target))
+    return Path(whole) if posixpath.isabs(whole) and posixpath.exists(whole) else None

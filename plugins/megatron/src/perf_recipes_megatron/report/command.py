@@ -85,7 +85,7 @@ def _judge(
     ]
     request = attrs.evolve(request, overrides=tuple(w for w in request.overrides if w not in more))
     paths, source = [Path(log) for log in (*logs, *more)], Path(request.source or "")
-    if not os.path.isdir(source):
+    if not os.path.isdir(request.source or ""):
         if not paths:
             raise RecipeError("give the run's log with --log FILE")
         return judge(request.config(), paths, window), paths

@@ -20,6 +20,8 @@ def is_complete(config: ConfigContainer, attempt: Attempt) -> bool:
     """Whether the last step that would be logged was."""
     last = attempt.reached(config.logger.log_interval)
     planned = attempt.planned_iterations or config.train.train_iters
+    if planned is None:  # The run counts epochs, and has logged no step.
+        return False
     if attempt.has_paused:
         return last >= planned
     return last > 0 and last + attempt.interval(config.logger.log_interval) > planned
@@ -80,7 +82,7 @@ def _describe(config: ConfigContainer, cause: str, line: str) -> tuple[str, str,
         return _out_of_memory(config, line)
     if cause == "killed":
         return "host-kill", f"{ending.message}.", ENDINGS["host-kill"].fix
-    if cause == "start-refused":
+    if cause in ("start-refused", "export-failed"):
         return cause, f"{ending.message}: {line.partition('error: ')[2]}", ""
     if cause in ("cuda-error", "network-error", "gpu-fault"):
         return cause, f"{ending.message} ({line[:_QUOTED_CHARACTERS].strip()}).", ending.fix

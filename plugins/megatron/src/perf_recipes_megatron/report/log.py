@@ -34,7 +34,8 @@ _STEP_TIME = re.compile(
 )
 _MEMORY = re.compile(rb"\(after (\d{1,12}) iterations\) memory \(([GM]B)\)([^\n\[]{0,600})")
 _STAMP = re.compile(
-    rb"perf-recipes: (attempt|dry run) of config (\w{16}) \(([^\n]{1,200}?)\) on rank (\d{1,9})"
+    rb"perf-recipes: (attempt|dry run|export) of config (\w{16}) \(([^\n]{1,200}?)\) "
+    rb"on rank (\d{1,9})"
 )
 _FINISHED = re.compile(rb"perf-recipes: attempt finished on rank (\d{1,9})")
 _LOOP_START = re.compile(rb"Starting training loop at iteration (\d{1,12})")
@@ -121,7 +122,7 @@ def _on_memory(log: RunLog, match: re.Match[bytes]) -> None:
 
 
 def _on_stamp(log: RunLog, match: re.Match[bytes]) -> None:
-    stamp = Stamp(match[2].decode(), match[3].decode(), is_dry_run=match[1] == b"dry run")
+    stamp = Stamp(match[2].decode(), match[3].decode(), is_dry_run=match[1] != b"attempt")
     log.add_stamp(stamp, int(match[4]))
 
 

@@ -48,6 +48,12 @@ ENDINGS = {
             is_root_cause=True,
         ),
         Ending(
+            "export-failed",
+            ("perf-recipes: the export failed",),
+            "training finished, but the export failed",
+            is_root_cause=True,
+        ),
+        Ending(
             "gpu-fault",
             ("uncorrectable ECC error", "uncorrectable NVLink error", "fallen off the bus",
              "UNCORRECTABLE MEMORY ERROR", "GPU is lost", "NVRM: Xid"),

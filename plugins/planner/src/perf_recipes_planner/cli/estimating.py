@@ -44,7 +44,7 @@ def estimate_command(
         for way in found or []
     ]
     cluster = f"{config.cluster.num_gpus} x {config.cluster.gpu}, {config.mixed_precision.name}"
-    title = f"{config.model.hf_model_id or 'Model'} on {cluster}: {display.describe_layout(config)}"
+    title = f"{config.model.name} on {cluster}: {display.describe_layout(config)}"
     if as_json:
         fitting = [
             {"changes": changes, "tokens_per_second_per_gpu": speed} for changes, speed in ways

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import attrs
 import click
 import rich.progress
 
-from perf_recipes import ConfigContainer, RecipeError, read_mapping, registry, save
+from perf_recipes import ConfigContainer, RecipeError, save
 from perf_recipes_cli import (
     ConfigRequest,
     config_arguments,
@@ -24,7 +23,7 @@ from perf_recipes_planner.cli import display
 from perf_recipes_planner.cli.budget import budget, budget_options
 from perf_recipes_planner.cli.pictures import draw_plan
 from perf_recipes_planner.planning import Candidate, Plan, Progress, plan, plan_smallest
-from perf_recipes_preflight import KEYS, ConfigError, check, set_steps
+from perf_recipes_preflight import FINE_TUNING_BATCH, KEYS, ConfigError, check, set_steps
 
 _IN_THE_TABLE = [
     KEYS[name]
@@ -33,8 +32,7 @@ _IN_THE_TABLE = [
 
 
 @click.command("plan")
-@config_arguments(required=False)
-@click.option("--hf-config", type=click.Path(path_type=Path), help="Plan for this config.json.")
+@config_arguments()
 @click.option("--smallest", is_flag=True, help="Find the fewest GPUs that fit.")
 @click.option("--top", type=click.IntRange(1, 1000), default=5, metavar="N", help="Default: 5.")
 @click.option("--pick", type=click.IntRange(1, 1000), default=1, metavar="N", help="Which to save.")
@@ -44,7 +42,6 @@ _IN_THE_TABLE = [
 def plan_command(
     request: ConfigRequest,
     as_json: bool,
-    hf_config: Path | None,
     smallest: bool,
     top: int,
     pick: int,
@@ -54,23 +51,26 @@ def plan_command(
     plot: Path | None,
 ) -> None:
     """Find the best layouts for a cluster. A setting that you give stays as it is."""
-    if bool(request.source) == bool(hf_config):
-        raise click.UsageError("give either RECIPE-OR-FILE or --hf-config")
     if smallest and request.gpus:
         raise click.UsageError("give either --gpus or --smallest")
-    resolved = attrs.evolve(request, gpus=None).resolve(_from_hf(hf_config) if hf_config else None)
+    resolved = attrs.evolve(request, gpus=None).resolve()
     resolved.announce_briefly()
     config, fixed, top = resolved.config, resolved.typed_keys, max(top, pick)
     sets_length = bool(tokens and save_to and config.dataset.is_users_own)
-    if sets_length and ("steps" in request.training or "train.train_iters" in fixed):
+    lengths = {"steps", "epochs", "train.train_iters", "train.num_epochs"}
+    if sets_length and lengths & {*request.training, *fixed}:
         raise click.UsageError("--tokens sets the steps of the saved run; give only one of them")
     batch = config.train.global_batch_size if resolved.batch_is_given else None
+    if resolved.becomes_fine_tuning and batch is None:
+        config.train.global_batch_size = FINE_TUNING_BATCH
+        config.cluster.num_gpus = request.gpus or config.cluster.num_gpus  # So it is not scaled.
+        batch = FINE_TUNING_BATCH if smallest else None
     with _progress_bar() as progress:
         if smallest:
             found = plan_smallest(config, None, batch, top=top, fixed=fixed, progress=progress)
         else:
             found = plan(config, request.gpus, None, batch, top=top, fixed=fixed, progress=progress)
-    if hf_config:  # Such a config has no tuned layout to compare with.
+    if request.hf_config:  # Such a config has no tuned layout to compare with.
         found = attrs.evolve(found, own=None)
     if as_json:
         output.print_json(_as_data(found, tokens, price))
@@ -78,8 +78,8 @@ def plan_command(
         raise ConfigError(found.reason)
     if pick > len(found.candidates):
         raise RecipeError(f"--pick {pick}: only {len(found.candidates)} layouts fit")
-    name = config.model.hf_model_id or hf_config or "Model"
-    title = f"{name} on {found.num_gpus} x {config.cluster.gpu}, {config.mixed_precision.name}"
+    cluster = f"{found.num_gpus} x {config.cluster.gpu}"
+    title = f"{config.model.name} on {cluster}, {config.mixed_precision.name}"
     output.say(_about_the_batch(found, config))
     chosen = found.candidates[pick - 1].config
     if sets_length:
@@ -89,7 +89,7 @@ def plan_command(
         say_changes({key: changed[key] for key in changed if key not in _IN_THE_TABLE}, "planned")
     output.print_problems(check(chosen), stderr=True)
     if not as_json:
-        _print_ranking(found, title, tokens, price, has_recipe=not hf_config)
+        _print_ranking(found, title, tokens, price, has_recipe=not request.hf_config)
     if save_to:
         save(chosen, save_to)
         output.say(f"Saved layout {pick} as {save_to}")
@@ -104,15 +104,6 @@ def _train_on(config: ConfigContainer, tokens: float, fixed: Collection[str]) ->
         config, math.ceil(tokens / (config.train.global_batch_size * config.model.seq_length))
     )
     config.update(given)
-
-
-def _from_hf(path: Path) -> ConfigContainer:
-    path = path / "config.json" if os.path.isdir(path) else path
-    values = read_mapping(path)
-    try:
-        return registry.from_hf(values)
-    except RecipeError as error:
-        raise RecipeError(f"{path}: {error}") from None
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """A whole model as blocks: its layers in order, its parameters and its FLOPs."""
 
+import fnmatch
 from collections import Counter
 from typing import NamedTuple
 
@@ -80,7 +81,10 @@ class Architecture:
 
     def is_adapted(self, matmul: Matmul) -> bool:
         peft = self._config.peft
-        return peft is not None and any(t.endswith(matmul.name) for t in peft.target_modules)
+        return peft is not None and any(
+            fnmatch.fnmatchcase(matmul.name, target.rpartition(".")[2])
+            for target in peft.target_modules
+        )
 
     def adapter_parameters(self, block: Block) -> int:
         """LoRA's. A layer's experts share one adapter."""

@@ -97,10 +97,7 @@ class BlockTimer:
             is_redone = matmul.recomputed_by in model.recomputed_modules
             compute += seconds * (passes + 1) / passes if is_redone else seconds
             compute += self._cast_seconds(matmul, rows, shard.tp)
-            if self._architecture.is_adapted(matmul):
-                # An adapter does little arithmetic, but passes over its input and its output.
-                traffic = rows * (3 * matmul.inputs + 6 * matmul.outputs) / shard.tp * BF16_BYTES
-                compute += matmul.copies * traffic / self._streaming
+            compute += self._adapter_seconds(matmul, rows / shard.tp)
         stall = exchange = 0.0
         if block.experts:
             compute += self._expert_seconds(block, shard, own_tokens, passes)
@@ -154,6 +151,13 @@ class BlockTimer:
         exposed = traffic / self._hbm * self._constants.matmul_traffic_exposed
         return matmul.copies * (2 * passes * rows * inputs * outputs / rate + exposed)
 
+    def _adapter_seconds(self, matmul: Matmul, rows: float) -> float:
+        """An adapter does little arithmetic, but passes over its input and its output."""
+        if not self._architecture.is_adapted(matmul):
+            return 0.0
+        traffic = rows * (3 * matmul.inputs + 6 * matmul.outputs) * BF16_BYTES
+        return matmul.copies * traffic / self._streaming
+
     def _cast_seconds(self, matmul: Matmul, rows: float, shards: int) -> float:
         if not matmul.is_quantized:
             return 0.0
@@ -190,6 +194,7 @@ class BlockTimer:
             )
             / self._constants.expert_matmul
         )
+        seconds += sum(self._adapter_seconds(matmul, routed) for matmul in (up, down))
         # Sorting tokens by expert and back, in both passes. Alltoall sorts again on arrival.
         sorts = 2 if model.dispatcher in ("alltoall", "allgather") else 1
         sorts *= _UNFUSED_PERMUTE_FACTOR if model.moe_permute_fusion is False else 1

@@ -52,8 +52,8 @@ def vision_projection(model: Model) -> Block:
     return Block(
         kind="projection",
         matmuls=(
-            Matmul("merger_fc1", merged, merged, "outputs", copies, is_quantized=False),
-            Matmul("merger_fc2", merged, model.hidden_size, "inputs", copies, is_quantized=False),
+            Matmul("linear_fc1", merged, merged, "outputs", copies, is_quantized=False),
+            Matmul("linear_fc2", merged, model.hidden_size, "inputs", copies, is_quantized=False),
         ),
         other_parameters=copies * (3 * merged + model.hidden_size),
         saved=(Saved(copies * 4 * merged, "split"),),

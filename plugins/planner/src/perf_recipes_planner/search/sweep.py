@@ -60,7 +60,9 @@ class Sweep:
             return [base.ddp.use_megatron_fsdp]
         # Megatron's FSDP replaces the pipeline, and is there to shard what training adds.
         is_trained = not (base.peft or base.model.freeze_language_model)
-        return [False, True] if pp == 1 and is_trained else [False]
+        # It can neither load Megatron's usual checkpoints nor be exported.
+        is_from_scratch = not base.checkpoint.pretrained_checkpoint
+        return [False, True] if pp == 1 and is_trained and is_from_scratch else [False]
 
     def _by_micro_batch(self, layout: Layout, uses_fsdp: bool) -> Iterator[Trial]:
         switches = switch_key(self._base, layout)

@@ -64,5 +64,6 @@ def perf_recipes_layer_rules() -> list[LayerRules]:
             rules_in(sys.modules[__name__]),
             refused_recompute=_refused_recompute,
             with_few_layers=_with_few_layers,
+            takes_packs=False,
         )
     ]

@@ -164,9 +164,8 @@ def expert_megakernel(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 def _refused_recompute(model: Model) -> dict[str, str]:
     reasons = {}
-    if not (model.has_experts or model.hybrid_layer_pattern):
-        reasons["moe_act"] = "without experts"
-    elif not model.has_experts:  # Hugging Face gives every pattern a shared expert that overlaps.
+    if model.hybrid_layer_pattern and not model.has_experts:
+        # Hugging Face gives every pattern a shared expert that overlaps.
         reasons["shared_experts"] = "without experts"
     is_graphed = model.graphs_whole_iteration or {"moe", "moe_router"} & {*model.graphed_modules}
     if model.moe_shared_expert_intermediate_size and model.moe_shared_expert_overlap:
@@ -198,5 +197,6 @@ def perf_recipes_layer_rules() -> list[LayerRules]:
             module="mlp",
             refused_recompute=_refused_recompute,
             with_few_layers=_with_few_layers,
+            lora_targets=("linear_fc1", "linear_fc2"),
         )
     ]

@@ -12,11 +12,11 @@ _PRETRAIN_REQUIRED = (
 )  # fmt: skip
 _PRETRAIN_ONLY = (*_PRETRAIN_REQUIRED, "mmap_bin_files")
 _SFT_ONLY = (
-    "dataset_root", "dataset_name", "hf_validation_proportion", "do_test", "seed", "prompt_column",
+    "dataset_name", "hf_validation_proportion", "do_test", "seed", "prompt_column",
     "completion_column", "separator", "enable_offline_packing", "pad_cu_seqlens",
 )  # fmt: skip
 _FOREIGN = {
-    "pretrain": (*_SFT_ONLY, "pad_to_max_length", "hf_processor_path"),
+    "pretrain": (*_SFT_ONLY, "dataset_root", "loss_mode", "pad_to_max_length", "hf_processor_path"),
     "sft": (*_PRETRAIN_ONLY, "data_path", "hf_processor_path"),
     "vision": (*_PRETRAIN_ONLY, *_SFT_ONLY),
 }
@@ -47,6 +47,8 @@ def dataset_source(cfg: ConfigContainer, layout: Layout) -> Finding | None:
         )
     if dataset.kind == "vision" and not dataset.hf_processor_path:
         return Finding("vision data needs a processor.", advice="set dataset.hf_processor_path")
+    if dataset.kind == "vision" and dataset.dataset_root and dataset.data_path:
+        return Finding("vision data has both a root and a path.", {"dataset.data_path": None})
     if dataset.kind != "sft":
         return None
     if dataset.dataset_root and (dataset.dataset_name or dataset.hf_validation_proportion):
@@ -107,14 +109,6 @@ def packed_padding(cfg: ConfigContainer, layout: Layout) -> Finding | None:
         message = "graphs and padded boundaries need packs of a fixed length."
         return Finding(message, {"dataset.pad_to_max_length": True})
     return None
-
-
-@error
-def lora_targets(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """LoRA needs modules to adapt."""
-    if cfg.peft is None or cfg.peft.target_modules:
-        return None
-    return Finding("LoRA has no target modules.", {"peft.target_modules": ["linear_qkv"]})
 
 
 @error

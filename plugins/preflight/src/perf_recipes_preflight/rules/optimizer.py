@@ -54,7 +54,8 @@ def per_token_loss(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     has_it = cfg.model.calculate_per_token_loss or (needs_it and cfg.model.has_vision)
     if (has_it or not needs_it) and not (has_it and averages_gradients(cfg)):
         return None
-    reason = f"CP={layout.cp} on {cfg.dataset.kind} data needs a loss by token, and " * needs_it
+    reason = f"CP={layout.cp} on {cfg.dataset.kind} data needs a loss by token, and "
+    reason = reason if needs_it else ""
     return Finding(
         f"{reason}a loss by token needs gradients that are summed, not averaged.",
         {"model.calculate_per_token_loss": True, "ddp.average_in_collective": False},

@@ -1,0 +1,128 @@
+"""Whether the data, the length and the adapters make one task."""
+
+import os
+
+from perf_recipes import ConfigContainer, one_of
+from perf_recipes_preflight.kinds import kinds_of, lora_targets_of, unjudged_kinds
+from perf_recipes_preflight.layout import Layout
+from perf_recipes_preflight.rulebook import Finding, error, warning
+
+_ROWS, _CORPUS = (".jsonl", ".json"), (".bin", ".idx")
+
+
+@error
+def task_mixture(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Pretraining reads a tokenized corpus, and fine-tuning reads JSON Lines."""
+    dataset = cfg.dataset
+    if not dataset.is_users_own:
+        return None
+    if (root := dataset.dataset_root) and root.endswith(_CORPUS):
+        message = f"fine-tuning reads JSON Lines, and {root} is a pretraining corpus."
+        return Finding(message, advice="give --task pretrain, or other data")
+    if dataset.kind == "vision" and root and not dataset.is_for_fine_tuning:
+        message = "dataset.dataset_root is for fine-tuning, and this is pretraining."
+        return Finding(message, {"dataset.loss_mode": "assistant"}, advice="or give --task sft")
+    if dataset.kind != "pretrain" or not (paths := dataset.data_path):
+        return None
+    # Only its index tells a corpus from a folder of rows, which adapters far more often get.
+    is_doubtful = cfg.peft is not None or os.path.isdir(paths[-1])
+    if not paths[-1].endswith(_ROWS) and (not is_doubtful or os.path.exists(f"{paths[-1]}.idx")):
+        return None
+    return Finding(
+        f"this config pretrains, so the engine would read {paths[-1]} as a .bin and .idx corpus.",
+        advice="to fine-tune on JSON Lines, give --task lora or --task sft. To train adapters on a "
+        "corpus, run this where its .idx file can be seen"
+        if cfg.peft
+        else "to fine-tune on JSON Lines, give --task sft or --task lora. To pretrain, name a "
+        "corpus that Megatron's preprocess_data.py has written, without .bin",
+    )
+
+
+@error
+def run_length(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """A run lasts for some steps or for some epochs, and only fine-tuning data has epochs."""
+    steps, epochs, dataset = cfg.train.train_iters, cfg.train.num_epochs, cfg.dataset
+    if not epochs:
+        return None if steps else Finding("the run has no length.", {"train.train_iters": 1000})
+    in_steps = {"train.num_epochs": None, "train.train_iters": steps or 1000}
+    if not (dataset.kind == "sft" or dataset.dataset_root):
+        return Finding("only fine-tuning data has epochs.", in_steps, advice="or give --task sft")
+    if steps:
+        message = f"the run is both {steps:,} steps and {epochs:g} epochs long."
+        return Finding(message, in_steps, {"train.train_iters": None})
+    if dataset.kind == "sft" and dataset.dataloader_type not in (None, "batch"):
+        return Finding("epochs need the batch loader.", {"dataset.dataloader_type": None})
+    return None
+
+
+@error
+def warm_up(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """The warm-up is some steps or a share of the run, not both."""
+    if cfg.scheduler.lr_warmup_fraction is None or not cfg.scheduler.lr_warmup_iters:
+        return None
+    return Finding(
+        "the warm-up is given both in steps and as a share of the run.",
+        {"scheduler.lr_warmup_fraction": None},
+        {"scheduler.lr_warmup_iters": 0},
+    )
+
+
+@error
+def lora_targets(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """LoRA needs modules to adapt, by the engine's names."""
+    if cfg.peft is None or len(_idle_targets(cfg)) < len(cfg.peft.target_modules):
+        return None
+    usual = lora_targets_of(cfg.model) or ["linear_qkv"]
+    named = f"no {one_of(cfg.peft.target_modules)}" if cfg.peft.target_modules else "no target"
+    return Finding(f"the model has {named} for LoRA to adapt.", {"peft.target_modules": usual})
+
+
+@warning
+def lora_target_unused(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """One of LoRA's targets names nothing in this model."""
+    if cfg.peft is None:
+        return None
+    idle = _idle_targets(cfg)
+    if not (idle and (used := [name for name in cfg.peft.target_modules if name not in idle])):
+        return None
+    return Finding(
+        f"the model has no {one_of(idle)} for LoRA to adapt.",
+        {"peft.target_modules": list(dict.fromkeys([*used, *lora_targets_of(cfg.model)]))},
+        {"peft.target_modules": used},
+    )
+
+
+def _idle_targets(cfg: ConfigContainer) -> list[str]:
+    """A pattern is left to the engine."""
+    model = cfg.model
+    if cfg.peft is None or unjudged_kinds(model):
+        return []
+    names = {matmul.name for kind in kinds_of(model) for matmul in kind.matmuls(model)}
+    names |= {"output_layer", "eh_proj"}
+    return [name for name in cfg.peft.target_modules if name not in names and "*" not in name]
+
+
+@error
+def nothing_trained(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Only a model with a vision tower has a part to freeze."""
+    model = cfg.model
+    if model.has_vision or not (model.freeze_language_model or model.freeze_vision_model):
+        return None
+    return Finding(
+        "a part is frozen, but the engine freezes only parts of a vision model.",
+        {"model.freeze_language_model": None, "model.freeze_vision_model": None},
+        advice="to train less than all of this one, give --task lora",
+    )
+
+
+@error
+def wandb_project(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Weights & Biases gets nothing without a project."""
+    logger = cfg.logger
+    if logger.wandb_project or not (logger.wandb_entity or logger.wandb_exp_name):
+        return None
+    return Finding(
+        "a Weights & Biases run is named, but it has no project, so nothing is logged.",
+        {"logger.wandb_entity": None, "logger.wandb_exp_name": None},
+        advice="or set logger.wandb_project",
+    )

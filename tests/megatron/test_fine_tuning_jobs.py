@@ -1,0 +1,128 @@
+"""What `launch` and a job's start make of fine-tuning data, weights and an export folder."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from hf_configs import HF_CONFIGS
+from perf_recipes import load
+from perf_recipes_megatron.in_job.job_rows import Rows
+
+
+def chat(answer="hello"):
+    turns = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": answer}]
+    return json.dumps({"messages": turns})
+
+
+PAIR = '{"prompt": "a", "completion": "b"}'
+FAULTS = [
+    (f"{chat()}\n\n{chat()[:-5]}\n", "line 3: it is not JSON"),
+    (f"{chat()}\n{PAIR}\n", "line 2: it lacks messages"),
+    (f'{PAIR}\n{{"prompt": "a"}}\n', "line 2: it lacks completion"),
+    ('{"input": "a"}\n', "line 1: it lacks output"),
+    ('{"input": "a", "output": 3}\n', "line 1: output must be text"),
+    ('{"instruction": "Sum up", "input": "a", "output": "b"}', "instruction would be left out"),
+    ('{"text": "a"}\n', "line 1: it needs messages"),
+    (f"{chat()}\n{chat(' ')}\n", "line 2: it has no assistant's turn"),
+    (chat().replace("user", "customer"), "role is 'customer'"),
+    (chat().replace('"content": "hi"', '"text": "hi"'), "line 1: a turn lacks content"),
+    (chat([{"type": "image", "image": "a.png"}]), "reads only text"),
+    (chat("\ud83d"), "line 1: it is not valid UTF-8"),
+    (f"[\n{PAIR}\n]", "line 1: it is not JSON"),
+    ("\ufeff\r\n", "line 1: the file is empty"),
+    (PAIR, "has one row"),
+]
+
+
+@pytest.fixture
+def launch(cli):
+    Path("model").mkdir()
+    Path("model/config.json").write_text(json.dumps(HF_CONFIGS["Qwen/Qwen3-8B"]))
+    Path("model/tokenizer.json").touch()
+    Path("model/pytorch_model.bin").touch()
+    Path("rows.jsonl").write_text(f"{chat()}\n" * 50)
+    words = ["--hf-config", "model", "--task", "lora", "--weights", "model", "--out", "job"]
+    return lambda *more, data="rows.jsonl": cli("launch", *words, "--data", data, *more)
+
+
+def start():
+    command = [sys.executable, "job/train.py", "--dry-run"]
+    return subprocess.run(command, capture_output=True, text=True, check=False).stderr
+
+
+def written(root, out):
+    settings = {
+        "dataset_root": root,
+        "kind": "sft",
+        "prompt_column": None,
+        "completion_column": None,
+    }
+    rows = Rows(settings)
+    out.mkdir()
+    rows.write(out, rows.check())
+    return [(out / f"{name}.jsonl").read_text().splitlines() for name in ("training", "validation")]
+
+
+@pytest.mark.parametrize(("text", "said"), FAULTS)
+def test_a_bad_row_is_named_at_launch(launch, text, said):
+    Path("rows.jsonl").write_text(text)
+    result = launch()
+    assert (result.exit_code, said in result.stderr, Path("job").exists()) == (1, True, False)
+
+
+def test_data_that_launch_cannot_see_is_checked_by_the_job(launch, tmp_path):
+    assert "the job will check its rows" in launch(data=tmp_path / "later").stderr
+    assert "later cannot be read" in start()
+    Path("later").write_text(f"{chat()}\n" * 70 + "{\n")
+    assert "later, line 71: it is not JSON" in start()
+
+
+def test_files_as_people_save_them_give_the_same_rows_and_hold_the_same_ones_out(tmp_path):
+    lines = [chat(f"café\u2028{number}") for number in range(60)]
+    (tmp_path / "clean.jsonl").write_text("\n".join(lines))
+    (folder := tmp_path / "parts").mkdir()
+    for name, part in {"a.jsonl": lines[:7], "b.jsonl": lines[7:], "test.jsonl": lines}.items():
+        raw = [json.dumps(json.loads(line), ensure_ascii=False) for line in part]
+        (folder / name).write_bytes(("\ufeff" + "\r\n \r\n".join(raw) + "\r\n\r\n").encode())
+    training, validation = written(tmp_path / "clean.jsonl", tmp_path / "first")
+    assert written(folder, tmp_path / "second") == [training, validation]
+    assert (validation, sorted(training + validation)) == (lines[19::20], sorted(lines))
+    (folder / "valid.jsonl").write_text(chat())
+    assert written(folder, tmp_path / "third") == [lines, [chat()]]
+
+
+def test_weights_bring_their_tokenizer_and_are_refused_in_another_shape(launch, tmp_path):
+    result = launch()
+    assert "48 rows to train on, and 2 held out" in result.stderr
+    assert "only about 1 step," in result.stderr
+    assert load("job/config.yaml").tokenizer.tokenizer_model == str(tmp_path / "model")
+    refused = launch("--force", "model.num_layers=12")
+    assert (refused.exit_code, "is 36 there and 12 here" in refused.stderr) == (1, True)
+    Path("model/config.json").write_text(json.dumps(HF_CONFIGS["Qwen/Qwen3-32B"]))
+    assert "hidden_size is 5120 there and 4096 here" in start()
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["--export", "model"], "is not empty"),
+        (["--export", "."], "would hold the job"),
+        (["--export", "new", "ddp.use_megatron_fsdp=true", "checkpoint.ckpt_format=fsdp_dtensor"], "under FSDP"),
+        (["--export", "/m/new", "--container", "image", "--mount", "/m:ro"], "can be written to"),
+    ],
+)  # fmt: skip
+def test_an_export_that_would_fail_or_overwrite_is_refused(launch, words, said):
+    result = launch(*words)
+    assert (bool(result.exit_code), said in result.stderr) == (True, True), result.stderr
+
+
+def test_the_key_of_weights_and_biases_is_passed_by_name(launch, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", "0123secret")
+    assert launch("logger.wandb_project=chat", "--container", "image").exit_code == 0
+    assert "WANDB_API_KEY" in Path("job/job.sbatch").read_text().partition("--container-env")[2]
+    assert not any("0123secret" in p.read_text() for p in Path("job").iterdir() if p.is_file())
+    logger = json.loads(Path("job/job.json").read_text())["settings"]["logger"]
+    assert (logger["wandb_project"], logger["wandb_exp_name"]) == ("chat", "model lora")
