@@ -101,10 +101,11 @@ class Rows:
 
     def _turn(self, turn: Any, folder: Path) -> Row:
         if isinstance(turn, dict) and {"from", "value"} <= turn.keys():
-            role = str(turn["from"]).lower()
-            turn = {"role": _OLD_ROLES.get(role, role), "content": turn["value"]}
+            turn = {"role": turn["from"], "content": turn["value"]}
         if not isinstance(turn, dict) or "role" not in turn:
             raise ValueError("a turn lacks role")
+        role = str(turn["role"]).strip().lower()
+        turn["role"] = _OLD_ROLES.get(role, role)
         if turn["role"] not in _ROLES:
             raise ValueError(f"a turn's role is {turn['role']!r}, not one of {', '.join(_ROLES)}")
         content = turn.get("content")
