@@ -16,7 +16,8 @@ from perf_recipes.recipes import Published, Recipe
 
 # Where a run takes place and where its files lie. A run that differs only here is still the recipe.
 _SITE_SETTINGS = (
-    "cluster.fabric", "cluster.engine", "checkpoint.pretrained_checkpoint", "tokenizer.",
+    "cluster.fabric", "cluster.nic_", "cluster.engine", "checkpoint.pretrained_checkpoint",
+    "tokenizer.",
 )  # fmt: skip
 
 

@@ -44,9 +44,12 @@ class Gpu:
         return self.nvlink_domain > self.gpus_per_node
 
 
-_BUILT_IN = {
+BUILT_IN = {
     gpu.name: gpu
     for gpu in (
+        Gpu("a100", 79.15, 312, None, None, 2039, 600, 8, 200, 8, 8.0),
+        Gpu("a100-40gb", 39.39, 312, None, None, 1555, 600, 8, 200, 8, 8.0),
+        Gpu("h800", 79.11, 989, 1979, None, 3350, 400, 8, 400, 8, 9.0),
         Gpu("h100", 79.18, 989, 1979, None, 3350, 900, 8, 400, 8, 9.0),
         Gpu("h200", 139.80, 989, 1979, None, 4800, 900, 8, 400, 8, 9.0),
         Gpu("b200", 178.35, 2250, 4500, 9000, 7700, 1800, 8, 400, 8, 10.0),
@@ -64,12 +67,13 @@ def perf_recipes_gpus() -> Iterable[Gpu] | None:
 
 def known_gpus(plugins: Plugins | None = None) -> dict[str, Gpu]:
     """The built-in GPU types and those that plugins add, by name."""
-    return (plugins or current_plugins()).records(perf_recipes_gpus, Gpu, _BUILT_IN.values())
+    return (plugins or current_plugins()).records(perf_recipes_gpus, Gpu, BUILT_IN.values())
 
 
 def find_gpu(name: str, plugins: Plugins | None = None) -> Gpu:
     """The GPU type of this name, in any letter case."""
-    gpu = _BUILT_IN.get(name.lower()) or known_gpus(plugins).get(name.lower())
+    spelt = name.lower().replace("_", "-").removesuffix("-80gb")
+    gpu = BUILT_IN.get(spelt) or known_gpus(plugins).get(name.lower())
     if gpu is None:
         raise InvalidValueError(
             f"unknown GPU {name!r}: expected {one_of(known_gpus())}. A plugin of a few lines adds "

@@ -4,9 +4,9 @@ import re
 from typing import Annotated, Literal
 
 from perf_recipes.config.section import Section
-from perf_recipes.config.values import Count
+from perf_recipes.config.values import Count, Positive
 from perf_recipes.errors import InvalidValueError
-from perf_recipes.hardware import Gpu, find_gpu
+from perf_recipes.hardware import BUILT_IN, Gpu, find_gpu
 
 
 def _known_gpu(name: str) -> str:
@@ -25,7 +25,9 @@ class Cluster(Section):
     gpu: Annotated[str, _known_gpu] = "h100"
     num_gpus: Count = 8
     _gpus_per_node: Count | None = None
-    fabric: Literal["infiniband", "efa"] = "infiniband"
+    fabric: Literal["infiniband", "roce", "efa"] = "infiniband"
+    nic_gbit_per_second: Positive | None = None
+    """For each GPU. None means what is usual for the GPU type."""
     engine: Annotated[str, _release_name] = "0.8"
     """The release of Megatron Bridge that will run the job."""
 
@@ -36,7 +38,7 @@ class Cluster(Section):
 
     @property
     def hardware(self) -> Gpu:
-        return find_gpu(self.gpu, self.plugins)
+        return BUILT_IN.get(self.gpu) or find_gpu(self.gpu, self.plugins)
 
     @property
     def num_nodes(self) -> int:

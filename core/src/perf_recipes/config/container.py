@@ -220,4 +220,5 @@ def _set_entry(key: str, section: Section, name: str, path: list[str], value: An
     if not isinstance(mapping, dict):
         raise UnknownSettingError(f"unknown setting {key}: there is no mapping to hold {path[-1]}")
     alone = functools.reduce(lambda inner, part: {part: inner}, reversed(path), value)
+    section._store(name, getattr(section, name))
     mapping[path[-1]] = functools.reduce(dict.__getitem__, path, section._converted(name, alone))

@@ -52,6 +52,8 @@ def derive_environment(
         variables["NCCL_EP_HT_EM_PULL_PUSH"] = 1
     if model.fine_grained_activation_offloading:
         variables["NVTE_CPU_OFFLOAD_V1"] = 1
+    if overlap.tp_comm_overlap and gpu.compute_capability < 9:  # Its NVLink has no multicast.
+        variables["UB_SKIPMC"] = 1
     if precision.fp4:
         variables["NVTE_USE_FAST_MATH"] = 1
     derived = {name: str(value) for name, value in variables.items()}

@@ -168,6 +168,9 @@ class Model(
     @property
     def kinds(self) -> frozenset[str]:
         """Those that the layers have, with the layers of multi-token prediction."""
+        return self.derived(Model._kinds)
+
+    def _kinds(self) -> frozenset[str]:
         if not (pattern := self.hybrid_layer_pattern):
             return self._sequence()[1]
         letters = pattern + (self.mtp_hybrid_override_pattern or "")
@@ -182,14 +185,16 @@ class Model(
     @property
     def unknown_kinds(self) -> list[str]:
         """Those that it was saved with, and that no plugin brings now."""
-        return [name for name in self.layer_kinds if name not in self.kind_records]
+        names = self.layer_kinds
+        return [name for name in names if name not in self.kind_records] if names else []
 
     def layers_of(self, pattern: str) -> tuple[Layer, ...]:
         by_letter = {kind.letter: (kind.name,) for kind in self.kind_records.values()}
         return tuple(filter(None, map(by_letter.get, pattern.partition("/")[0])))
 
     def _sequence(self) -> tuple[tuple[Layer, ...], frozenset[str]]:
-        kinds = self.kind_records.values()
+        own = (*BUILT_IN, *self.layer_kinds)
+        kinds = [kind for name, kind in self.kind_records.items() if name in own]
         places = [(k.name, k.replaces, k.places(self)) for k in kinds if k.places]
         return _placed(self.num_layers, tuple((n, r, tuple(p)) for n, r, p in places if p))
 

@@ -17,14 +17,18 @@ else:
     dataclass_transform = lambda **_: lambda cls: cls  # noqa: E731
 
 _Section = TypeVar("_Section", bound="Section")
+_T = TypeVar("_T")
 _set = object.__setattr__
+_MUTABLE = frozenset((list, dict))
 
 
 def _copied(value: Any) -> Any:
     """A deep copy of plain data, many times faster than the general one."""
     if type(value) is list:
-        return [_copied(item) for item in value]
-    return {name: _copied(v) for name, v in value.items()} if type(value) is dict else value
+        return [_copied(item) if type(item) in _MUTABLE else item for item in value]
+    if type(value) is dict:
+        return {name: _copied(v) if type(v) in _MUTABLE else v for name, v in value.items()}
+    return value
 
 
 def _fields_of(declaring: type) -> dict[str, Any]:
@@ -56,7 +60,7 @@ class Settings:
 class Section(Settings):
     """A group of settings. The instance's `__dict__` holds them, and nothing else."""
 
-    __slots__ = ("_container", "_plugins")
+    __slots__ = ("_container", "_derived", "_plugins")
     __attrs_attrs__ = _AttrsFields()
     KEY: ClassVar[str]
     """The section's name in a ConfigContainer."""
@@ -86,7 +90,7 @@ class Section(Settings):
 
     def to_dict(self) -> dict[str, Any]:
         """Every setting, as plain data."""
-        return {n: _copied(v) if type(v) in (list, dict) else v for n, v in vars(self).items()}
+        return {n: _copied(v) if type(v) in _MUTABLE else v for n, v in vars(self).items()}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, type(self)) and self.to_dict() == other.to_dict()
@@ -117,6 +121,18 @@ class Section(Settings):
 
     def _store(self, name: str, value: Any) -> None:
         vars(self)[name] = value
+        _set(self, "_derived", None)
+
+    def derived(self: _Section, function: Callable[[_Section], _T]) -> _T:
+        """The result of a function of only this section, remembered until the section changes."""
+        known: Any = getattr(self, "_derived", None)
+        # A list or a mapping can change in place, where no assignment tells.
+        if known is None or known[0] != known[1]:
+            mutable = [value for value in vars(self).values() if type(value) in _MUTABLE]
+            _set(self, "_derived", known := (mutable, _copied(mutable), {}))
+        if function not in known[2]:
+            known[2][function] = function(self)
+        return known[2][function]  # type: ignore[no-any-return]
 
     def _key(self, name: str) -> str:
         return f"{self.KEY}.{name}".lstrip(".")

@@ -57,6 +57,9 @@ class Optimizer(Section):
     main_grads_dtype: Literal["float32", "bfloat16"] = "float32"
     exp_avg_dtype: Dtype = "float32"
     exp_avg_sq_dtype: Dtype = "float32"
+    optimizer_cpu_offload: bool | None = None
+    optimizer_offload_fraction: Fraction | None = None
+    """The share of its state that the host keeps and updates."""
 
 
 class Scheduler(Section):

@@ -1,18 +1,35 @@
 """The `perf-recipes` command, and what a plugin's commands can share with it."""
 
-from perf_recipes_cli import output
+from perf_recipes_cli import hookspecs, output
 from perf_recipes_cli.arguments import Number, config_arguments, json_option, save_option
+from perf_recipes_cli.hookspecs import MeasuredRun
+from perf_recipes_cli.profiles import (
+    PROFILES_VARIABLE,
+    Profile,
+    calibration_option,
+    cluster_options,
+    profile_options,
+    read_profile,
+)
 from perf_recipes_cli.request import ConfigRequest, differences, say_changes
 from perf_recipes_cli.terminal import printable
 
 __all__ = [
+    "PROFILES_VARIABLE",
     "ConfigRequest",
+    "MeasuredRun",
     "Number",
+    "Profile",
+    "calibration_option",
+    "cluster_options",
     "config_arguments",
     "differences",
+    "hookspecs",
     "json_option",
     "output",
     "printable",
+    "profile_options",
+    "read_profile",
     "save_option",
     "say_changes",
 ]

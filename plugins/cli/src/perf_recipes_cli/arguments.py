@@ -27,6 +27,14 @@ class Number(click.FloatRange):
         return self.fail(f"{value} is no number.", param, ctx) if math.isnan(number) else number
 
 
+_GPU = click.option("--gpu", metavar="TYPE", help="Move to another GPU type, such as h200.")
+_SEVERAL_GPUS = click.option(
+    "--gpu",
+    multiple=True,
+    callback=lambda context, option, given: ",".join(given) or None,
+    metavar="TYPE[,TYPE]",
+    help="Move to another GPU type, or compare several.",
+)
 _OPTIONS = (
     click.argument("overrides", nargs=-1, metavar="[section.key=value]..."),
     click.option(
@@ -46,7 +54,7 @@ _OPTIONS = (
         metavar="N",
         help="Use N GPUs. The batch scales too, unless it is given.",
     ),
-    click.option("--gpu", metavar="TYPE", help="Move to another GPU type, such as h200."),
+    _GPU,
     click.option(
         "--engine",
         metavar="RELEASE",
@@ -103,9 +111,12 @@ def complete_config(
 
 
 def config_arguments(
-    *, required: bool = True, metavar: str = "RECIPE-OR-FILE"
+    *, required: bool = True, metavar: str = "RECIPE-OR-FILE", several_gpus: bool = False
 ) -> Callable[[Command], Command]:
-    """Give a command the standard arguments. It receives `request` and `as_json`."""
+    """Give a command the standard arguments. It receives `request` and `as_json`.
+
+    With `several_gpus`, the request's `gpu` can be a list with commas.
+    """
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
@@ -133,7 +144,8 @@ def config_arguments(
         )
         decorated: Command = with_request
         for parameter in reversed((source_argument, *_OPTIONS)):
-            decorated = parameter(decorated)
+            is_replaced = several_gpus and parameter is _GPU
+            decorated = (_SEVERAL_GPUS if is_replaced else parameter)(decorated)
         return decorated
 
     return decorate

@@ -10,9 +10,9 @@ import click
 from rich.console import Console
 from rich.table import Table
 
-from perf_recipes import Published, RecipeError, to_json, write_whole
+from perf_recipes import ConfigContainer, Published, RecipeError, to_json, write_whole
 from perf_recipes_cli.terminal import fitted, printable, table_width, width
-from perf_recipes_preflight import Problem, as_overrides
+from perf_recipes_preflight import Layout, Problem, as_overrides
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -104,6 +104,19 @@ def print_problems(problems: Iterable[Problem], *, stderr: bool = False) -> None
 
 def problems_as_data(problems: Iterable[Problem]) -> list[dict[str, Any]]:
     return [attrs.asdict(problem) for problem in problems]
+
+
+def describe_layout(config: ConfigContainer) -> str:
+    fsdp = " FSDP" if config.ddp.use_megatron_fsdp else ""
+    return f"{Layout.of(config)}{fsdp} MBS={config.train.micro_batch_size}"
+
+
+def describe_saver(config: ConfigContainer) -> str:
+    model = config.model
+    parts = ["full"] if model.recompute_granularity == "full" else [*model.recomputed_modules]
+    if model.cpu_offloading or model.offloaded_modules:
+        parts.append("offload")
+    return " ".join(parts) or "-"
 
 
 def describe_source(published: Published) -> str:

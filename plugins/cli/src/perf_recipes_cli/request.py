@@ -173,6 +173,12 @@ class ConfigRequest:
     def has_edits(self) -> bool:
         return self != ConfigRequest(source=self.source)
 
+    def without_paths(self) -> tuple["ConfigRequest", list[str]]:
+        """`--log a b`, as a shell's wildcard gives it, leaves b among the overrides."""
+        paths = [word for word in self.overrides if "=" not in word or os.path.exists(word)]
+        overrides = tuple(word for word in self.overrides if word not in paths)
+        return attrs.evolve(self, overrides=overrides), paths
+
     def config(self) -> ConfigContainer:
         """The config, after announcing what changed."""
         resolved = self.resolve()

@@ -13,21 +13,26 @@ if TYPE_CHECKING:
         normed_input,
     )
     from perf_recipes_planner.cost.kinds import block_of
+    from perf_recipes_planner.deadline import plan_deadline
     from perf_recipes_planner.estimates import Estimate, estimate
+    from perf_recipes_planner.learning import Calibration, calibrate
     from perf_recipes_planner.planning import Candidate, Plan, plan, plan_smallest
 
 __all__ = [
     "Block",
+    "Calibration",
     "Candidate",
     "Estimate",
     "LayerCost",
     "Plan",
     "Saved",
     "block_of",
+    "calibrate",
     "estimate",
     "norm_and_residual_width",
     "normed_input",
     "plan",
+    "plan_deadline",
     "plan_smallest",
     "ways_to_fit",
 ]
@@ -36,6 +41,8 @@ __all__ = [
 _MODULES = {
     **dict.fromkeys(("Estimate", "estimate"), "estimates"),
     **dict.fromkeys(("Candidate", "Plan", "plan", "plan_smallest"), "planning"),
+    "plan_deadline": "deadline",
+    **dict.fromkeys(("Calibration", "calibrate"), "learning"),
     **dict.fromkeys(
         ("Block", "LayerCost", "Saved", "norm_and_residual_width", "normed_input"), "cost.blocks"
     ),

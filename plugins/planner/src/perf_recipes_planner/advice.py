@@ -1,15 +1,32 @@
 """The cheapest changes that make a config fit."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from perf_recipes import ConfigContainer, tuning
 from perf_recipes_planner.estimates import estimate
-from perf_recipes_planner.planning import Candidate, Progress, plan, plan_smallest
+from perf_recipes_planner.learning import Calibration
+from perf_recipes_planner.planning import Candidate, Progress, on_cluster, plan, plan_smallest
 from perf_recipes_planner.search.choices import Choice, configure, own_saver, savers
+from perf_recipes_planner.search.sweep import Sweep
 from perf_recipes_preflight import ConfigError, Layout, Problem, balanced_split, divisors
 
 _MOST_WAYS = 3
+_PRECISION_AWARE: dict[str, Any] = {"optimizer.use_precision_aware_optimizer": True}
+_BF16_MOMENTS = _PRECISION_AWARE | {
+    "optimizer.exp_avg_dtype": "bfloat16",
+    "optimizer.exp_avg_sq_dtype": "bfloat16",
+}
+_BF16_GRADIENTS = {"mixed_precision.grad_reduce_in_fp32": False}
+_SMALLER_STATE: tuple[dict[str, Any], ...] = (
+    _BF16_MOMENTS,
+    _BF16_GRADIENTS,
+    {"mixed_precision.grad_reduce_in_fp32": True},  # Then no FP32 copy is made of them.
+    {"mixed_precision": "fp8cs"},
+    _BF16_MOMENTS | _BF16_GRADIENTS,
+    _PRECISION_AWARE
+    | {"optimizer.optimizer_cpu_offload": True, "optimizer.optimizer_offload_fraction": 1.0},
+)
 
 
 def memory_warnings(config: ConfigContainer) -> list[Problem]:
@@ -31,7 +48,12 @@ def memory_warnings(config: ConfigContainer) -> list[Problem]:
     ]
 
 
-def ways_to_fit(config: ConfigContainer, *, progress: Progress | None = None) -> list[Candidate]:
+def ways_to_fit(
+    config: ConfigContainer,
+    *,
+    progress: Progress | None = None,
+    calibration: Calibration | None = None,
+) -> list[Candidate]:
     """Configs that fit with headroom, the fastest first.
 
     Single changes come first. If none is enough, another layout; failing that, more GPUs.
@@ -39,7 +61,7 @@ def ways_to_fit(config: ConfigContainer, *, progress: Progress | None = None) ->
     found = []
     for changed in _single_changes(config):
         try:
-            result = estimate(changed)
+            result = estimate(changed, calibration=calibration)
         except ConfigError:
             continue
         if result.verdict == "fits":
@@ -48,9 +70,27 @@ def ways_to_fit(config: ConfigContainer, *, progress: Progress | None = None) ->
     batch = config.train.global_batch_size
     return (
         found[:_MOST_WAYS]
-        or plan(config, global_batch_size=batch, top=1, progress=progress).candidates
-        or plan_smallest(config, top=1, progress=progress).candidates
+        or plan(
+            config, global_batch_size=batch, top=1, progress=progress, calibration=calibration
+        ).candidates
+        or plan_smallest(config, top=1, progress=progress, calibration=calibration).candidates
     )
+
+
+def changes_that_fit(
+    config: ConfigContainer, num_gpus: int, fixed: Collection[str] = ()
+) -> list[dict[str, Any]]:
+    """Changes of optimizer or precision, with each of which some layout has headroom."""
+    settings, found = config.settings(), list[dict[str, Any]]()
+    for option in _SMALLER_STATE:
+        changes = {key: value for key, value in option.items() if settings.get(key) != value}
+        if not changes or changes.keys() & fixed or any(f.keys() <= changes.keys() for f in found):
+            continue
+        (changed := on_cluster(config, num_gpus, None, None, fixed)).update(changes)
+        batches = Sweep(changed, {*fixed, *changes}, keeps_batch=False).batches()
+        if any(batch.has_headroom.any() for batch in batches):
+            found.append(changes)
+    return found
 
 
 def _single_changes(config: ConfigContainer) -> Iterator[ConfigContainer]:

@@ -1,9 +1,15 @@
-"""Whether a config lies inside what the measured runs cover."""
+"""How far a config lies from the measured runs, and so how wide its error band is."""
+
+import math
 
 from perf_recipes import ConfigContainer
 from perf_recipes_planner.cost.calibration import fitted
 from perf_recipes_planner.cost.kinds import costs_of
+from perf_recipes_planner.cost.memory import offloaded_share
+from perf_recipes_planner.cost.step_time import StepTime
 from perf_recipes_preflight import architecture_of, unaccounted_keys
+
+_DOUBT_ELSEWHERE, _DOUBT_OF_EXPERTS, _DOUBT_OF_A_TRAIT = 1.0, 0.5, 0.3
 
 
 def traits_of(config: ConfigContainer) -> list[str]:
@@ -20,23 +26,29 @@ def traits_of(config: ConfigContainer) -> list[str]:
         },
         "a vision tower": model.has_vision,
         f"the {model.dispatcher} dispatcher": model.has_experts,
-        "real routing, which is slower than forced balance (by a third in one measurement)": (
-            model.has_experts and not model.moe_router_force_load_balancing
-        ),
+        "real routing": (model.has_experts and not model.moe_router_force_load_balancing),
         "FSDP with experts": model.has_experts and config.ddp.use_megatron_fsdp,
         "full recompute of every layer": model.recompute_granularity == "full"
         and model.recompute_method == "uniform",
         "adapters beside experts": model.has_experts and config.peft,
         "ETP above 1": model.has_experts and (model.expert_tensor_parallel_size or 1) > 1,
         "CP above 2": model.context_parallel_size > 2,
+        "CP above 16": model.context_parallel_size > 16,
         "TP across nodes": model.tensor_model_parallel_size > cluster.nvlink_domain,
-        "sequences outside 4,096 to 8,192 tokens": not 4096 <= model.seq_length <= 8192,
+        "sequences below 2,048 tokens": model.seq_length < 2048,
+        "sequences above 8,192 tokens": model.seq_length > 8192,
+        "sequences above 131,072 tokens": model.seq_length > 131_072,
         "more than 2,048 GPUs": cluster.num_gpus > 2048,
+        "more than 8,192 GPUs": cluster.num_gpus > 8192,
         "a hidden size below 2,048": model.hidden_size < 2048,
         "weights sharded beyond TP": model.tensor_parallel_num_weight_shards,
         f"the {config.optimizer.optimizer} optimizer": config.optimizer.optimizer
         not in (None, "adam"),
+        "an optimizer on the host": offloaded_share(config),
         "EFA": cluster.fabric == "efa",
+        "RoCE": cluster.fabric == "roce",
+        "NICs of another speed": cluster.nic_gbit_per_second
+        not in (None, cluster.hardware.nic_gbit_per_second),
         "kernels other than Transformer Engine's": model.transformer_impl == "local",
     }
     return [trait for trait, applies in traits.items() if applies]
@@ -44,6 +56,25 @@ def traits_of(config: ConfigContainer) -> list[str]:
 
 def uncalibrated_traits(config: ConfigContainer) -> list[str]:
     return [trait for trait in traits_of(config) if trait not in fitted()["covered"]]
+
+
+def relative_doubt(config: ConfigContainer, time: StepTime, unmeasured_traits: int) -> float:
+    """The error band, in units of that of a dense model that does nothing but compute.
+
+    Matmuls run much alike everywhere. The host and the network differ from cluster to cluster.
+    """
+    elsewhere = 1 - (time.compute + time.bubble) / sum(time)
+    doubt = (
+        1 + _DOUBT_ELSEWHERE * elsewhere + (_DOUBT_OF_EXPERTS if config.model.has_experts else 0)
+    )
+    return doubt * math.sqrt(1 + _DOUBT_OF_A_TRAIT * unmeasured_traits)
+
+
+def speed_band(config: ConfigContainer, time: StepTime, unmeasured: int, own_runs: int) -> float:
+    """`own_runs` is how many of the cluster's runs have been learnt from."""
+    bands = fitted()["bands"]
+    unit = bands["three runs"] if own_runs >= 3 else bands["one run" if own_runs else "no run"]
+    return float(unit * relative_doubt(config, time, unmeasured))
 
 
 def unaccounted_for(config: ConfigContainer) -> list[str]:

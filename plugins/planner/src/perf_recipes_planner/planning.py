@@ -1,18 +1,22 @@
-"""The best layouts for a cluster, and the smallest cluster for a model."""
+"""The best layouts for a cluster."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 
 import attrs
+import numpy as np
 
 from perf_recipes import ConfigContainer, RecipeError
+from perf_recipes_planner.cost.arrays import Value
 from perf_recipes_planner.estimates import Estimate, estimate
+from perf_recipes_planner.learning import Calibration
 from perf_recipes_planner.search.choices import configure
-from perf_recipes_planner.search.sweep import Sweep, Trial
+from perf_recipes_planner.search.sweep import Progress as Progress
+from perf_recipes_planner.search.sweep import Sweep
+from perf_recipes_planner.search.trials import Trials
 from perf_recipes_preflight import KEYS, ConfigError, Layout, check, move, settle
 
-Progress = Callable[[int, int], None]
-_LARGEST_CLUSTER = 2**14
+LARGEST_CLUSTER = 2**14
 _COUNTS_TRIED_BETWEEN = 16
 
 
@@ -35,7 +39,7 @@ class Plan:
     global_batch_size: int
     reason: str = ""
     """Why there are no candidates."""
-    trials: list[Trial] = attrs.field(factory=list, repr=False)
+    trials: Trials = attrs.field(factory=Trials, repr=False)
 
 
 def plan(
@@ -47,47 +51,54 @@ def plan(
     top: int = 10,
     fixed: Collection[str] = (),
     progress: Progress | None = None,
+    calibration: Calibration | None = None,
+    exhaustive: bool = False,
 ) -> Plan:
     """Search the layouts of a config on a cluster. The settings in `fixed` keep their values.
 
     A `global_batch_size` is kept. Without one, the batch scales with the GPUs as in `scale`, and
-    moves to the nearest that works.
+    moves to the nearest that works. An `exhaustive` search takes longer to find the same.
     """
     fixed = config.keys_of(dict.fromkeys(fixed))
     if global_batch_size is None and KEYS["global_batch"] in fixed:
         global_batch_size = config.train.global_batch_size
-    base = _on_cluster(config, num_gpus, gpu, global_batch_size, fixed)
+    base = on_cluster(config, num_gpus, gpu, global_batch_size, fixed)
     if moved := sorted(fixed.intersection(config.diff(base))):
         raise RecipeError(f"{moved[0]} is fixed, so the plan cannot also be given another")
     wanted = batch = base.train.global_batch_size
-    sweep = Sweep(base, fixed, keeps_batch=True)
-    trials = list(_run(sweep, progress))
-    if global_batch_size is None and not any(trial.has_headroom for trial in trials):
-        trials += _run(Sweep(base, fixed, keeps_batch=False), progress)
-        batches = {trial.choice.layout.global_batch for trial in trials if trial.has_headroom}
-        batch = min(batches, key=lambda size: (abs(size - wanted), size), default=wanted)
+    sweep = Sweep(base, fixed, keeps_batch=True, calibration=calibration, exhaustive=exhaustive)
+    trials = Trials(list(sweep.batches(progress)))
+    if global_batch_size is None and not trials.column("has_headroom").any():
+        freer = Sweep(
+            base, fixed, keeps_batch=False, calibration=calibration, exhaustive=exhaustive
+        )
+        trials = Trials(list(freer.batches(progress)))
+    batches, fit = trials.column("layouts.global_batch"), trials.column("has_headroom") > 0
+    batch = min(
+        np.unique(batches[fit]).tolist(), key=lambda n: (abs(n - wanted), n), default=wanted
+    )
     base.train.global_batch_size = batch
-    ranked = [t for t in trials if t.has_headroom and t.choice.layout.global_batch == batch]
-    ranked.sort(key=lambda trial: -trial.tokens_per_second_per_gpu)
-    candidates = list(itertools.islice(_candidates(base, ranked, fixed), top))
-    own = _candidate(base)
+    ranked = np.flatnonzero(fit & (batches == batch))
+    ranked = ranked[np.argsort(-trials.column("speed")[ranked], kind="stable")]
+    found = list(
+        itertools.islice(_candidates(base, sweep, trials, ranked, fixed, calibration), top)
+    )
+    own = _candidate(base, calibration)
     settle(settled := base.copy(), keep=fixed)
     if own and own.estimate.verdict == "fits" and settled == base:
-        candidates.append(own)  # It may have settings that no search would try.
-    candidates.sort(key=lambda candidate: -candidate.estimate.tokens_per_second_per_gpu)
+        found.append(own)  # It may have settings that no search would try.
     best_of_grid: dict[tuple[object, ...], Candidate] = {}
-    for candidate in candidates:
+    for candidate in sorted(found, key=lambda c: -c.estimate.tokens_per_second_per_gpu):
         grid = _grid(Layout.of(candidate.config), candidate.config.ddp.use_megatron_fsdp)
         best_of_grid.setdefault(grid, candidate)
-    candidates = list(best_of_grid.values())[:top]
     return Plan(
         num_gpus=base.cluster.num_gpus,
-        candidates=candidates,
+        candidates=list(best_of_grid.values())[:top],
         own=own,
         evaluated=len(trials),
         wanted_batch=wanted,
         global_batch_size=batch,
-        reason="" if candidates else _why_none(base, sweep, trials, ranked, fixed),
+        reason="" if found else _why_none(base, sweep, trials, ranked, fixed),
         trials=trials,
     )
 
@@ -100,31 +111,57 @@ def plan_smallest(
     top: int = 10,
     fixed: Collection[str] = (),
     progress: Progress | None = None,
+    calibration: Calibration | None = None,
 ) -> Plan:
     """The plan for the fewest GPUs on which a layout fits, up to 16,384."""
-    fixed = config.keys_of(dict.fromkeys(fixed))
-    if KEYS["num_gpus"] in fixed:
+    fixed, batch = pins(config, fixed, global_batch_size)
+    count = fewest_that_fit(config, gpu, batch, fixed, progress)
+    return plan(
+        config, count, gpu, batch, top=top, fixed=fixed, progress=progress, calibration=calibration
+    )
+
+
+def pins(
+    config: ConfigContainer, fixed: Collection[str], batch: int | None
+) -> tuple[set[str], int | None]:
+    keys = config.keys_of(dict.fromkeys(fixed))
+    if KEYS["num_gpus"] in keys:
         raise RecipeError(f"{KEYS['num_gpus']} is given, so there is no smallest cluster to find")
-    if global_batch_size is None and KEYS["global_batch"] in fixed:
-        global_batch_size = config.train.global_batch_size
+    is_pinned = batch is None and KEYS["global_batch"] in keys
+    return keys, config.train.global_batch_size if is_pinned else batch
+
+
+def fewest_that_fit(
+    config: ConfigContainer,
+    gpu: str | None,
+    batch: int | None,
+    fixed: Collection[str],
+    progress: Progress | None,
+    *,
+    exactly: bool = True,
+) -> int:
+    """Unless `exactly`, the first power of two of nodes will do."""
 
     def fits(count: int) -> bool:
-        base = _on_cluster(config, count, gpu, global_batch_size, fixed)
-        sweep = Sweep(base, fixed, keeps_batch=global_batch_size is not None)
-        return any(trial.has_headroom for trial in _run(sweep, progress))
+        sweep = Sweep(
+            on_cluster(config, count, gpu, batch, fixed), fixed, keeps_batch=batch is not None
+        )
+        return any(found.has_headroom.any() for found in sweep.batches(progress))
 
-    node = _on_cluster(config, 1, gpu, None, fixed).cluster.gpus_per_node
-    doubling = [node * 2**power for power in range(15) if node * 2**power <= _LARGEST_CLUSTER]
+    node = on_cluster(config, 1, gpu, None, fixed).cluster.gpus_per_node
+    doubling: list[int] = [
+        node * 2**power for power in range(15) if node * 2**power <= LARGEST_CLUSTER
+    ]
     enough = next(filter(fits, doubling), None)
-    if enough is not None:
-        step = 1 if enough == node else node * max(1, enough // (2 * node * _COUNTS_TRIED_BETWEEN))
-        fewer = range(1 if enough == node else enough // 2 + step, enough, step)
-        enough = next(filter(fits, fewer), enough)
-    count = enough or doubling[-1]
-    return plan(config, count, gpu, global_batch_size, top=top, fixed=fixed, progress=progress)
+    if enough is None or not exactly:
+        return enough or doubling[-1]
+    step = 1 if enough == node else node * max(1, enough // (2 * node * _COUNTS_TRIED_BETWEEN))
+    return next(
+        filter(fits, range(1 if enough == node else enough // 2 + step, enough, step)), enough
+    )
 
 
-def _on_cluster(
+def on_cluster(
     config: ConfigContainer,
     num_gpus: int | None,
     gpu: str | None,
@@ -139,61 +176,57 @@ def _on_cluster(
     return base
 
 
-def _run(sweep: Sweep, progress: Progress | None) -> Iterator[Trial]:
-    grids = sweep.space.grids()
-    for done, grid in enumerate(grids, 1):
-        yield from sweep.trials(*grid)
-        if progress:
-            progress(done, len(grids))
-
-
 def _candidates(
-    base: ConfigContainer, ranked: list[Trial], fixed: Collection[str]
+    base: ConfigContainer,
+    sweep: Sweep,
+    trials: Trials,
+    ranked: Value,
+    fixed: Collection[str],
+    calibration: Calibration | None,
 ) -> Iterator[Candidate]:
     """The best of each grid that passes every rule, plugins' too."""
     seen = set()
-    for trial in ranked:
-        if (grid := _grid(trial.choice.layout, trial.choice.uses_fsdp)) in seen:
+    for choice in map(trials.choice, ranked):
+        grid = _grid(choice.layout, choice.uses_fsdp)
+        if grid in seen or not sweep.space.is_valid(choice.layout):
             continue
         # A plugin's remedy may have changed the switches that the trial was costed with.
-        candidate = _candidate(configure(base, trial.choice, fixed)[0])
+        config, errors = configure(base, choice, fixed)
+        candidate = None if errors else _candidate(config, calibration)
         if candidate and candidate.estimate.verdict == "fits":
             seen.add(grid)
             yield candidate
 
 
 def _grid(layout: Layout, uses_fsdp: bool) -> tuple[object, ...]:
-    etp = layout.expert_tp if layout.ep > 1 else layout.etp
-    return layout.tp, layout.pp, layout.cp, layout.ep, etp, uses_fsdp
+    return layout.tp, layout.pp, layout.cp, layout.ep, layout.etp or 1, uses_fsdp
 
 
-def _candidate(config: ConfigContainer) -> Candidate | None:
+def _candidate(config: ConfigContainer, calibration: Calibration | None) -> Candidate | None:
     try:
-        return Candidate(config, estimate(config))
+        return Candidate(config, estimate(config, calibration=calibration))
     except ConfigError:
         return None
 
 
 def _why_none(
-    base: ConfigContainer,
-    sweep: Sweep,
-    trials: list[Trial],
-    ranked: list[Trial],
-    fixed: Collection[str],
+    base: ConfigContainer, sweep: Sweep, trials: Trials, ranked: Value, fixed: Collection[str]
 ) -> str:
     cluster = f"{base.cluster.num_gpus} x {base.cluster.gpu}"
-    if trials and not ranked:
-        least = min(trials, key=lambda trial: trial.fullest.peak_allocated_bytes)
-        reserved = least.fullest.peak_reserved_bytes / 2**30
-        state = least.fullest.state_bytes / 2**30
+    if trials and not len(ranked):
+        # The search gave most of them up early, before it had saved all the memory that it could.
+        trials = Trials(list(Sweep(base, fixed, keeps_batch=False, exhaustive=True).batches()))
+        least = trials[int(trials.column("reserved_bytes").argmin())]
+        reserved, state = least.fullest.peak_reserved_bytes, least.fullest.state_bytes
+        with_fsdp = " with FSDP" if least.choice.uses_fsdp else ""
         return (
             f"nothing fits {cluster} with headroom. The smallest of {len(trials):,} layouts "
-            f"({least.choice.layout}) reserves an estimated {reserved:,.0f} GiB of "
-            f"{base.cluster.hardware.memory_gib:.0f}, and {state:,.0f} GiB of that are weights, "
-            "gradients and optimizer state. --smallest finds a cluster that fits."
+            f"({least.choice.layout}{with_fsdp}) reserves an estimated {reserved / 2**30:,.0f} GiB "
+            f"of {base.cluster.hardware.memory_gib:.0f}, and {state / 2**30:,.0f} GiB of that are "
+            "weights, gradients and optimizer state. --smallest finds a cluster that fits."
         )
-    refused = configure(base, ranked[0].choice, fixed)[0] if ranked else base
-    errors = list(sweep.refusals.values()) if not ranked else []
+    refused = configure(base, trials.choice(ranked[0]), fixed)[0] if len(ranked) else base
+    errors = [] if len(ranked) else list(sweep.refusals.values())
     errors = errors or [problem for problem in check(refused) if problem.is_error]
     batch = Layout.of(base).global_batch
     return "\n".join(

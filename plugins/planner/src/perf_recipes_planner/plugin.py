@@ -7,12 +7,13 @@ from perf_recipes import ConfigContainer, hookimpl, registry
 
 @hookimpl(optionalhook=True)
 def perf_recipes_commands() -> list[Any]:
+    from perf_recipes_planner.cli.calibrating import calibrate_command
     from perf_recipes_planner.cli.estimating import estimate_command
     from perf_recipes_planner.cli.planning import plan_command
     from perf_recipes_planner.cost.blocks import perf_recipes_layer_costs
 
     registry.plugins.implementations(perf_recipes_layer_costs)  # So that the hook is known.
-    return [estimate_command, plan_command]
+    return [calibrate_command, estimate_command, plan_command]
 
 
 @hookimpl(optionalhook=True)
@@ -24,6 +25,26 @@ def perf_recipes_expected_throughput(config: ConfigContainer) -> float | None:
         return estimate(config).tokens_per_second_per_gpu
     except ConfigError:
         return None
+
+
+@hookimpl(optionalhook=True)
+def perf_recipes_calibrated_throughput(config: ConfigContainer, calibration: str) -> float | None:
+    from perf_recipes_planner.cli.calibrating import open_calibration
+    from perf_recipes_planner.estimates import estimate
+    from perf_recipes_preflight import ConfigError
+
+    learnt = open_calibration(calibration, config)
+    try:
+        return estimate(config, calibration=learnt).tokens_per_second_per_gpu if learnt else None
+    except ConfigError:
+        return None
+
+
+@hookimpl(optionalhook=True)
+def perf_recipes_layouts_to_try(request: Any, count: int, calibration: str | None) -> list[Any]:
+    from perf_recipes_planner.cli.question import Question
+
+    return Question.of(request, calibration).layouts_to_try(count)
 
 
 @hookimpl(optionalhook=True)

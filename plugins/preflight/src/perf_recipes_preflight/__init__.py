@@ -13,6 +13,7 @@ from perf_recipes_preflight.checks import (
 )
 from perf_recipes_preflight.hf_values import architecture_of
 from perf_recipes_preflight.hookspecs import perf_recipes_check as check_hookspec
+from perf_recipes_preflight.images import implied_engine, nemo_tag
 from perf_recipes_preflight.kinds import kinds_of, matmuls_of, rules_by_kind, unjudged_kinds
 from perf_recipes_preflight.layer_rules import LayerRules, Matmul
 from perf_recipes_preflight.layers.attention import ATTENTION, kernel_rules
@@ -98,6 +99,7 @@ __all__ = [
     "has_tokenizer",
     "holds_expert_groups",
     "hookspecs",
+    "implied_engine",
     "kernel_rules",
     "kinds_of",
     "layout_error",
@@ -108,6 +110,7 @@ __all__ = [
     "matmuls_of",
     "move",
     "multiples_around",
+    "nemo_tag",
     "nvlink_gpus",
     "overlaps_tp",
     "persists",

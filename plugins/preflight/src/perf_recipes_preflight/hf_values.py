@@ -39,6 +39,10 @@ def architecture_name(model: Model) -> str | None:
 
 def architecture_of(config: ConfigContainer) -> Architecture | None:
     """The record of an installed family, if one vouches for this model."""
-    records = config.model.plugins.records(hookspecs.perf_recipes_architectures, Architecture)
-    known = records.get(architecture_name(config.model) or "")
-    return known if known and known.model_type == config.model.hf_config.get("model_type") else None
+    return config.model.derived(vouched_for)
+
+
+def vouched_for(model: Model) -> Architecture | None:
+    records = model.plugins.records(hookspecs.perf_recipes_architectures, Architecture)
+    known = records.get(architecture_name(model) or "")
+    return known if known and known.model_type == model.hf_config.get("model_type") else None

@@ -25,6 +25,8 @@ def kinds_of(model: Model) -> list[LayerRules]:
 
 
 def unjudged_kinds(model: Model) -> list[str]:
+    if not (model.layer_kinds or model.hybrid_layer_pattern):
+        return []
     return model.unknown_kinds or sorted(model.kinds - rules_by_kind(model).keys())
 
 

@@ -139,7 +139,7 @@ class Job:
             "made_with": dict(sorted(packages.items())),
             "made_for": {
                 "megatron-bridge": self.config.cluster.engine,
-                "container": site.container,
+                "container": site.container or None,
             },
             "config_sha256": digest(config_text),
             "summary": summary(self.config),

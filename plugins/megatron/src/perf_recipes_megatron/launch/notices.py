@@ -5,19 +5,18 @@ from collections.abc import Iterator
 
 from perf_recipes_megatron.bridge import hf_shape
 from perf_recipes_megatron.in_job import job_corpus, job_inputs, job_rows, job_weights
-from perf_recipes_megatron.launch.images import nemo_tag
 from perf_recipes_megatron.launch.job import Job
 from perf_recipes_megatron.launch.rehearsal import untried
 from perf_recipes_megatron.launch.storage import mount_under, on_this_machine
-from perf_recipes_preflight import NEMO_IMAGES, ConfigError, Layout, nvlink_gpus
+from perf_recipes_preflight import NEMO_IMAGES, ConfigError, Layout, nemo_tag, nvlink_gpus
 
 _BYTES_A_TOKEN, _FEW_STEPS = 4, 20
 
 
-def notices(job: Job, *, has_chosen_container: bool) -> Iterator[str]:
+def notices(job: Job) -> Iterator[str]:
     real = job.rehearses or job
     yield _downloads(job)
-    yield from _container(job, has_chosen_container=has_chosen_container)
+    yield from _container(job)
     yield from _network(real)
     yield from _stopping(job)
     yield from _weights(real)
@@ -44,9 +43,9 @@ def _downloads(job: Job) -> str:
     return text
 
 
-def _container(job: Job, *, has_chosen_container: bool) -> Iterator[str]:
+def _container(job: Job) -> Iterator[str]:
     site, engine = job.site, job.config.cluster.engine
-    if site.launcher == "slurm" and not has_chosen_container:
+    if site.launcher == "slurm" and site.container is None:  # --no-container makes it empty.
         yield (
             f"No container was given, so the nodes' own `{site.python}` must have Megatron Bridge. "
             "Pass --container with a NeMo image, or --no-container if that is what you want."

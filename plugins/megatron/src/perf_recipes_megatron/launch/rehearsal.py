@@ -10,6 +10,7 @@ import attrs
 from perf_recipes import ConfigContainer, Model, RecipeError, tuning
 from perf_recipes_megatron.launch.job import Job
 from perf_recipes_megatron.launch.quoting import split_option
+from perf_recipes_megatron.launch.shortening import shorten
 from perf_recipes_megatron.launch.site import Site
 from perf_recipes_megatron.launch.storage import IN_THE_POD
 from perf_recipes_preflight import (
@@ -18,7 +19,6 @@ from perf_recipes_preflight import (
     balanced_split,
     kinds_of,
     main_pattern,
-    set_steps,
     settle,
     unjudged_kinds,
 )
@@ -29,9 +29,7 @@ _LONGEST_SEQUENCE = 8192
 _BYTES_A_PARAMETER, _BYTES_A_LOGIT, _SHARE_OF_MEMORY = 22, 10, 0.8
 _CHECKPOINTS = "rehearsal-checkpoints"
 _SIZING_OPTIONS = ("--nodes", "-N", "--ntasks", "-n", "--segment", "--time", "-t", "--time-min")
-# Pass-throughs that could name the real run's folders or its tracked experiment.
-_OF_THE_REAL_RUN = ("checkpoint.", "logger.", "dataset.path_to_cache")
-# And those that belong to what a rehearsal goes without.
+# Pass-throughs that belong to what a rehearsal goes without.
 _NEEDING_SCALE = (
     "ddp.", "dist.", "optimizer.optimizer_cuda_graph", "model.cuda_graph", "model.gtp_",
     "model.expert_tensor_parallel", "model.moe_dispatch", "model.moe_combine",
@@ -81,17 +79,9 @@ def _shrunk(real: ConfigContainer) -> ConfigContainer:
         if not _halve_width(cfg.model):
             break
     _without_what_needs_scale(cfg)
-    set_steps(cfg, _STEPS)
-    cfg.scheduler.lr_warmup_iters = cfg.logger.log_interval = 1
-    cfg.scheduler.lr_warmup_fraction = None
-    cfg.logger.wandb_project = cfg.logger.wandb_exp_name = cfg.logger.wandb_entity = None
+    shorten(cfg, _STEPS)
     cfg.validation.eval_iters = min(1, cfg.validation.eval_iters)
-    cfg.train.exit_duration_in_mins = cfg.checkpoint.load = cfg.logger.tensorboard_dir = None
-    cfg.passthrough = {
-        k: v
-        for k, v in cfg.passthrough.items()
-        if not k.startswith(_OF_THE_REAL_RUN + _NEEDING_SCALE)
-    }
+    cfg.passthrough = {k: v for k, v in cfg.passthrough.items() if not k.startswith(_NEEDING_SCALE)}
     settle(cfg)
     return cfg
 

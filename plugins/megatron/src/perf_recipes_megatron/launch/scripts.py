@@ -1,12 +1,12 @@
 """The shell scripts for Slurm and torchrun."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from perf_recipes_megatron.launch import quoting
-from perf_recipes_megatron.launch.images import for_pyxis
 from perf_recipes_megatron.launch.job import LOG_FOLDER, UNFINISHED_FILE, Job
 from perf_recipes_megatron.launch.stopping import warning_seconds
 from perf_recipes_megatron.launch.storage import mounts_of
@@ -96,7 +96,7 @@ def _srun(job: Job) -> list[str]:
         # An image's own variables beat exported ones, unless they are named.
         names = dict.fromkeys([*job.environment, *job.homes, *_RENDEZVOUS, *job.passed_variables])
         options += [
-            f"--container-image={for_pyxis(site.container, is_copied=bool(site.job_dir))}",
+            f"--container-image={_for_pyxis(site.container, is_copied=bool(site.job_dir))}",
             f"--container-mounts={','.join(mount.for_pyxis() for mount in mounts)}",
             f"--container-workdir={job.folder}",
             f"--container-env={','.join(names)}",
@@ -120,3 +120,11 @@ def _render(name: str, job: Job, **values: Any) -> str:
     return template.render(
         job=job, cluster=job.config.cluster, layout=Layout.of(job.config), **values
     )
+
+
+def _for_pyxis(image: str, *, is_copied: bool) -> str:
+    """Pyxis takes a bare file name for a registry's. A copied folder's image is beside the job."""
+    is_file = image.endswith((".sqsh", ".squashfs")) or image.startswith(("./", "../"))
+    if not is_file or image.startswith("/") or "://" in image:
+        return image
+    return os.path.join(".", os.path.normpath(image)) if is_copied else os.path.abspath(image)

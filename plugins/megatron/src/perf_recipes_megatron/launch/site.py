@@ -1,40 +1,34 @@
 """What a cluster needs to know about a job: from a named profile, and from flags."""
 
-import os
 import re
 from pathlib import Path
 from typing import Any, Literal
 
 import attrs
 
-from perf_recipes import RecipeError, convert, nearest, one_of, read_mapping
+from perf_recipes import RecipeError
+from perf_recipes_cli import PROFILES_VARIABLE as PROFILES_VARIABLE
+from perf_recipes_cli import Profile, read_profile
 from perf_recipes_megatron.launch.quoting import split_option
 
-PROFILES_VARIABLE = "PERF_RECIPES_CLUSTERS"
-_PROFILES_VERSION = 1
 _TIME = re.compile(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})|UNLIMITED|INFINITE", re.ASCII | re.I)
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
 @attrs.frozen(kw_only=True)
-class Site:
+class Site(Profile):
     """Each field is a key of a profile. docs/launching.md describes them."""
 
     launcher: Literal["slurm", "torchrun", "kubeflow"] = "slurm"
     job_name: str | None = None
     job_dir: str | None = None
     cache_dir: str | None = None
-    container: str | None = None
-    engine: str | None = None
     mounts: list[str] = attrs.Factory(list)
     python: str = "python"
     env: dict[str, str] = attrs.Factory(dict)
     pass_env: list[str] = attrs.Factory(list)
 
-    gpu: str | None = None
-    gpus_per_node: int | None = None
     numa_nodes: int | None = None
-    fabric: Literal["infiniband", "efa"] | None = None
 
     account: str | None = None
     partition: str | None = None
@@ -97,7 +91,7 @@ def minutes_of(time: str) -> int | None:
 
 def read_site(cluster: str | None, profiles: Path | None, flags: dict[str, Any]) -> Site:
     """A profile with the flags on top. A flag's list or mapping adds to the profile's."""
-    settings = _read_profile(cluster, profiles) if cluster or profiles else {}
+    settings = read_profile(Site, cluster, profiles)
     if flags.get("container"):  # The profile's release is that of the profile's image.
         settings.pop("engine", None)
     for name, value in flags.items():
@@ -108,38 +102,3 @@ def read_site(cluster: str | None, profiles: Path | None, flags: dict[str, Any])
         elif value is not None:
             settings[name] = value
     return Site(**settings)
-
-
-def _read_profile(cluster: str | None, path: Path | None) -> dict[str, Any]:
-    default = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
-    path = path or Path(os.environ.get(PROFILES_VARIABLE) or default / "perf-recipes/clusters.yaml")
-    data = read_mapping(path)
-    try:
-        version = convert("format_version", int, data.pop("format_version", _PROFILES_VERSION))
-        if version > _PROFILES_VERSION:
-            raise RecipeError(f"format version {version} is too new; upgrade perf-recipes")
-        profiles = data.pop("clusters", None)
-        if data or not isinstance(profiles, dict):
-            raise RecipeError("expected only `clusters:`, with a mapping for each cluster under it")
-        name = cluster or (next(iter(profiles)) if len(profiles) == 1 else "")
-        if name not in profiles:
-            raise RecipeError(f"--cluster must be {one_of(profiles)}, not {cluster}")
-        return _typed(name, profiles[name])
-    except RecipeError as error:
-        raise RecipeError(f"{path}: {error}") from None
-
-
-def _typed(cluster: str, profile: Any) -> dict[str, Any]:
-    fields = attrs.fields_dict(Site)
-    if not isinstance(profile, dict):
-        raise RecipeError(f"clusters.{cluster} must be a mapping")
-    for key in profile:
-        if key not in fields:
-            raise RecipeError(
-                f"unknown key {key} in {cluster}; did you mean {nearest(key, fields)}?"
-            )
-    # JSON cannot leave a value's type to the field, and these values are always text.
-    for key in ("env", "resources"):
-        if isinstance(entries := profile.get(key), dict):
-            profile[key] = {name: str(v) if type(v) is int else v for name, v in entries.items()}
-    return {key: convert(f"{cluster}.{key}", fields[key].type, v) for key, v in profile.items()}

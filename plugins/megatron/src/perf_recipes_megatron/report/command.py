@@ -9,13 +9,20 @@ import attrs
 import click
 
 from perf_recipes import RecipeError
-from perf_recipes_cli import ConfigRequest, Number, config_arguments, output
-from perf_recipes_megatron.launch.job import CONFIG_FILE
+from perf_recipes_cli import (
+    ConfigRequest,
+    Number,
+    Profile,
+    cluster_options,
+    config_arguments,
+    output,
+)
 from perf_recipes_megatron.report.attempts import MAX_STEPS
-from perf_recipes_megatron.report.folder import JobFolder
-from perf_recipes_megatron.report.log import read_logs
 from perf_recipes_megatron.report.picture import draw
-from perf_recipes_megatron.report.verdict import Report, judge, judge_log
+from perf_recipes_megatron.report.ranking import rank_trials
+from perf_recipes_megatron.report.runs import judge_request
+from perf_recipes_megatron.report.verdict import Report
+from perf_recipes_megatron.sweep.folder import is_sweep
 
 _MOST_LOGS_NAMED = 3
 
@@ -46,17 +53,31 @@ def _parse_window(
     metavar="RATIO",
     help="Fail below this share of the reference, such as 0.95.",
 )
+@click.option("--save", "save_to", metavar="FILE", help="For a sweep: save the winner.")
 @output.plot_option("step time and loss")
+@cluster_options
 def report_command(
     request: ConfigRequest,
     as_json: bool,
     logs: tuple[str, ...],
     window: range | None,
     min_ratio: float | None,
+    save_to: str | None,
     plot: Path | None,
+    profile: Profile,
 ) -> None:
-    """Read a training log, and say how the run compares."""
-    report, paths = _judge(request, logs, window)
+    """Say how a run compares, or rank the trials of a sweep."""
+    if request.source and is_sweep(folder := Path(request.source)):
+        if request.has_edits or logs or plot or min_ratio is not None:
+            raise RecipeError("a sweep is ranked as it ran; for more, report on one of its trials")
+        rank_trials(folder, window, profile.calibration, save_to, as_json=as_json)
+        return
+    if save_to:
+        raise RecipeError("--save goes with the folder of a sweep")
+    request, more = request.without_paths() if logs else (request, [])
+    if not os.path.isdir(request.source or ""):  # A job's folder says where it ran.
+        request = profile.applied_to(request)
+    report, paths = judge_request(request, (*logs, *more), window, profile.calibration)
     passes = not any(problem.is_error for problem in report.problems)
     if min_ratio is not None:
         passes = passes and report.is_complete and (report.ratio or -1) >= min_ratio
@@ -76,33 +97,6 @@ def report_command(
     click.get_current_context().exit(0 if passes else 1)
 
 
-def _judge(
-    request: ConfigRequest, logs: tuple[str, ...], window: range | None
-) -> tuple[Report, list[Path]]:
-    # `--log a b`, as a shell's wildcard gives it, leaves b among the overrides.
-    more = [
-        word for word in request.overrides if logs and ("=" not in word or os.path.exists(word))
-    ]
-    request = attrs.evolve(request, overrides=tuple(w for w in request.overrides if w not in more))
-    paths, source = [Path(log) for log in (*logs, *more)], Path(request.source or "")
-    if not os.path.isdir(request.source or ""):
-        if not paths:
-            raise RecipeError("give the run's log with --log FILE")
-        return judge(request.config(), paths, window), paths
-    config = attrs.evolve(request, source=str(source / CONFIG_FILE)).config()
-    folder = JobFolder(source)
-    if paths:
-        log = read_logs([[path] for path in paths], window)
-        mismatch = folder.mismatch([], log)
-    else:
-        groups, log = folder.newest_run(config, window)
-        paths, mismatch = (
-            [path for group in groups for path in group],
-            folder.mismatch(groups[-1], log),
-        )
-    return judge_log(config, log, paths, mismatch), paths
-
-
 def _as_data(report: Report) -> dict[str, Any]:
     measured, reference = report.measured, report.reference
     names = ("tokens_per_second_per_gpu", "step_seconds", "mean_step_seconds", "step_seconds_stdev")
@@ -114,6 +108,7 @@ def _as_data(report: Report) -> dict[str, Any]:
         "peak_reserved_bytes": report.peak_bytes.get("reserved"),
         "reference": reference and attrs.asdict(reference),
         "ratio": report.ratio,
+        "calibrated_tokens_per_second_per_gpu": report.calibrated_speed,
         "problems": output.problems_as_data(report.problems),
     }
 
@@ -131,6 +126,8 @@ def _facts(report: Report) -> dict[str, Any]:
         "Speed": f"{measured.tokens_per_second_per_gpu:,.0f} tokens/s a GPU"
         + (f", {tflops:,.0f} TFLOP/s" if tflops else ""),
         "Peak memory": memory,
+        "Calibrated": report.calibrated_speed
+        and f"an estimate of {report.calibrated_speed:,.0f} tokens/s a GPU on this cluster",
     }
     if reference is None:
         return facts | {
@@ -138,7 +135,8 @@ def _facts(report: Report) -> dict[str, Any]:
             "(perf-recipes-planner gives one for a config without errors)"
         }
     speed = f"{reference.tokens_per_second_per_gpu:,.0f} tokens/s a GPU"
-    source = "the planner's estimate, not a measurement: this config has no published result"
+    source = "the calibrated estimate" if report.calibrated_speed else "the planner's estimate"
+    source += ", not a measurement: this config has no published result"
     return facts | {
         "Verdict": f"{report.ratio:.0%} of the {reference.kind} {speed}",
         "Reference": output.describe_source(reference.published) if reference.published else source,

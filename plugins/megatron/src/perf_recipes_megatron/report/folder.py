@@ -23,6 +23,13 @@ _NODES_START_WITHIN_SECONDS = 1800
 _COPYING_SECONDS = 5
 
 
+PREDATES = "it predates the job that is in the folder now"
+
+
+class NotRunError(RecipeError):
+    """The job has left no log."""
+
+
 @attrs.frozen
 class JobFolder:
     path: Path
@@ -46,7 +53,7 @@ class JobFolder:
                 break
         if not chosen:
             folder = self.path / LOG_FOLDER
-            raise RecipeError(f"{folder} has no log yet of a run; if it is elsewhere, give --log")
+            raise NotRunError(f"{folder} has no log yet of a run; if it is elsewhere, give --log")
         return chosen, newest if len(chosen) == 1 else read_logs(chosen, window)
 
     def mismatch(self, group: Group, log: RunLog) -> str | None:
@@ -64,7 +71,7 @@ class JobFolder:
             predates = any(p.stat().st_mtime < written - _COPYING_SECONDS for p in group)
         else:
             predates = False
-        return "it predates the job that is in the folder now" if predates else None
+        return PREDATES if predates else None
 
     def _groups(self) -> list[Group]:
         """Oldest first: by job id or by the time in the name, since a file's own can change."""

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import attrs
 
 from perf_recipes import MAX_COUNT, ConfigContainer, Published, RecipeError, hookspecs, registry
+from perf_recipes_cli import hookspecs as cli_hookspecs
 from perf_recipes_megatron.launch.job import summary
 from perf_recipes_megatron.report import diagnoses
 from perf_recipes_megatron.report.attempts import RunLog, Step
@@ -38,6 +39,7 @@ class Report:
     """None when the run has no valid result."""
     model_tflops_per_gpu: float | None = None
     reference: Reference | None = None
+    calibrated_speed: float | None = None
 
     @property
     def ratio(self) -> float | None:
@@ -52,7 +54,11 @@ def judge(config: ConfigContainer, paths: Sequence[Path], window: range | None =
 
 
 def judge_log(
-    config: ConfigContainer, log: RunLog, paths: Sequence[Path], mismatch: str | None = None
+    config: ConfigContainer,
+    log: RunLog,
+    paths: Sequence[Path],
+    mismatch: str | None = None,
+    calibration: str | None = None,
 ) -> Report:
     """`mismatch` says why the log is another config's, if the job's folder shows that it is."""
     attempt, window, names = log.attempt, log.wanted, ", ".join(map(str, paths))
@@ -83,7 +89,8 @@ def judge_log(
     measured = measure(config, log, steps if window else steady_window(steps))
     as_run = config.copy()
     as_run.train.global_batch_size = min(measured.global_batch, MAX_COUNT)
-    reference = _reference(as_run)
+    calibrated = calibrated_speed(as_run, calibration)
+    reference = _reference(as_run, calibrated)
     flops = _flops_per_token(as_run, reference)
     tflops = flops and flops * measured.tokens_per_second_per_gpu / 1e12
     problems += diagnoses.suspicions(config, log, steps, measured, tflops)
@@ -92,6 +99,7 @@ def judge_log(
         measured=measured,
         model_tflops_per_gpu=tflops or measured.logged_tflops_per_gpu,
         reference=reference,
+        calibrated_speed=calibrated,
     )
     if reference and report.ratio and report.ratio < _AS_FAST[reference.kind]:
         problems.append(diagnoses.below_reference(report.ratio, reference.kind))
@@ -100,10 +108,20 @@ def judge_log(
     return report
 
 
-def _reference(config: ConfigContainer) -> Reference | None:
+def calibrated_speed(config: ConfigContainer, calibration: str | None) -> float | None:
+    if calibration is None:
+        return None
+    hook = cli_hookspecs.perf_recipes_calibrated_throughput
+    if not registry.plugins.implementations(hook):
+        raise RecipeError("a calibration needs its reader: pip install perf-recipes-planner")
+    answers = registry.plugins.call(hook, may_refuse=True, config=config, calibration=calibration)
+    return next((float(speed) for _, speed in answers), None)
+
+
+def _reference(config: ConfigContainer, calibrated: float | None) -> Reference | None:
     if published := registry.published_for(config):
         return Reference("published", published.tokens_per_second_per_gpu, published)
-    estimated = _ask_plugins(hookspecs.perf_recipes_expected_throughput, config)
+    estimated = calibrated or _ask_plugins(hookspecs.perf_recipes_expected_throughput, config)
     return Reference("estimated", estimated) if estimated else None
 
 

@@ -1,14 +1,15 @@
 """The options that turn a speed into days and money."""
 
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
 
 import click
 
+from perf_recipes import find_gpu
 from perf_recipes_cli import Number
 from perf_recipes_planner.estimates import Estimate
 
+PRICE = Number(0, 1e6)
 _SCALES = {"": 1, "K": 1e3, "M": 1e6, "B": 1e9, "G": 1e9, "T": 1e12}
 
 
@@ -26,17 +27,25 @@ def _parse_tokens(
     return count * _SCALES[match[2]]
 
 
-def budget_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    tokens = click.option(
-        "--tokens", metavar="COUNT", callback=_parse_tokens, help="Train on this many, such as 1T."
-    )
-    price = click.option(
-        "--price",
-        type=Number(0, 1e6),
-        metavar="PRICE",
-        help="Of a GPU hour. With --tokens.",
-    )
-    return tokens(price(command))
+tokens_option = click.option(
+    "--tokens", metavar="COUNT", callback=_parse_tokens, help="Train on this many, such as 1T."
+)
+
+
+def prices_of(given: Sequence[str], gpus: Sequence[str]) -> dict[str, float]:
+    """By GPU type, from prices in the order of the types, or from TYPE=PRICE."""
+    entries = [entry.rpartition("=") for word in given for entry in word.split(",")]
+    names = [
+        find_gpu(name.strip()).name if name else gpu
+        for (name, _, _), gpu in zip(entries, gpus, strict=False)
+    ]
+    if entries and (len(entries) != len(gpus) or set(names) != set(gpus)):
+        example = ",".join(f"{gpu}=2.50" for gpu in gpus)
+        raise click.UsageError(f"give one --price for each GPU type, as in --price {example}")
+    return {
+        name: PRICE.convert(price, None, None)
+        for name, (_, _, price) in zip(names, entries, strict=True)
+    }
 
 
 def budget(estimate: Estimate, tokens: float | None, price: float | None) -> dict[str, float]:

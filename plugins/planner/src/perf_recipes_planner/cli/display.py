@@ -6,11 +6,9 @@ from typing import Any
 import attrs
 import click
 
-from perf_recipes import ConfigContainer
 from perf_recipes_cli import output
 from perf_recipes_planner.cost.memory import StageMemory
 from perf_recipes_planner.estimates import Estimate
-from perf_recipes_preflight import Layout
 
 GIB = 2**30
 TIME_LABELS = {
@@ -40,9 +38,7 @@ def memory_parts(stage: StageMemory) -> dict[str, float]:
     }
 
 
-def describe_layout(config: ConfigContainer) -> str:
-    fsdp = " FSDP" * config.ddp.use_megatron_fsdp
-    return f"{Layout.of(config)}{fsdp} MBS={config.train.micro_batch_size}"
+describe_layout = output.describe_layout
 
 
 def band(estimate: Estimate) -> str:
@@ -51,8 +47,10 @@ def band(estimate: Estimate) -> str:
         f"An estimate, not a measurement: speed +/-{estimate.speed_error:.0%} (nine runs in ten), "
         f"memory +/-{estimate.memory_error:.0%}."
     )
+    if runs := estimate.calibrated_on:
+        text += f"\nThe speed is calibrated on {runs} run{'' if runs == 1 else 's'} of your own."
     if outside := "; ".join(estimate.uncalibrated):
-        text += f"\nOutside what was calibrated, so it may be further off: {outside}."
+        text += f"\nOutside what was calibrated, so the band is wider: {outside}."
     if unaccounted := ", ".join(estimate.unaccounted):
         text += f"\nNot accounted for, so it may be wrong: {unaccounted}."
     return text
@@ -102,6 +100,8 @@ def print_memory(estimate: Estimate) -> None:
     ]
     headers = (f"  stage {estimate.stages.index(fullest)}", "GiB", "in experts" * any(in_experts))
     output.print_table(headers, rows, numbers=".##")
+    if estimate.host_bytes:
+        output.show(f"  Offload takes {estimate.host_bytes / GIB:.1f} GiB of host memory a GPU.")
 
 
 def print_time(estimate: Estimate) -> None:

@@ -7,12 +7,14 @@ from typing import Any
 import click
 
 from perf_recipes import ConfigContainer, registry
-from perf_recipes_cli import ConfigRequest, config_arguments, output
+from perf_recipes_cli import ConfigRequest, Profile, cluster_options, config_arguments, output
 from perf_recipes_planner.advice import ways_to_fit
 from perf_recipes_planner.cli import display
-from perf_recipes_planner.cli.budget import budget, budget_options
+from perf_recipes_planner.cli.budget import PRICE, budget, tokens_option
+from perf_recipes_planner.cli.calibrating import open_calibration
 from perf_recipes_planner.cli.pictures import draw_estimate
 from perf_recipes_planner.estimates import Estimate, estimate
+from perf_recipes_planner.learning import Calibration
 from perf_recipes_planner.planning import Candidate
 from perf_recipes_preflight import as_overrides, check
 
@@ -21,21 +23,25 @@ _ADVICE_SECONDS = 3
 
 @click.command("estimate")
 @config_arguments()
-@budget_options
+@tokens_option
+@click.option("--price", type=PRICE, metavar="PRICE", help="Of a GPU hour. With --tokens.")
 @output.plot_option("memory and step time")
+@cluster_options
 def estimate_command(
     request: ConfigRequest,
     as_json: bool,
     tokens: float | None,
     price: float | None,
     plot: Path | None,
+    profile: Profile,
 ) -> None:
     """Estimate whether a config fits, and how fast it runs."""
-    config = request.config()
-    result = estimate(config)
+    config = profile.applied_to(request).config()
+    calibration = open_calibration(profile.calibration, config)
+    result = estimate(config, calibration=calibration)
     output.print_problems(check(config), stderr=True)
     outlay = budget(result, tokens, price)
-    found = [] if result.fits else _quick_ways_to_fit(config)
+    found = [] if result.fits else _quick_ways_to_fit(config, calibration)
     ways = [
         (
             {key: new for key, (_, new) in config.diff(way.config).items()},
@@ -44,7 +50,7 @@ def estimate_command(
         for way in found or []
     ]
     cluster = f"{config.cluster.num_gpus} x {config.cluster.gpu}, {config.mixed_precision.name}"
-    title = f"{config.model.name} on {cluster}: {display.describe_layout(config)}"
+    title = f"{config.model.name} on {cluster}: {output.describe_layout(config)}"
     if as_json:
         fitting = [
             {"changes": changes, "tokens_per_second_per_gpu": speed} for changes, speed in ways
@@ -66,7 +72,9 @@ def estimate_command(
         draw_estimate(result, title, plot)
 
 
-def _quick_ways_to_fit(config: ConfigContainer) -> list[Candidate] | None:
+def _quick_ways_to_fit(
+    config: ConfigContainer, calibration: Calibration | None
+) -> list[Candidate] | None:
     """None if the search takes too long, as it does for a config that is far beyond any cluster."""
     deadline = time.process_time() + _ADVICE_SECONDS
 
@@ -75,7 +83,7 @@ def _quick_ways_to_fit(config: ConfigContainer) -> list[Candidate] | None:
             raise TimeoutError
 
     try:
-        return ways_to_fit(config, progress=watch)
+        return ways_to_fit(config, progress=watch, calibration=calibration)
     except TimeoutError:
         return None
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from perf_recipes_cli import output
-from perf_recipes_planner.cli.display import GIB, TIME_LABELS, band, describe_layout, memory_parts
+from perf_recipes_planner.cli.display import GIB, TIME_LABELS, band, memory_parts
 from perf_recipes_planner.estimates import Estimate
 from perf_recipes_planner.planning import Plan
 
@@ -28,7 +28,7 @@ def draw_plan(plan: Plan, title: str, path: Path) -> None:
     _draw_trials(axes["all"], plan)
     _draw_memory(axes["memory"], best.estimate)
     _draw_time(axes["time"], best.estimate)
-    figure.suptitle(output.as_title(f"{title}\nbest: {describe_layout(best.config)}"))
+    figure.suptitle(output.as_title(f"{title}\nbest: {output.describe_layout(best.config)}"))
     figure.supxlabel(output.as_title(band(best.estimate)), fontsize="small")
     output.save_figure(figure, path)
 
@@ -63,9 +63,9 @@ def _draw_trials(axes: Any, plan: Plan) -> None:
         (False, "no headroom", "silver"),
         (True, "fits", "tab:blue"),
     ):
-        trials = [trial for trial in plan.trials if trial.has_headroom == has_headroom]
-        sizes = [trial.fullest.peak_reserved_bytes / GIB for trial in trials]
-        speeds = [trial.tokens_per_second_per_gpu for trial in trials]
+        shown = plan.trials.column("has_headroom") == has_headroom
+        sizes = plan.trials.column("reserved_bytes")[shown] / GIB
+        speeds = plan.trials.column("speed")[shown]
         axes.scatter(sizes, speeds, s=6, color=colour, alpha=0.5, label=label, rasterized=True)
     marked = (
         ("best", plan.candidates[0], "*", "tab:red"),

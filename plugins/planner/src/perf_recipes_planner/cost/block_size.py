@@ -4,32 +4,36 @@ from typing import NamedTuple
 
 from perf_recipes import ConfigContainer
 from perf_recipes_planner.cost.architecture import Architecture
-from perf_recipes_planner.cost.block_time import Shard
+from perf_recipes_planner.cost.arrays import Value
 from perf_recipes_planner.cost.blocks import BF16_BYTES, Block, Saved
+from perf_recipes_planner.cost.calibration import Constants
 from perf_recipes_planner.cost.formats import Formats
+from perf_recipes_planner.cost.shard import Shard
 
 
 class Weights(NamedTuple):
-    dense_bytes: float
-    expert_bytes: float
-    dense_trained: float
+    dense_bytes: Value
+    expert_bytes: Value
+    dense_trained: Value
     """Parameters that have gradients and optimizer state."""
-    expert_trained: float
+    expert_trained: Value
 
 
 class Activations(NamedTuple):
     """For one micro-batch."""
 
-    kept_bytes: float
-    offloaded_bytes: float
-    whole_bytes: float
+    kept_bytes: Value
+    offloaded_bytes: Value
+    whole_bytes: Value
     """With nothing recomputed or offloaded, as when the backward pass is at this block."""
 
 
 class BlockSizer:
-    def __init__(self, config: ConfigContainer, architecture: Architecture) -> None:
+    def __init__(
+        self, config: ConfigContainer, architecture: Architecture, constants: Constants
+    ) -> None:
         self._model, self._architecture = config.model, architecture
-        self._formats = Formats.of(config)
+        self._formats, self._constants = Formats.of(config), constants
 
     def weights(self, block: Block, shard: Shard) -> Weights:
         """TP divides dense weights. EP and ETP divide the experts, and TP does not."""
@@ -53,7 +57,7 @@ class BlockSizer:
         model = self._model
         tokens, own_tokens = shard.tokens(model.seq_length, tokens_per_sample)
         # However large EP is, each GPU's experts receive as many tokens as it sends.
-        routed = own_tokens * block.top_k * self._expert_slack()
+        routed = block.top_k and own_tokens * block.top_k * self._expert_room(shard)
         rows = {
             "residual": own_tokens,
             "split": tokens / shard.tp,
@@ -64,20 +68,19 @@ class BlockSizer:
         kept = moved = whole = 0.0
         for saved in block.saved:
             size = rows[saved.place] * saved.width * self._value_bytes(block, saved)
-            whole += size
+            whole = whole + size
             if recomputed.isdisjoint(saved.recomputed_by):
                 is_kept = offloaded.isdisjoint(saved.offloaded_as)
                 kept, moved = (kept + size, moved) if is_kept else (kept, moved + size)
         return Activations(kept, moved, whole)
 
-    def _expert_slack(self) -> float:
+    def _expert_room(self, shard: Shard) -> Value:
         """Room for more tokens than balanced routing sends. The paged stash needs less of it."""
         model = self._model
-        if model.moe_pad_expert_input_to_capacity:
-            return model.moe_expert_capacity_factor or 1
         if model.moe_paged_stash:
             return model.moe_paged_stash_buffer_size_factor_cuda or 1.1
-        return model.moe_expert_rank_capacity_factor or 1
+        busiest = shard.busiest_share(model, self._constants)
+        return model.moe_expert_rank_capacity_factor or busiest
 
     def _value_bytes(self, block: Block, saved: Saved) -> float:
         if not saved.feeds:

@@ -51,6 +51,8 @@ class Block:
     """What CP moves if it trades the sequence for heads instead."""
     scan_width: int = 0
     scan_state: int = 0
+    scan_solves: bool = False
+    """Whether the scan also solves a triangular system in each chunk, as the delta rule does."""
     other_counted_flops: float = 0
     """Forward FLOPs in Bridge's count beyond the matmuls and attention."""
     expert_matmuls: tuple[Matmul, ...] = ()

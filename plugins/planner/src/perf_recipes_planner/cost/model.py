@@ -1,23 +1,20 @@
-"""Memory and time of a config's switches, under any layout."""
+"""Memory and time of a config's switches, under any number of layouts at once."""
 
 from typing import NamedTuple
 
+import numpy as np
+
 from perf_recipes import ConfigContainer
 from perf_recipes_planner.cost.architecture import Architecture
-from perf_recipes_planner.cost.block_time import Shard
+from perf_recipes_planner.cost.arrays import Value, distinct_keys, larger, picked, where
 from perf_recipes_planner.cost.calibration import Constants, fitted_constants
+from perf_recipes_planner.cost.layouts import Layouts
 from perf_recipes_planner.cost.memory import MemoryModel, Replicas, StageMemory
-from perf_recipes_planner.cost.parts import Load, PartCosts, Parts
+from perf_recipes_planner.cost.parts import PartCosts
 from perf_recipes_planner.cost.schedule import Stage, distinct, micro_batches_in_flight, stages_of
-from perf_recipes_planner.cost.step_time import Pass, StepTime, StepTimeModel
-from perf_recipes_preflight import (
-    Layout,
-    chunk_sizes,
-    nvlink_gpus,
-    overlaps_tp,
-    splits_sequence,
-    weight_shard_replicas,
-)
+from perf_recipes_planner.cost.shard import Shard
+from perf_recipes_planner.cost.step_time import Place, StepTime, StepTimeModel
+from perf_recipes_preflight import Layout, chunk_sizes, nvlink_gpus, overlaps_tp, splits_sequence
 
 
 class Cost(NamedTuple):
@@ -25,19 +22,29 @@ class Cost(NamedTuple):
     stages: list[StageMemory]
 
 
-class _Split(NamedTuple):
-    """Stages, each with the number of stages that it stands for."""
+class Costs(NamedTuple):
+    """Of each stage of each layout, along the last axis."""
 
-    every: list[tuple[Stage, int]]
-    distinct: list[tuple[Stage, int]]
+    time: StepTime
+    """The step's, if that stage is the slowest."""
+    memory: StageMemory
+    host_bytes: Value
+    starts: Value
+    """Where each layout's stages begin."""
 
+    def worst(self, values: Value) -> Value:
+        """For each layout, the largest over its stages."""
+        return np.maximum.reduceat(values, self.starts, axis=-1)
 
-_KnownStages = dict[tuple[object, ...], tuple[Pass, Load]]
+    def of_one_layout(self) -> Cost:
+        seconds, sizes = (
+            np.array(np.broadcast_arrays(*part)).T for part in (self.time, self.memory)
+        )
+        slowest = seconds[seconds.sum(axis=1).argmax()]
+        return Cost(StepTime(*slowest.tolist()), [StageMemory(*row) for row in sizes.tolist()])
 
 
 class CostModel:
-    """Reads the config's switches once. A search then gives it many layouts, which share work."""
-
     def __init__(self, config: ConfigContainer, constants: Constants | None = None) -> None:
         constants = constants or fitted_constants()
         model = config.model
@@ -46,69 +53,116 @@ class CostModel:
         self._part_costs = PartCosts(config, self.architecture, constants)
         self._memory = MemoryModel(config, constants)
         self._time = StepTimeModel(config, constants, self._memory.share_on_gpu)
-        self._runs_ahead = bool(config.comm_overlap.overlap_moe_expert_parallel_comm)
-        self._shards_weights = bool(model.tensor_parallel_num_weight_shards)
         self._recomputed_per_chunk = 0
         if model.recompute_granularity == "full":
             is_block = model.recompute_method == "block"
             self._recomputed_per_chunk = (
                 (model.recompute_num_layers or 0) if is_block else model.num_layers
             )
-        self._parts: dict[tuple[object, ...], tuple[Parts, _KnownStages]] = {}
-        self._splits: dict[tuple[object, ...], _Split] = {}
 
     def cost(self, layout: Layout, *, every_stage: bool = False) -> Cost:
-        """For a layout that passes the rules. Stages that cannot be the worst are left out."""
-        (parts, known_stages), split = self._parts_for(layout), self._split_for(layout)
-        pp, count = layout.pp, layout.micro_batches
-        replicas = Replicas(
-            layout.dp * layout.cp,
-            layout.num_gpus // (pp * layout.ep * layout.expert_tp) or 1,
-            (self._shards_weights and weight_shard_replicas(self._config, layout)) or 1,
-        )
-        # More micro-batches than this no longer raise the peak, so they share a cache entry.
-        enough = min(count, 4 * pp)
-        memory, passes, all_passes = [], [], 0.0
-        for stage, copies in split.every if every_stage else split.distinct:
-            if (known := known_stages.get(key := (stage.counts, pp, replicas))) is None:
-                load = parts.of_stage(stage.counts)
-                one_pass = self._time.one_pass(load, layout, replicas)
-                known = known_stages[key] = (one_pass, load)
-            passes.append(known)
-            all_passes += known[0].total * copies
-            in_flight = micro_batches_in_flight(stage, pp, enough, self._runs_ahead)
-            memory.append(self._memory.stage(known[1], parts, in_flight, pp, replicas))
-        slowest, load = max(passes)
-        time = self._time.step(
-            layout,
+        return self.costs(Layouts.of(layout), every_stage=every_stage).of_one_layout()
+
+    def costs(self, layouts: Layouts, *, every_stage: bool = False) -> Costs:
+        """For layouts that pass the rules. Stages that cannot be the worst are left out."""
+        splits, split = distinct_keys(layouts.split)
+        by_split = [self._stages(layouts.splits[index], every_stage) for index in splits]
+        stages = [stage for group in by_split for stage in group]
+        sizes = np.array([len(group) for group in by_split])
+        each = sizes[split]
+        starts = np.cumsum(each) - each
+        # From here on there is an entry for each stage of each layout.
+        row = np.repeat(np.arange(layouts.size), each)
+        stage = ((np.cumsum(sizes) - sizes)[split] - starts)[row] + np.arange(len(row))
+        pp, vp = layouts.of_splits("pp"), layouts.of_splits("virtual_stages")
+        shard, shard_of_layout = self._shards(layouts, pp > 1)
+        shards = shard_of_layout[row]
+        parts = self._part_costs.parts(shard)
+        counts = np.array([stage.counts for stage, _, _ in stages], dtype=float).T
+        load = parts.of_stages(list(counts[:, stage]), shards)
+        place = self._place(layouts, Shard._make(picked(v, shard_of_layout) for v in shard), pp, vp)
+        in_flight = self._in_flight(stages, stage, np.minimum(place.micro_batches, 4 * pp)[row])
+        replicas = Replicas._make(picked(value, row) for value in place.replicas)
+        place = Place._make([*(picked(value, row) for value in place[:-1]), replicas])
+
+        memory, host_bytes = self._memory.stage(
             load,
-            slowest,
-            mean_pass_seconds=(all_passes - slowest.total) / (pp - 1 or 1),
-            boundary_bytes=parts.boundary_bytes,
-            replicas=replicas,
+            replicas,
+            in_flight=in_flight,
+            working_bytes=picked(parts.working_bytes, shards),
+            layer_weight_bytes=picked(parts.layer_weight_bytes, shards),
+            is_pipelined=place.pp > 1,
         )
-        return Cost(time, memory)
+        own = self._time.one_pass(load, place)
+        copies = np.array([copies for _, copies, _ in stages])[stage]
+        all_passes = np.add.reduceat(own.total * copies, starts, axis=-1)
+        time = self._time.step(
+            load,
+            place,
+            own,
+            other_passes_seconds=picked(all_passes, row) - own.total,
+            boundary_bytes=picked(parts.boundary_bytes, shards),
+        )
+        return Costs(time, memory, host_bytes, starts)
 
-    def _parts_for(self, layout: Layout) -> tuple[Parts, _KnownStages]:
-        sizes = (layout.micro_batch, layout.tp, layout.cp, layout.ep, layout.expert_tp)
+    def _stages(self, split: Layout, every_stage: bool) -> list[tuple[Stage, int, int]]:
+        """Each with the number of stages that it stands for, and PP."""
+        sizes = tuple(chunk_sizes(self._config.model, split))
+        key = (self.architecture.layers, sizes, split.pp, self._recomputed_per_chunk)
+        counted = [(stage, 1) for stage in stages_of(*key)] if every_stage else distinct(*key)
+        return [(stage, copies, split.pp) for stage, copies in counted]
+
+    def _shards(self, layouts: Layouts, is_pipelined: Value) -> tuple[Shard, Value]:
+        """Those that differ, and which of them each layout has."""
         config = self._config
-        domain = nvlink_gpus(config.cluster, layout)
-        key = (*sizes, layout.sequence_parallel, layout.pp > 1, domain)
-        if (parts := self._parts.get(key)) is None:
-            shard = Shard(
-                *sizes, splits_sequence(config.model, layout), overlaps_tp(config, layout), domain
+        grids, grid = distinct_keys(layouts.grid)
+        facts = [
+            (
+                g.tp,
+                g.cp,
+                g.ep,
+                g.expert_tp,
+                splits_sequence(config.model, g),
+                overlaps_tp(config, g),
+                nvlink_gpus(config.cluster, g),
             )
-            parts = self._parts[key] = (
-                self._part_costs.parts(shard, is_pipelined=layout.pp > 1),
-                {},
-            )
-        return parts
+            for g in (layouts.grids[index] for index in grids)
+        ]
+        if layouts.size == 1:
+            return Shard._make(
+                [*facts[0], int(layouts.micro_batch[0]), bool(is_pipelined[0])]
+            ), grid
+        sizes, size = distinct_keys(layouts.micro_batch)
+        keys, inverse = distinct_keys((grid * len(sizes) + size) * 2 + is_pipelined)
+        of_grid = [np.array(column)[keys // 2 // len(sizes)] for column in zip(*facts, strict=True)]
+        return Shard._make([*of_grid, sizes[keys // 2 % len(sizes)], keys % 2 == 1]), inverse
 
-    def _split_for(self, layout: Layout) -> _Split:
-        if (split := self._splits.get(key := layout.split)) is None:
-            sizes = tuple(chunk_sizes(self._config.model, layout))
-            stages = stages_of(
-                self.architecture.layers, sizes, layout.pp, self._recomputed_per_chunk
-            )
-            split = self._splits[key] = _Split([(stage, 1) for stage in stages], distinct(stages))
-        return split
+    def _place(self, layouts: Layouts, shard: Shard, pp: Value, vp: Value) -> Place:
+        gpus = layouts.grids[0].num_gpus
+        dense = gpus // (shard.tp * pp)
+        sharing: Value = 1
+        if weight_shards := self._config.model.tensor_parallel_num_weight_shards:
+            sharing = larger(weight_shards // shard.tp, 1)
+            sharing = where(dense // shard.cp % sharing == 0, sharing, 1)
+        expert_ranks = shard.ep * shard.etp
+        return Place(
+            num_gpus=gpus,
+            tp=shard.tp,
+            expert_ranks=expert_ranks,
+            pp=pp,
+            vp=vp,
+            micro_batches=layouts.global_batch // (layouts.micro_batch * (dense // shard.cp)),
+            nvlink_gpus=shard.nvlink_gpus,
+            replicas=Replicas(dense, larger(gpus // (pp * expert_ranks), 1), sharing),
+        )
+
+    def _in_flight(self, stages: list[tuple[Stage, int, int]], stage: Value, count: Value) -> Value:
+        """More micro-batches than 4 x PP no longer raise the peak, so `count` stops there."""
+        runs_ahead = bool(self._config.comm_overlap.overlap_moe_expert_parallel_comm)
+        span = int(count.max()) + 1
+        keys, inverse = distinct_keys(stage * span + count)
+        peaks = [
+            micro_batches_in_flight(stages[index][0], stages[index][2], batches, runs_ahead)
+            for index, batches in (divmod(key, span) for key in keys.tolist())
+        ]
+        return np.array(peaks)[inverse]

@@ -30,8 +30,12 @@ def stages_of(
     return tuple(stages)
 
 
-def distinct(stages: tuple[Stage, ...]) -> list[tuple[Stage, int]]:
+@functools.lru_cache(maxsize=4096)
+def distinct(
+    layers: tuple[int, ...], sizes: tuple[int, ...], pp: int, recomputed_per_chunk: int
+) -> list[tuple[Stage, int]]:
     """Of stages that hold the same, the earliest, which has most in flight, and their number."""
+    stages = stages_of(layers, sizes, pp, recomputed_per_chunk)
     copies = Counter(stage.counts for stage in stages)
     earliest = {stage.counts: stage for stage in reversed(stages)}
     return [(stage, copies[counts]) for counts, stage in earliest.items()]

@@ -35,6 +35,7 @@ def block(model: Model, matmuls: Sequence[Matmul]) -> Block:
         head_exchange_width=projected + values,
         scan_width=values,
         scan_state=model.linear_key_head_dim,
+        scan_solves=True,
         other_counted_flops=2 * convolution + 8 * heads * head**2,
     )
 

@@ -1,6 +1,6 @@
 """A point of the search as a config: its layout, its memory saver, and the switches that follow."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from perf_recipes import ConfigContainer, tuning
@@ -34,6 +34,8 @@ class Choice(NamedTuple):
     layout: Layout
     saver: MemorySettings
     uses_fsdp: bool
+    switches: Mapping[str, Any] = {}
+    """Those of a sibling recipe."""
 
 
 def own_saver(config: ConfigContainer) -> MemorySettings:
@@ -70,9 +72,13 @@ def configure(
 ) -> tuple[ConfigContainer, list[Problem]]:
     """The config for a choice, and the errors that no switch could remove."""
     config, layout = base.copy(), choice.layout
+    if choice.switches:
+        config.update(choice.switches)
     now = as_settings(Layout.of(base)._asdict()) | own_saver(base)
-    wanted = as_settings(layout._asdict()) | choice.saver
-    config.update({key: value for key, value in wanted.items() if value != now[key]})
+    for key, value in (as_settings(layout._asdict()) | choice.saver).items():
+        if value != now[key]:
+            section, _, name = key.partition(".")
+            setattr(getattr(config, section), name, value)
     if choice.uses_fsdp and not base.ddp.use_megatron_fsdp:
         tuning.use_fsdp(config)
     elif base.ddp.use_megatron_fsdp and not choice.uses_fsdp:

@@ -1,13 +1,17 @@
 """The layouts that are worth an estimate."""
 
-import functools
 import itertools
-from collections.abc import Collection, Iterable, Iterator
+import math
+from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
+
+import numpy as np
 
 from perf_recipes import ConfigContainer
 from perf_recipes_planner.cost.architecture import Architecture, PlacedBlock
-from perf_recipes_preflight import KEYS, Layout, balanced_split, divisors
+from perf_recipes_planner.cost.arrays import Value
+from perf_recipes_planner.cost.layouts import Layouts
+from perf_recipes_preflight import KEYS, Layout, balanced_split, divisors, layout_judge
 
 _T = TypeVar("_T")
 _MOST_TP, _MOST_PP, _MOST_CP = 16, 64, 64
@@ -23,43 +27,83 @@ class Space:
     def __init__(self, config: ConfigContainer, fixed: Collection[str]) -> None:
         self._config, self._own, self._fixed = config, Layout.of(config), fixed
         self._spared_layers = _loss_in_layers(config)
-        self._splits = functools.cache(self._find_splits)
+        self.is_valid = layout_judge(config.model)
 
-    def grids(self) -> list[tuple[int, int, int]]:
-        """(TP, CP, PP)"""
-        own, sizes = self._own, divisors(self._own.num_gpus)
+    def layouts(self, *, keeps_batch: bool) -> Layouts:
+        """Without `keeps_batch`, each has the nearest global batch that it can run."""
+        own, sizes = self._own, self._micro_batches()
+        grids, splits = self._grids(), self._splits()
+        grid, split = np.nonzero(self._go_together(grids, splits))
+        rows = Layouts(
+            grids,
+            splits,
+            grid=np.repeat(grid, len(sizes)),
+            split=np.repeat(split, len(sizes)),
+            micro_batch=np.tile(sizes, len(grid)),
+            global_batch=np.full(len(grid) * len(sizes), own.global_batch),
+        )
+        if not rows.size:
+            return rows
+        pp, cp = rows.of_splits("pp"), rows.of_grids("cp")
+        step = rows.micro_batch * (own.num_gpus // (rows.of_grids("tp") * cp * pp))
+        step *= np.where(rows.of_splits("virtual_stages") > 1, pp, 1)
+        if not keeps_batch:
+            nearest = np.maximum(1, np.ceil(own.global_batch / step - 0.5)).astype(int) * step
+            rows = rows._replace(global_batch=nearest)
+        is_short = rows.micro_batch * own.seq_length <= _MOST_TOKENS_PER_PASS * cp
+        return rows.only(
+            (rows.global_batch % step == 0) & (is_short | (rows.micro_batch == sizes[0]))
+        )
+
+    def _go_together(self, grids: list[Layout], splits: list[Layout]) -> Value:
+        """A grid's own rules and a split's are judged apart, beside the plainest of the other."""
+        gpus = self._own.num_gpus
+        ranks = [math.lcm(grid.tp * grid.cp, grid.ep * grid.expert_tp) for grid in grids]
+        fits = gpus % np.outer(ranks, [split.pp for split in splits]).astype(int) == 0
+        unsplit = {"pp": 1, "vp": None, **(balanced_split(self._config.model, 1, None) or {})}
+        plain = self._own._replace(tp=1, cp=1, ep=1, etp=None, **unsplit)
+
+        def passes(layout: Layout, count: int) -> bool:
+            return self.is_valid(layout._replace(num_gpus=count, global_batch=count, micro_batch=1))
+
+        if not passes(plain, 1):  # A plugin's rule may ask for more than that.
+            for row, column in zip(*np.nonzero(fits), strict=True):
+                split = {name: getattr(splits[column], name) for name in unsplit}
+                fits[row, column] = passes(grids[row]._replace(**split), gpus)
+            return fits
+        by_grid = [passes(grid._replace(**unsplit), gpus) for grid in grids]
+        by_split = [
+            passes(split._replace(tp=1, cp=1, ep=1, etp=None), split.pp) for split in splits
+        ]
+        return fits & np.outer(by_grid, by_split).astype(bool)
+
+    def _grids(self) -> list[Layout]:
+        own, model, sizes = self._own, self._config.model, divisors(self._own.num_gpus)
         most_tp = min(_MOST_TP, self._config.cluster.nvlink_domain)
         most_cp = min(_MOST_CP, max(1, own.seq_length // _LEAST_TOKENS_PER_CP_RANK))
-        most_pp = min(_MOST_PP, self._config.model.num_layers)
-        heads = self._config.model.num_attention_heads
-        grids = itertools.product(
-            self._values("tp", (tp for tp in sizes if tp <= most_tp and not heads % tp)),
-            self._values("cp", (cp for cp in sizes if cp <= most_cp)),
-            self._values("pp", (pp for pp in sizes if pp <= most_pp)),
-        )
-        return [(tp, cp, pp) for tp, cp, pp in grids if not own.num_gpus % (tp * cp * pp)]
+        experts = divisors(model.num_moe_experts or 1) if model.has_experts else [1]
+        return [
+            own._replace(tp=tp, cp=cp, ep=ep, etp=etp, sequence_parallel=sequence_parallel)
+            for tp in self._values("tp", (tp for tp in sizes if tp <= most_tp))
+            for cp, ep, etp, sequence_parallel in itertools.product(
+                self._values("cp", (cp for cp in sizes if cp <= most_cp)),
+                self._values("ep", experts),
+                self._values("etp", sorted({1, tp}) if model.has_experts else [None]),
+                self._values("sequence_parallel", [tp > 1]),
+            )
+        ]
 
-    def expert_grids(self, tp: int, pp: int) -> list[tuple[int, int | None]]:
-        """(EP, ETP)"""
-        model, ranks = self._config.model, self._own.num_gpus // pp
-        if not model.has_experts:
-            return list(itertools.product(self._values("ep", [1]), self._values("etp", [None])))
-        pairs = itertools.product(
-            self._values("ep", divisors(model.num_moe_experts or 1)), self._values("etp", {1, tp})
-        )
-        return [(ep, etp) for ep, etp in pairs if not ranks % (ep * (etp or 1))]
+    def _splits(self) -> list[Layout]:
+        most = min(_MOST_PP, self._config.model.num_layers)
+        return [
+            self._own._replace(pp=pp, vp=vp, **dict(zip(_SPLIT_FIELDS, fields, strict=True)))
+            for pp in self._values("pp", (pp for pp in divisors(self._own.num_gpus) if pp <= most))
+            for vp, fields in self._find_splits(pp)
+        ]
 
-    def micro_batches(self, cp: int) -> list[int]:
-        if self._config.dataset.enable_offline_packing:
-            return self._values("micro_batch", [1])
-        most = max(1, _MOST_TOKENS_PER_PASS * cp // self._own.seq_length)
-        return self._values("micro_batch", (size for size in (1, 2, 4, 8, 16) if size <= most))
-
-    def layouts(self, tp: int, cp: int, pp: int, ep: int, etp: int | None) -> Iterator[Layout]:
-        """One for each split, the plainest first, with the config's own batch sizes."""
-        (sequence_parallel,) = self._values("sequence_parallel", [tp > 1])
-        for vp, split in self._splits(pp):
-            yield Layout(*self._own[:4], tp, pp, vp, cp, ep, etp, sequence_parallel, *split)
+    def _micro_batches(self) -> list[int]:
+        is_packed = self._config.dataset.enable_offline_packing
+        return self._values("micro_batch", [1] if is_packed else [1, 2, 4, 8, 16])
 
     def _values(self, field: str, choices: Iterable[_T]) -> list[_T]:
         return [getattr(self._own, field)] if KEYS[field] in self._fixed else list(choices)

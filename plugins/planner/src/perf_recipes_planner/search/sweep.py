@@ -1,12 +1,14 @@
 """Putting every worthwhile layout through the cost model."""
 
 from collections.abc import Callable, Collection, Iterator
-from operator import attrgetter
-from typing import NamedTuple
+
+import numpy as np
 
 from perf_recipes import ConfigContainer
-from perf_recipes_planner.cost.memory import StageMemory, verdict
+from perf_recipes_planner.cost.arrays import Value, distinct_keys
+from perf_recipes_planner.cost.memory import has_headroom
 from perf_recipes_planner.cost.model import CostModel
+from perf_recipes_planner.learning import Calibration
 from perf_recipes_planner.search.choices import (
     FSDP,
     Choice,
@@ -15,105 +17,142 @@ from perf_recipes_planner.search.choices import (
     savers,
     switch_key,
 )
+from perf_recipes_planner.search.siblings import Switches, tuned_switches
 from perf_recipes_planner.search.space import Space
-from perf_recipes_preflight import KEYS, Layout, Problem, layout_judge, multiples_around, persists
+from perf_recipes_planner.search.trials import Batch
+from perf_recipes_planner.search.trials import Trial as Trial
+from perf_recipes_preflight import KEYS, Layout, Problem, persists
 
-_ALLOCATED = attrgetter("peak_allocated_bytes")
+Progress = Callable[[int, int], None]
 _NOT_READ_BY_THE_MODEL = {*KEYS.values(), "comm_overlap.tp_comm_overlap_cfg"}
 
 
-class Trial(NamedTuple):
-    tokens_per_second_per_gpu: float
-    fullest: StageMemory
-    has_headroom: bool
-    choice: Choice
-
-
 class Sweep:
-    def __init__(self, base: ConfigContainer, fixed: Collection[str], *, keeps_batch: bool) -> None:
+    """Unless it is `exhaustive`, it leaves out what cannot fit, or is slower than what does."""
+
+    def __init__(
+        self,
+        base: ConfigContainer,
+        fixed: Collection[str],
+        *,
+        keeps_batch: bool,
+        calibration: Calibration | None = None,
+        exhaustive: bool = False,
+    ) -> None:
         self.space = Space(base, fixed)
         self.refusals: dict[str, Problem] = {}
         """Errors that ruled choices out, by code."""
-        self._base, self._fixed, self._keeps_batch = base, fixed, keeps_batch
-        self._capacity = base.cluster.hardware.memory_bytes
+        self._base, self._fixed = base, fixed
+        self._calibration, self._prunes = calibration, not exhaustive
+        self._layouts = self.space.layouts(keeps_batch=keeps_batch)
         own = own_saver(base)
         self._savers = savers(base) if own.keys().isdisjoint(fixed) else [own]
-        self._by_switches: dict[tuple[object, ...], CostModel] = {}
-        self._refused: dict[tuple[object, ...], Callable[[Layout], bool]] = {}
-        self._is_valid = layout_judge(base.model)
-        self._by_settings: dict[str, CostModel] = {}
+        self._models: dict[str, tuple[CostModel, ConfigContainer]] = {}
 
-    def trials(self, tp: int, cp: int, pp: int) -> Iterator[Trial]:
-        """Those of one dense grid. It stops early along each line where memory only grows."""
-        for ep, etp in self.space.expert_grids(tp, pp):
-            for uses_fsdp in self._fsdp_choices(pp):
-                for layout in self.space.layouts(tp, cp, pp, ep, etp):
-                    trials = list(self._by_micro_batch(layout, uses_fsdp))
-                    yield from trials
-                    # No other split moves enough weights to save such a grid.
-                    if trials and trials[0].fullest.state_bytes > 1.2 * self._capacity:
-                        break
+    def batches(self, progress: Progress | None = None) -> Iterator[Batch]:
+        layouts = self._layouts
+        if not layouts.size:
+            return
+        keys, tuned = self._switch_keys(), tuned_switches(self._base, self._fixed)
+        everything, unpipelined = np.arange(layouts.size), layouts.of_splits("pp") == 1
+        searches = [(switches, fsdp) for switches in tuned for fsdp in self._fsdp_choices()]
+        for done, (switches, uses_fsdp) in enumerate(searches, 1):
+            # Megatron's FSDP replaces the pipeline.
+            rows = everything[unpipelined] if uses_fsdp and FSDP not in self._fixed else everything
+            yield from self._by_saver(rows, keys, switches, uses_fsdp)
+            if progress:
+                progress(done, len(searches))
 
-    def _fsdp_choices(self, pp: int) -> list[bool]:
+    def _fsdp_choices(self) -> list[bool]:
         base = self._base
         if FSDP in self._fixed:
             return [base.ddp.use_megatron_fsdp]
-        # Megatron's FSDP replaces the pipeline, and is there to shard what training adds.
-        is_trained = not (base.peft or base.model.freeze_language_model)
-        # It can neither load Megatron's usual checkpoints nor be exported.
-        is_from_scratch = not base.checkpoint.pretrained_checkpoint
-        return [False, True] if pp == 1 and is_trained and is_from_scratch else [False]
+        # It shards what training adds, and can neither load the usual checkpoints nor be exported.
+        is_ruled_out = base.peft or base.model.freeze_language_model
+        return [False] if is_ruled_out or base.checkpoint.pretrained_checkpoint else [False, True]
 
-    def _by_micro_batch(self, layout: Layout, uses_fsdp: bool) -> Iterator[Trial]:
-        switches = switch_key(self._base, layout)
-        for micro_batch in self.space.micro_batches(layout.cp):
-            sized = self._with_batch(layout, micro_batch)
-            if not self._is_valid(sized):
-                return
-            trial = None
-            for rung, saver in enumerate(self._savers):
-                choice = Choice(sized, saver, uses_fsdp)
-                if model := self._model((rung, uses_fsdp, switches), choice):
-                    yield (trial := self._try(model, choice))
-                    # A larger micro-batch never gains as much as recomputing whole modules costs.
-                    is_last = micro_batch > 1 and rung >= len(self._savers) - 3 and not uses_fsdp
-                    if trial.has_headroom or is_last or trial.fullest.state_bytes > self._capacity:
-                        break
-            if trial is None or not trial.has_headroom:
-                return
-
-    def _with_batch(self, layout: Layout, micro_batch: int) -> Layout:
-        batch = layout.global_batch
-        if not self._keeps_batch:
-            near = multiples_around(batch, layout._replace(micro_batch=micro_batch).batch_step)
-            batch = min(near, key=lambda size: abs(size - layout.global_batch), default=batch)
-        return Layout(layout.num_gpus, batch, micro_batch, *layout[3:])
-
-    def _try(self, model: CostModel, choice: Choice) -> Trial:
-        time, stages = model.cost(choice.layout)
-        fullest = max(stages, key=_ALLOCATED)
-        speed = choice.layout.tokens_per_gpu / sum(time)
-        return Trial(speed, fullest, verdict(fullest, self._capacity) == "fits", choice)
-
-    def _model(self, key: tuple[object, ...], choice: Choice) -> CostModel | None:
-        if model := self._by_switches.get(key):
-            return model
-        # An error may come from a size, so it rules out only the layouts on which it persists.
-        if key in self._refused and self._refused[key](choice.layout):
-            return None
-        config, errors = configure(self._base, choice, self._fixed)
-        if errors:
-            self.refusals.update({error.code: error for error in errors})
-            self._refused[key] = persists(config, errors)
-            return None
-        self._by_switches[key] = self._shared_model(config)
-        return self._by_switches[key]
-
-    def _shared_model(self, config: ConfigContainer) -> CostModel:
-        """Configs that differ only in their layout share a model, and so its caches."""
-        key = repr(
-            [v for name, v in config.settings().items() if name not in _NOT_READ_BY_THE_MODEL]
+    def _switch_keys(self) -> Value:
+        """For each layout, a number that those which need the same switches share."""
+        layouts, numbers = self._layouts, dict[object, int]()
+        shards_weights = self._base.model.tensor_parallel_num_weight_shards
+        kinds = [
+            (s.pp if shards_weights else min(s.pp, 2)) * 2 + (s.vp is None) for s in layouts.splits
+        ]
+        cases, case = distinct_keys(
+            layouts.grid * (max(kinds) + 1) + np.array(kinds)[layouts.split]
         )
-        if key not in self._by_settings:
-            self._by_settings[key] = CostModel(config)
-        return self._by_settings[key]
+        examples = np.empty(len(cases), dtype=int)
+        examples[case] = np.arange(layouts.size)
+        keys = (switch_key(self._base, layouts.layout(row)) for row in examples)
+        return np.array([numbers.setdefault(key, len(numbers)) for key in keys])[case]
+
+    def _by_saver(
+        self, rows: Value, keys: Value, switches: Switches, uses_fsdp: bool
+    ) -> Iterator[Batch]:
+        """A layout goes on to the next way of saving memory only if it has not fitted yet."""
+        base, layouts = self._base.copy(), self._layouts
+        base.update(switches)
+        smallest = layouts.micro_batch.min()
+        for rung, saver in enumerate(self._savers):
+            choice, is_done = (
+                Choice(Layout.of(base), saver, uses_fsdp),
+                np.zeros(layouts.size, bool),
+            )
+            if self._prunes and rung == len(self._savers) - 1 > 0 and not uses_fsdp:
+                # A larger micro-batch never gains as much as recomputing everything costs.
+                rows = rows[layouts.micro_batch[rows] == smallest]
+            for key, members in self._by_model(base, choice, rows, keys).items():
+                batch, is_hopeless = self._evaluate(
+                    key, choice._replace(switches=switches), members
+                )
+                is_done[members] = batch.has_headroom | is_hopeless
+                yield batch
+            rows = rows[~is_done[rows]] if self._prunes else rows
+
+    def _evaluate(self, key: str, choice: Choice, rows: Value) -> tuple[Batch, Value]:
+        """With whether each layout's weights and optimizer state alone leave no headroom."""
+        (model, config), layouts = self._models[key], self._layouts.only(rows)
+        costs = model.costs(layouts)
+        time = self._calibration.corrected(config, costs.time) if self._calibration else costs.time
+        tokens = layouts.global_batch * (config.model.seq_length / config.cluster.num_gpus)
+        reserved = costs.worst(costs.memory.peak_reserved_bytes)
+        speed, fits = tokens / costs.worst(sum(time)), has_headroom(config, reserved)
+        is_hopeless = np.logical_not(has_headroom(config, costs.worst(costs.memory.state_bytes)))
+        return Batch(choice, model, layouts, speed, reserved, fits), is_hopeless
+
+    def _by_model(
+        self, base: ConfigContainer, choice: Choice, rows: Value, keys: Value
+    ) -> dict[str, Value]:
+        """Configs that differ only in their layout share a cost model."""
+        found: dict[str, list[Value]] = {}
+        for number in np.flatnonzero(np.bincount(keys[rows])):
+            config, members = self._configured(base, choice, rows[keys[rows] == number])
+            if config:
+                key = repr(
+                    [v for k, v in config.settings().items() if k not in _NOT_READ_BY_THE_MODEL]
+                )
+                if key not in self._models:
+                    self._models[key] = (CostModel(config), config)
+                found.setdefault(key, []).append(members)
+        return {key: np.concatenate(members) for key, members in found.items()}
+
+    def _configured(
+        self, base: ConfigContainer, choice: Choice, rows: Value
+    ) -> tuple[ConfigContainer | None, Value]:
+        """An error may come from a size, so it rules out only the layouts on which it persists."""
+        layouts = self._layouts
+        while len(rows):
+            config, errors = configure(
+                base, choice._replace(layout=layouts.layout(rows[0])), self._fixed
+            )
+            if not errors:
+                return config, rows
+            self.refusals.update({error.code: error for error in errors})
+            is_refused = persists(config, errors)
+            pp = layouts.of_splits("pp")[rows]
+            sizes = (layouts.grid[rows] * (pp.max() + 1) + pp) * 2 + (layouts.micro_batch[rows] > 1)
+            _, examples, case = np.unique(sizes, return_index=True, return_inverse=True)
+            refused = np.array([is_refused(layouts.layout(row)) for row in rows[examples]])
+            refused[case[0]] = True
+            rows = rows[~refused[case]]
+        return None, rows

@@ -4,8 +4,9 @@ import fnmatch
 import math
 from collections.abc import Iterator
 
-from perf_recipes import ConfigContainer
+from perf_recipes import ConfigContainer, Model
 from perf_recipes_preflight.kinds import kinds_of
+from perf_recipes_preflight.layer_rules import Matmul
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.remedies import multiples_around
 from perf_recipes_preflight.rulebook import Finding, error
@@ -72,13 +73,24 @@ def _odd_sides(
     cfg: ConfigContainer, layout: Layout, multiple: int
 ) -> Iterator[tuple[str, int, int]]:
     """A quantized weight's module, a side of it, and the ranks that share that side."""
-    tp, etp = layout.tp, layout.expert_tp
-    for kind in kinds_of(cfg.model):
-        for matmul in kind.matmuls(cfg.model):
-            shards = 1 if matmul.split == "tokens" else etp if matmul.is_routed else tp
-            whole, split = matmul.inputs, matmul.outputs
-            if matmul.split == "inputs":
-                whole, split = split, whole
-            if matmul.is_quantized and (split % (multiple * shards) or whole % multiple):
-                path = f"{kind.module}{'.experts' if matmul.is_routed else ''}.{matmul.name}"
-                yield (path, whole, 1) if whole % multiple else (path, split, shards)
+    ranks = {"none": 1, "tp": layout.tp, "etp": layout.expert_tp}
+    for module, matmul, whole, split, over in cfg.model.derived(_quantized_sides):
+        if split % (multiple * ranks[over]) or whole % multiple:
+            path = f"{module}{'.experts' if matmul.is_routed else ''}.{matmul.name}"
+            yield (path, whole, 1) if whole % multiple else (path, split, ranks[over])
+
+
+def _quantized_sides(model: Model) -> list[tuple[str, Matmul, int, int, str]]:
+    """With the side that each rank has whole, the side that is split, and what splits it."""
+    return [
+        (
+            kind.module,
+            m,
+            m.outputs if m.split == "inputs" else m.inputs,
+            m.inputs if m.split == "inputs" else m.outputs,
+            "none" if m.split == "tokens" else "etp" if m.is_routed else "tp",
+        )
+        for kind in kinds_of(model)
+        for m in kind.matmuls(model)
+        if m.is_quantized
+    ]

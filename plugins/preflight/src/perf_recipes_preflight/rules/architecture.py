@@ -1,9 +1,10 @@
 """The model's Hugging Face values: what the engine refuses or ignores, and what nothing knows."""
 
+import pickle
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from perf_recipes import ConfigContainer, one_of
+from perf_recipes import ConfigContainer, Model, one_of
 from perf_recipes_preflight.hf_values import (
     architecture_name,
     architecture_of,
@@ -11,6 +12,7 @@ from perf_recipes_preflight.hf_values import (
     rope_key,
     rope_of,
     text_values,
+    vouched_for,
 )
 from perf_recipes_preflight.kinds import unjudged_kinds
 from perf_recipes_preflight.layout import Layout
@@ -55,7 +57,7 @@ def model_missing(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 @error
 def hf_config(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """Transformers or Megatron Bridge refuses one of the model's Hugging Face values."""
-    if not (faults := list(_refusals(cfg))):
+    if not (faults := cfg.model.derived(_judged).refusals + _odd_heads(cfg)):
         return None
     return Finding(
         f"the engine refuses this Hugging Face config: {'; '.join(faults)}.",
@@ -63,8 +65,32 @@ def hf_config(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     )
 
 
-def _refusals(cfg: ConfigContainer) -> Iterator[str]:
-    model, text, known = cfg.model, text_values(cfg.model), architecture_of(cfg)
+class _Judged(NamedTuple):
+    refusals: list[str]
+    ignored: dict[str, Any]
+    unaccounted: list[str]
+
+
+def _judged(model: Model) -> _Judged:
+    """All configs of a model have the same Hugging Face values, so those are judged once."""
+    key = (_Judged, pickle.dumps(model.hf_config))
+    if (found := model.plugins.cache.get(key)) is None:
+        known, text = vouched_for(model), text_values(model)
+        ignored = dict(_others(text, rope_of(text), known.assumes)) if known else {}
+        found = _Judged(list(_refusals(model)), ignored, _unaccounted(model))
+        model.plugins.cache[key] = found
+    return found
+
+
+def _odd_heads(cfg: ConfigContainer) -> list[str]:
+    heads, width = cfg.model.num_attention_heads, cfg.model.hidden_size
+    if width % heads and (known := architecture_of(cfg)) and known.heads_divide_hidden_size:
+        return [f"{heads} heads do not divide a width of {width}"]
+    return []
+
+
+def _refusals(model: Model) -> Iterator[str]:
+    text, known = text_values(model), vouched_for(model)
     if "model_type" not in model.hf_config:
         return
     if not (architecture_name(model) or "").endswith(_BUILDABLE):
@@ -84,8 +110,6 @@ def _refusals(cfg: ConfigContainer) -> Iterator[str]:
     for takes in (_ALWAYS_TAKES, known.takes if known else {}):
         for name, value in _others(text, rope, takes):
             yield f"{key_of(model, name)} is {spell(value)}, not {one_of(takes[name])}"
-    if known and known.heads_divide_hidden_size and model.hidden_size % model.num_attention_heads:
-        yield f"{model.num_attention_heads} heads do not divide a width of {model.hidden_size}"
 
 
 def _others(
@@ -103,8 +127,7 @@ def _others(
 @warning
 def hf_value_ignored(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """The engine starts, but builds another model than the Hugging Face values describe."""
-    known, text = architecture_of(cfg), text_values(cfg.model)
-    if not known or not (ignored := dict(_others(text, rope_of(text), known.assumes))):
+    if not (ignored := cfg.model.derived(_judged).ignored) or not (known := architecture_of(cfg)):
         return None
     values = ", ".join(f"{key_of(cfg.model, name)}={spell(v)}" for name, v in ignored.items())
     assumed = ", ".join(spell(known.assumes[name][0]) for name in ignored)
@@ -152,7 +175,11 @@ def architecture_key(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 def unaccounted_keys(cfg: ConfigContainer) -> list[str]:
     """Hugging Face keys that are on, have no typed field, and are not known to be harmless."""
-    values, known = {**cfg.model.hf_config, **text_values(cfg.model)}, architecture_of(cfg)
+    return list(cfg.model.derived(_judged).unaccounted)
+
+
+def _unaccounted(model: Model) -> list[str]:
+    values, known = {**model.hf_config, **text_values(model)}, vouched_for(model)
     names = values.keys() - _HARMLESS
     if known:
         names.difference_update(known.harmless_keys, known.assumes, known.takes)
@@ -169,9 +196,10 @@ def unaccounted_keys(cfg: ConfigContainer) -> list[str]:
 def beyond_positions(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """The sequence is longer than the positions that the model's RoPE is made for."""
     text = text_values(cfg.model)
-    positions, rope = text.get("max_position_embeddings"), rope_of(text)
+    positions = text.get("max_position_embeddings")
     if not isinstance(positions, int) or layout.seq_length <= positions or cfg.model.has_mamba:
         return None
+    rope = rope_of(text)
     factor, original = rope.get("factor"), rope.get("original_max_position_embeddings", positions)
     if isinstance(factor, int | float) and isinstance(original, int):
         positions = max(positions, int(min(original * factor, layout.seq_length)))

@@ -35,6 +35,8 @@ def whole_nodes(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 @warning
 def tp_across_nodes(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """TP or ETP beyond the NVLink domain sends every layer's activations over the network."""
+    if layout.tp == 1 and layout.etp in (None, 1):
+        return None
     domain = nvlink_gpus(cfg.cluster, layout)
     sizes = {"model.tensor_model_parallel_size": layout.tp}
     if cfg.model.has_experts and layout.etp:

@@ -68,7 +68,8 @@ def recompute_modules(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     if cfg.mixed_precision.name == "fp8ds":
         reasons |= dict.fromkeys(("layernorm", "moe_act"), "under FP8 delayed scaling")
     for kind in rules_by_kind(model).values():
-        reasons |= kind.refused_recompute(model) if kind.refused_recompute else {}
+        if kind.refused_recompute:
+            reasons |= kind.refused_recompute(model)
     if not (refused := sorted(modules.intersection(reasons))):
         return None
     message = " ".join(f"{name} cannot be recomputed {reasons[name]}." for name in refused)

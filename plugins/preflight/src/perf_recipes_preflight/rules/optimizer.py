@@ -133,3 +133,17 @@ def layer_wise_optimizer(cfg: ConfigContainer, layout: Layout) -> Finding | None
         "only Adam can be precision-aware.",
         {"optimizer.use_precision_aware_optimizer": False} | wide,
     )
+
+
+@error
+def optimizer_offload(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """An optimizer on the host must be Adam, and needs a share to offload."""
+    optimizer = cfg.optimizer
+    if not optimizer.optimizer_cpu_offload:
+        return None
+    if "muon" in (optimizer.optimizer or ""):
+        return Finding("only Adam can run on the host.", {"optimizer.optimizer_cpu_offload": None})
+    if optimizer.optimizer_offload_fraction:
+        return None
+    message = "the optimizer is offloaded, but the engine's default share of it is none."
+    return Finding(message, {"optimizer.optimizer_offload_fraction": 1.0})

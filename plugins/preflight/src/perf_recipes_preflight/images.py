@@ -1,10 +1,9 @@
-"""Container images: where one is, and which release of the engine its tag stands for."""
+"""Which release of the engine a container image's tag stands for."""
 
-import os
 import re
 
 from perf_recipes import RecipeError, one_of
-from perf_recipes_preflight import NEMO_IMAGES, RELEASES
+from perf_recipes_preflight.releases import NEMO_IMAGES, RELEASES
 
 # nvcr.io/nvidia/nemo:26.08.01, and enroot's file of it, nvidia+nemo+26.08.01.sqsh.
 _NEMO_TAG = re.compile(r"(?<![a-z0-9])nemo[:+_-]v?(\d\d\.\d\d)(?!\d)", re.IGNORECASE)
@@ -27,11 +26,3 @@ def implied_engine(image: str | None) -> str | None:
             f"{usable}; if this one has a newer Bridge, name it with --engine."
         )
     return NEMO_IMAGES.get(tag)
-
-
-def for_pyxis(image: str, *, is_copied: bool) -> str:
-    """Pyxis takes a bare file name for a registry's. A copied folder's image is beside the job."""
-    is_file = image.endswith((".sqsh", ".squashfs")) or image.startswith(("./", "../"))
-    if not is_file or image.startswith("/") or "://" in image:
-        return image
-    return os.path.join(".", os.path.normpath(image)) if is_copied else os.path.abspath(image)

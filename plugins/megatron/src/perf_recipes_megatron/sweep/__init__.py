@@ -1,0 +1,1 @@
+"""Short jobs that measure several layouts."""

@@ -1,0 +1,62 @@
+"""The switches that a model's other recipes were tuned with, so that a plan can try those too."""
+
+from collections.abc import Collection
+from typing import Any
+
+from perf_recipes import ConfigContainer, RecipeError, RecipeName, Registry, registry
+from perf_recipes_preflight import move
+
+Switches = dict[str, Any]
+
+# They change how fast a step is, and not what it computes.
+_SPEED = (
+    "model.cuda_graph_", "rng.te_rng_tracker", "model.moe_token_dispatcher_type", "model.moe_flex_",
+    "model.moe_hybridep_", "model.moe_use_grouped_tensor", "model.moe_router_fusion",
+    "model.moe_permute_fusion", "model.moe_shared_expert_overlap", "model.moe_mlp_glu_",
+    "model.use_transformer_engine_op_fuser", "model.use_fused_", "model.high_priority_a2a_",
+    "model.moe_paged_stash", "model.moe_pad_experts_for_", "model.moe_expert_rank_capacity_factor",
+    "comm_overlap.overlap_moe_expert_parallel_comm", "comm_overlap.delay_wgrad_compute",
+    "env_vars.",
+)  # fmt: skip
+_DROPS_TOKENS_UNLESS_BALANCED = "model.moe_expert_rank_capacity_factor"
+# Of those, the ones that a cost depends on.
+_COSTED = (
+    "model.cuda_graph_impl", "model.cuda_graph_modules", "model.use_transformer_engine_op_fuser",
+    "model.moe_flex_dispatcher_backend", "model.moe_token_dispatcher_type", "model.moe_paged_stash",
+    "comm_overlap.overlap_moe_expert_parallel_comm",
+)  # fmt: skip
+
+
+def tuned_switches(config: ConfigContainer, fixed: Collection[str]) -> list[Switches]:
+    """Changes to try, none first. They come from the recipes for its GPU, and for its origin's."""
+    origin, gpu = RecipeName.parse(config.origin or ""), config.cluster.gpu
+    recipes = registry if config.plugins is registry.plugins else Registry(config.plugins)
+    # Fused experts keep their weights in another order than trained ones have.
+    if origin is None or origin.task != config.task or config.checkpoint.pretrained_checkpoint:
+        return [{}]
+    try:
+        edited = move(recipes.get(config.origin or ""), gpu).diff(config)
+        siblings = [
+            recipe.build()
+            for recipe in recipes.find(model=origin.model, precision=config.mixed_precision.name)
+            if recipe.parts.task == origin.task and recipe.parts.gpu in (origin.gpu, gpu)
+        ]
+    except RecipeError:  # Its plugin is gone, or broken.
+        return [{}]
+    own, kept = config.settings(), {*fixed, *edited}
+    if not config.model.moe_router_force_load_balancing:
+        kept.add(_DROPS_TOKENS_UNLESS_BALANCED)
+    found: dict[str, Switches] = {_signature(own): {}}
+    for sibling in siblings:
+        if sibling.passthrough == config.passthrough:  # Otherwise its switches may need its own.
+            changes = {
+                key: theirs
+                for key, (_, theirs) in config.diff(move(sibling, gpu)).items()
+                if key.startswith(_SPEED) and key not in kept
+            }
+            found.setdefault(_signature(own | changes), changes)
+    return list(found.values())
+
+
+def _signature(settings: Switches) -> str:
+    return str([settings[key] for key in _COSTED]).replace("ncclep", "hybridep")
