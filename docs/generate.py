@@ -9,9 +9,8 @@ import click
 
 from perf_recipes import Model, known_gpus, registry
 from perf_recipes_cli.app import main
-from perf_recipes_cli.output import describe_source
+from perf_recipes_cli.output import describe_layout, describe_source
 from perf_recipes_planner import estimate
-from perf_recipes_planner.cli.display import describe_layout
 from perf_recipes_planner.cost.calibration import fitted
 from perf_recipes_preflight import CONFIG_RULES, ENGINE, LAYOUT_RULES, rules_by_kind
 
@@ -94,20 +93,23 @@ def commands() -> str:
 
 
 def calibration() -> str:
-    def errors(group: str) -> list[object]:
-        left_out, in_sample = fitted()["left_out"][group], fitted()["in_sample"][group]
-        shares = (left_out["median"], left_out["worst"], in_sample["median"], in_sample["worst"])
-        return [group, left_out["runs"], *(f"{share:.1%}" for share in shares)]
+    def shares(*summaries: dict[str, float]) -> list[str]:
+        return [f"{one[key]:.1%}" for one in summaries for key in ("median", "nine_in_ten")]
 
-    gpus = known_gpus()
-    groups = sorted(fitted()["left_out"], key=lambda g: (g != "all", g == "memory", g in gpus, g))
-    headers = (
-        "Runs",
-        "Count",
-        "Median, left out",
-        "Worst, left out",
-        "Median, fitted",
-        "Worst, fitted",
+    fit, gpus = fitted(), known_gpus()
+    first = ("all", "dense", "experts")
+    groups = (*first, *sorted(fit["left_out"].keys() - {*first, "memory"}), "memory")
+    errors = table(
+        ("Runs", "Count", "Median, left out", "Nine in ten", "Median, fitted", "Nine in ten"),
+        [
+            (g, fit["left_out"][g]["runs"], *shares(fit["left_out"][g], fit["in_sample"][g]))
+            for g in groups
+        ],
+    )
+    order = fit["order"]
+    learning = table(
+        ("Learnt from", "Median", "Nine in ten"),
+        [(name, *shares(summary)) for name, summary in fit["learning"].items()],
     )
     hardware = (
         "GPU", "GiB", "BF16 TFLOP/s", "FP8", "FP4", "HBM GB/s", "NVLink GB/s", "NVLink domain",
@@ -115,9 +117,14 @@ def calibration() -> str:
     )  # fmt: skip
     return (
         "# Calibration\n\nThe [method](estimating.md#calibration) and its limits are with the "
-        "estimate.\n\n## Error\n\nThroughput, by family and by GPU. The last row is peak allocated "
-        "memory.\n\n"
-        + table(headers, map(errors, groups))
+        "estimate.\n\n## Error\n\nSpeed, by kind of model and by source. The last row is peak "
+        f"allocated memory. The targets are 8%\nand 20% for speed, and 3% for memory.\n\n{errors}"
+        f"\nOf {order['left_out']['pairs']} pairs of layouts of one job, "
+        f"{order['left_out']['right']} are in the right order with their source left out, and\n"
+        f"{order['in_sample']['right']} with it fitted. The target is nine in ten.\n"
+        "\n## After `calibrate`\n\nThe error on a cluster's other runs, with its source left out "
+        "of the constants: 20 seeded draws\nfrom each cluster that has four runs or more. The "
+        f"target after three runs is a median of 4%.\n\n{learning}"
         + "\n## Constants\n\nEach is described in the planner's `cost/calibration.py`.\n\n"
         + table(
             ("Constant", "Value"),

@@ -18,10 +18,6 @@ RECIPES = {row["name"]: row for row in read_rows(DATA / "recipes.jsonl")}
 VERDICTS = read_rows(DATA / "verdicts.jsonl")
 MODELS = {row["model"]: row["values"] for row in read_rows(DATA / "models.jsonl")}
 PUBLISHED = {row.pop("name"): row for row in read_rows(DATA / "published.jsonl")}
-RUNS = [
-    PUBLISHED.get(row.get("published_with"), {}) | row
-    for row in read_rows(ROOT / "plugins/planner/calibration/runs.jsonl")
-]
 PARAMETERS = json.loads((DATA / "parameters.json").read_text())
 
 LLAMA_8B = "llama3_8b_pretrain_8gpu_h100_bf16"

@@ -12,12 +12,14 @@ from perf_recipes_planner import plan
 from perf_recipes_planner.cost import schedule
 
 REPEATS = 3
+RECIPES = ("qwen3_235b_a22b_pretrain_256gpu_h100_fp8cs", "deepseek_v3_pretrain_1024gpu_h100_bf16")
 
 
-def time_plan(num_gpus):
+def time_plan(name, num_gpus):
     schedule.stages_of.cache_clear()
+    schedule.distinct.cache_clear()
     schedule.micro_batches_in_flight.cache_clear()
-    config = registry.get("qwen3_235b_a22b_pretrain_256gpu_h100_fp8cs")
+    config = registry.get(name)
     start = time.perf_counter()
     evaluated = plan(config, num_gpus=num_gpus).evaluated
     return time.perf_counter() - start, evaluated
@@ -56,10 +58,10 @@ if __name__ == "__main__":
     seconds, evaluated = min(time_llm_analysis() for _ in range(REPEATS))
     their_rate = evaluated / seconds
     print(f"llm-analysis: {evaluated:,} layouts, {their_rate:,.0f} a second")
-    for num_gpus in (1024, 16384):
-        seconds, evaluated = min(time_plan(num_gpus) for _ in range(REPEATS))
+    for name, num_gpus in itertools.product(RECIPES, (1024, 16384)):
+        seconds, evaluated = min(time_plan(name, num_gpus) for _ in range(REPEATS))
         rate = evaluated / seconds
         print(
-            f"plan on {num_gpus:,} GPUs: {seconds:.2f} s, {evaluated:,} layouts, "
+            f"{name} on {num_gpus:,} GPUs: {seconds:.2f} s, {evaluated:,} layouts, "
             f"{rate:,.0f} a second ({rate / their_rate:.1f} times as many)"
         )

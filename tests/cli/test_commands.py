@@ -129,7 +129,7 @@ def test_check_names_its_rules_and_saves_only_what_passes(cli, tmp_path):
         (["show", QWEN_30B, "--gpus", 24], 1),
         (["check", QWEN_30B, f"{TP}=three"], 2),
         (["check", QWEN_30B, "stray"], 2),
-        (["check", QWEN_30B, "--gpu", "a100"], 2),
+        (["check", QWEN_30B, "--gpu", "v100"], 2),
         (["check", QWEN_30B, "--gpus", 32, "cluster.num_gpus=64"], 2),
         (["check", QWEN_30B, "--steps", 5], 2),
         (["check", "missing.yaml"], 2),

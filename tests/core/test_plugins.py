@@ -96,7 +96,7 @@ def perf_recipes_of_another_tool():
     )
     done = site.cli("estimate", QWEN_30B, "--gpu", "h20")
     assert "warning[site-note]: on h20" in done.stderr
-    assert "further off: h20 with experts" in done.stdout
+    assert "the band is wider: h20 with experts" in done.stdout
     assert "warning: plugin" not in done.stderr
     assert site.cli("hello").stdout == "hello\n"
 

@@ -1,5 +1,4 @@
 import json
-import statistics
 
 import pytest
 
@@ -23,17 +22,12 @@ from reference import (
     QWEN_30B,
     QWEN_235B,
     RECIPES,
-    RUNS,
     TP,
     edited,
     trained_parameters,
 )
 
 TOO_LARGE = "qwen35_vl_35b_a3b_pretrain_8gpu_b300_bf16"
-
-
-def estimate_of(row):
-    return estimate(edited(row["recipe"], row["overrides"]))
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -68,27 +62,6 @@ def test_parameters_of_models_that_state_only_their_size(model_id, billions):
 def test_parameters_of_a_users_own_config(model_id):
     result = estimate(registry.from_hf(HF_CONFIGS[model_id]))
     assert result.parameters == pytest.approx(trained_parameters(model_id), rel=1e-3)
-
-
-def test_throughput_on_the_measured_runs():
-    rows = [row for row in RUNS if "tokens_per_second_per_gpu" in row]
-    errors = [
-        abs(estimate_of(r).tokens_per_second_per_gpu / r["tokens_per_second_per_gpu"] - 1)
-        for r in rows
-    ]
-    assert statistics.median(errors) <= 0.05
-    assert max(errors) <= 0.25
-
-
-@pytest.mark.parametrize("row", RUNS, ids=lambda row: row["id"])
-def test_memory_on_the_measured_runs(row):
-    result = estimate_of(row)
-    assert result.verdict != "fits" if row.get("out_of_memory") else result.fits
-    for key in {"peak_allocated_bytes", "peak_reserved_bytes"} & row.keys():
-        where, tolerance = (
-            (result, 0.15) if row["stage"] is None else (result.stages[row["stage"]], 0.05)
-        )
-        assert getattr(where, key) == pytest.approx(row[key], rel=tolerance)
 
 
 def test_experts_are_sharded_by_ep_and_etp_and_ep_does_not_shrink_their_activations():
@@ -164,12 +137,48 @@ def test_a_config_with_errors_is_not_estimated(cli):
     assert cli("estimate", LLAMA_8B, f"{MBS}=3").exit_code == 1
 
 
-def test_what_no_run_covers_is_said():
-    assert estimate(registry.get(QWEN_235B)).uncalibrated == []
-    assert {"gated delta net", "a vision tower"} <= set(estimate(registry.get(QWEN35)).uncalibrated)
-    assert estimate(edited(LLAMA_70B, {"cluster.gpu": "h200"})).uncalibrated == [
-        "h200 with dense layers"
+def test_the_band_widens_with_what_no_run_covers():
+    known = estimate(registry.get(LLAMA_70B))
+    unknown = estimate(edited(LLAMA_70B, {"cluster.fabric": "roce"}))
+    assert (known.uncalibrated, unknown.uncalibrated) == ([], ["RoCE"])
+    assert known.speed_error < unknown.speed_error
+
+
+def test_the_network_is_costed_as_the_cluster_has_it():
+    def exposed(changes):
+        return estimate(edited(QWEN_235B, changes)).time.ep
+
+    assert exposed({"cluster.nic_gbit_per_second": 100}) > 2 * exposed({})
+    assert exposed({"cluster.nic_gbit_per_second": 400}) == exposed({})
+    assert exposed({"cluster.fabric": "efa"}) > exposed({})
+    tensor_parallel = [
+        estimate(edited(LLAMA_70B, {"cluster.gpu": gpu})).time.tp for gpu in ("h100", "h800")
     ]
+    assert tensor_parallel[1] > 1.3 * tensor_parallel[0]  # NVLink has 400 GB/s in place of 900.
+
+
+def test_an_offloaded_optimizer_is_counted_on_the_host():
+    on_gpu = {GPUS: 8, EP: 8}
+    offload = {
+        "+optimizer.optimizer_cpu_offload": True,
+        "+optimizer.optimizer_offload_fraction": 1.0,
+    }
+    before, after = (estimate(edited(QWEN_30B, changes)) for changes in (on_gpu, on_gpu | offload))
+    assert before.peak_allocated_bytes - after.peak_allocated_bytes == pytest.approx(
+        12 * before.parameters / 8, rel=0.01
+    )
+    assert (before.host_bytes, after.host_bytes) == (
+        0,
+        pytest.approx(16 * before.parameters / 8, rel=0.01),
+    )
+    assert after.step_seconds > before.step_seconds
+
+
+def test_real_routing_takes_more_time_and_memory():
+    balanced = estimate(registry.get(QWEN_30B))
+    real = estimate(edited(QWEN_30B, {"model.moe_router_force_load_balancing": False}))
+    assert real.step_seconds > 1.03 * balanced.step_seconds
+    assert real.peak_allocated_bytes > 1.03 * balanced.peak_allocated_bytes
 
 
 @pytest.mark.parametrize(

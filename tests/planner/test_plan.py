@@ -1,15 +1,19 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
 
 from hf_configs import HF_CONFIGS
 from perf_recipes import load, registry
-from perf_recipes_planner import estimate, plan, plan_smallest
+from perf_recipes_planner import estimate, plan, plan_deadline, plan_smallest
 from perf_recipes_planner.search.choices import configure
 from perf_recipes_preflight import Layout, check
 from reference import (
+    DEEPSEEK,
+    EP,
     GBS,
+    GPUS,
     LLAMA_8B,
     LLAMA_70B,
     LORA,
@@ -23,7 +27,7 @@ from reference import (
 )
 
 PUBLISHED = [recipe.name for recipe in registry.find() if recipe.published]
-MISSES_THE_GOAL = pytest.mark.xfail(strict=True, reason="83%; docs/estimating.md says why")
+MISSES_THE_GOAL = pytest.mark.xfail(strict=True, reason="docs/estimating.md says why")
 
 
 @pytest.mark.parametrize(
@@ -75,7 +79,8 @@ def test_the_search_and_estimate_agree_on_every_kind_of_layout(name):
 
 
 def test_the_search_covers_every_dimension():
-    choices = [trial.choice for trial in plan(registry.get(QWEN_30B), 40, "h200").trials]
+    trials = plan(registry.get(QWEN_30B), 40, "h200").trials
+    choices = list(map(trials.choice, range(len(trials))))
     for field in ("tp", "pp", "vp", "cp", "ep", "etp", "micro_batch", "chunks"):
         assert len({getattr(choice.layout, field) for choice in choices}) > 1, field
     assert {choice.uses_fsdp for choice in choices} == {False, True}
@@ -84,6 +89,83 @@ def test_the_search_covers_every_dimension():
         "selective",
         "full",
     }
+
+
+@pytest.mark.parametrize(
+    ("name", "gpus"), [(LLAMA_70B, 48), (QWEN_30B, 8), (QWEN_235B, 192), (DEEPSEEK, 512), (NANO, 16), (LORA, 8)]
+)  # fmt: skip
+def test_pruning_keeps_the_best_layout(name, gpus):
+    pruned, full = (plan(registry.get(name), gpus, exhaustive=every) for every in (False, True))
+    assert pruned.evaluated < full.evaluated
+    assert [c.config for c in pruned.candidates[:1]] == [c.config for c in full.candidates[:1]]
+
+
+def test_sibling_recipes_lead_to_the_same_plan():
+    siblings = (f"qwen3_235b_a22b_pretrain_{gpus}gpu_b300_fp8mx" for gpus in (64, 256))
+    first, second = (plan(registry.get(name), 72, "gb200").candidates[0] for name in siblings)
+    assert first.estimate == second.estimate
+
+
+def test_real_data_gets_no_fp8_attention_from_a_sibling():
+    config = edited("qwen3_235b_a22b_pretrain_64gpu_b300_fp8mx", {"dataset.data_path": ["/corpus"]})
+    assert (
+        not plan(config, 72, "gb200").candidates[0].config.mixed_precision.fp8_dot_product_attention
+    )
+
+
+def test_a_longer_sequence_keeps_the_tokens_of_a_step(cli):
+    name = "llama3_8b_pretrain_64gpu_h100_bf16"
+    best = json.loads(cli("plan", name, "model.seq_length=131072", "--json").stdout)["candidates"][
+        0
+    ]
+    assert best["config"]["train"]["global_batch_size"] == 1024 * 8192 // 131072
+
+
+def test_a_deadline_gets_the_fewest_gpus_that_make_it():
+    config = registry.get(LLAMA_8B)
+    found = plan_deadline(config, 1e11, 2)
+    assert found.candidates[0].estimate.days(1e11) <= 2
+    for fewer in range(8, found.num_gpus, 8):
+        assert plan(config, fewer).candidates[0].estimate.days(1e11) > 2
+
+
+def test_a_deadline_that_cannot_be_met_is_an_error(cli):
+    result = cli("plan", LLAMA_8B, "--tokens", "900T", "--days", 1)
+    assert (result.exit_code, "even 16,384 GPUs take" in result.stderr) == (1, True)
+    assert cli("plan", LLAMA_8B, "--days", 1).exit_code == 2
+
+
+def test_gpu_types_are_compared_at_their_own_prices(cli):
+    words = ("--gpu", "h100", "--price", 2, "--gpu", "b200", "--price", 5, "--tokens", "100B")
+    plans = json.loads(cli("plan", LLAMA_8B, *words, "--json").stdout)["plans"]
+    shown = cli("plan", LLAMA_8B, *words).stdout
+    for gpu, price in (("h100", 2), ("b200", 5)):
+        best = plans[gpu]["candidates"][0]
+        assert best["config"]["cluster"]["gpu"] == gpu
+        hours = 1e11 / best["estimate"]["tokens_per_second_per_gpu"] / 3600
+        assert f"{hours * price:,.0f}" in shown
+
+
+def test_the_smallest_layout_is_no_larger_than_one_found_by_hand():
+    recompute = {
+        "recompute_granularity": "full",
+        "recompute_method": "uniform",
+        "recompute_num_layers": 1,
+    }
+    by_hand = edited(QWEN_30B, {
+        GPUS: 8, GBS: 512, EP: 8, "model": recompute | {"cuda_graph_impl": "none", "cuda_graph_modules": []},
+        "comm_overlap.overlap_moe_expert_parallel_comm": False,
+        "ddp.use_megatron_fsdp": True, "checkpoint.ckpt_format": "fsdp_dtensor",
+    })  # fmt: skip
+    reserved = re.search(r"reserves an estimated (\d+) GiB", plan(registry.get(QWEN_30B), 8).reason)
+    assert int(reserved[1]) <= round(estimate(by_hand).peak_reserved_bytes / 2**30)
+
+
+def test_when_nothing_fits_it_names_a_change_that_does(cli):
+    Path("config.json").write_text(json.dumps(HF_CONFIGS["Qwen/Qwen3-32B"]))
+    words = ("plan", "--hf-config", "config.json", "--task", "sft", "--gpus", 8, "--gpu", "h100")
+    (change,) = [line for line in cli(*words).stderr.splitlines() if "exp_avg_dtype" in line]
+    assert cli(*words, *change.split()).exit_code == 0
 
 
 def test_the_tp_overlap_preset_follows_the_layout():

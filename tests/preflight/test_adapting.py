@@ -54,9 +54,10 @@ def test_a_count_that_the_layout_cannot_use_names_the_nearest(name, count, neare
 
 @pytest.mark.parametrize("gpu", known_gpus())
 def test_every_recipe_moves_to_every_gpu_that_has_its_precision(gpu):
+    lacking = {"a": ("fp8", "nvfp4"), "h": ("fp8mx", "nvfp4")}  # Ampere and Hopper.
     for name in registry.names():
         codes = new_codes(move(registry.get(name), gpu), name)
-        lacks_precision = gpu in ("h100", "h200") and ("fp8mx" in name or "nvfp4" in name)
+        lacks_precision = any(precision in name for precision in lacking.get(gpu[0], ()))
         assert codes == ({"precision-gpu"} if lacks_precision else set()), name
 
 

@@ -39,6 +39,7 @@ FIRST, LAST = (f"model.num_layers_in_{end}_pipeline_stage" for end in ("first", 
 FULL = "model.recompute_granularity=full model.recompute_method=uniform model.recompute_num_layers"
 
 EXAMPLES = {
+    "optimizer-offload": (LLAMA_8B, "optimizer.optimizer_cpu_offload=true"),
     "bucket-count": (LLAMA_8B, "+ddp.num_buckets=8"),
     "task-mixture": (LLAMA_8B, "dataset.data_path=/data/chat.jsonl"),
     "run-length": (SFT, "train.num_epochs=2"),

@@ -67,7 +67,10 @@ def test_targets_packing_and_costs_follow_the_kinds_of_layer(name, targets, pack
     assert light.expert_optimizer_bytes == 0
     fewer = lora.copy()
     fewer.peft.target_modules = ["linear_proj"]
-    assert estimate(fewer).time.compute < estimate(lora).time.compute < estimate(sft).time.compute
+    few, adapted, full = (estimate(config).time.compute for config in (fewer, lora, sft))
+    assert few < min(adapted, full)
+    # Beside narrow experts, an adapter's traffic can cost more than the gradients that it spares.
+    assert adapted < full or lora.model.has_experts
 
 
 @pytest.mark.parametrize(

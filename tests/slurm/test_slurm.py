@@ -76,3 +76,15 @@ def test_the_schedulers_own_refusal_is_shown(slurm, cli):
     result = cli("launch", QWEN_30B, "--submit", "--partition", "nowhere", "--out", "job")
     assert result.exit_code == 1
     assert "invalid partition specified: nowhere" in result.stderr
+
+
+def test_a_sweep_submits_each_trial_and_report_reads_their_logs(slurm, cli, tmp_path):
+    python = tmp_path / "fail"
+    python.write_text('#!/bin/sh\necho "torch.OutOfMemoryError: CUDA out of memory."\n')
+    python.chmod(0o755)
+    result = cli(
+        "sweep", QWEN_30B, "--top", 2, "--python", python, "--out", "trials", "--submit", "--json"
+    )
+    for trial in json.loads(result.stdout)["trials"]:
+        assert f"JobName={Path(trial['folder']).name}-" in slurm.wait_for(trial["job_id"])
+    assert cli("report", "trials").stdout.count("failed (out-of-memory)") == 2

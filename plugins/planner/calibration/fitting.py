@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from measured import Run
 
+from measured import Run
 from perf_recipes_planner.cost.arrays import Value
 from perf_recipes_planner.cost.calibration import Constants
 from perf_recipes_planner.cost.layouts import Layouts

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 
 from fitting import PRIORS, constants_at, fit, log_ratios
 from measured import Run, read_runs
-
 from perf_recipes_planner.cost.calibration import Constants
 from perf_recipes_planner.cost.model import CostModel
 from perf_recipes_planner.cost.step_time import StepTime

@@ -18,6 +18,8 @@ _MORE_OUTSIDE_IN_NEWER_BYTES = 3.5 * 2**30
 # Reserved over allocated. Measured: 1.045 without a pipeline, and 1.175 in a pipeline with experts,
 # whose tensors of many sizes live for different times. What the plain allocator adds is assumed.
 _RESERVE, _RESERVE_IN_EXPERT_PIPELINE, _PLAIN_ALLOCATOR_ADDS = 1.05, 1.17, 0.05
+_USUAL_ERROR = 0.03
+"""An estimate that is over the capacity by less is no proof."""
 _HOST_OPTIMIZER_BYTES = 16
 """The host keeps a weight, its gradient and both moments, all in FP32."""
 _FSDP_SHARDS = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
@@ -65,7 +67,8 @@ def has_headroom(config: ConfigContainer, reserved_bytes: Value) -> Value:
 
 def verdict(config: ConfigContainer, stage: StageMemory) -> Verdict:
     """Too large only if the tensors alone are: the allocator gives up its slack before it fails."""
-    if stage.peak_allocated_bytes + _LEAST_OUTSIDE_BYTES > config.cluster.hardware.memory_bytes:
+    least = stage.peak_allocated_bytes * (1 - _USUAL_ERROR) + _LEAST_OUTSIDE_BYTES
+    if least > config.cluster.hardware.memory_bytes:
         return "does not fit"
     return "fits" if has_headroom(config, stage.peak_reserved_bytes) else "tight"
 

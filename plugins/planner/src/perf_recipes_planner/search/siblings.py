@@ -8,7 +8,8 @@ from perf_recipes_preflight import move
 
 Switches = dict[str, Any]
 
-# They change how fast a step is, and not what it computes.
+_FP8_ATTENTION = "mixed_precision.fp8_dot_product_attention"
+# They change how fast a step is, and in a benchmark nothing else that matters.
 _SPEED = (
     "model.cuda_graph_", "rng.te_rng_tracker", "model.moe_token_dispatcher_type", "model.moe_flex_",
     "model.moe_hybridep_", "model.moe_use_grouped_tensor", "model.moe_router_fusion",
@@ -16,14 +17,14 @@ _SPEED = (
     "model.use_transformer_engine_op_fuser", "model.use_fused_", "model.high_priority_a2a_",
     "model.moe_paged_stash", "model.moe_pad_experts_for_", "model.moe_expert_rank_capacity_factor",
     "comm_overlap.overlap_moe_expert_parallel_comm", "comm_overlap.delay_wgrad_compute",
-    "env_vars.",
+    "env_vars.", _FP8_ATTENTION,
 )  # fmt: skip
 _DROPS_TOKENS_UNLESS_BALANCED = "model.moe_expert_rank_capacity_factor"
 # Of those, the ones that a cost depends on.
 _COSTED = (
     "model.cuda_graph_impl", "model.cuda_graph_modules", "model.use_transformer_engine_op_fuser",
     "model.moe_flex_dispatcher_backend", "model.moe_token_dispatcher_type", "model.moe_paged_stash",
-    "comm_overlap.overlap_moe_expert_parallel_comm",
+    "comm_overlap.overlap_moe_expert_parallel_comm", _FP8_ATTENTION,
 )  # fmt: skip
 
 
@@ -46,6 +47,8 @@ def tuned_switches(config: ConfigContainer, fixed: Collection[str]) -> list[Swit
     own, kept = config.settings(), {*fixed, *edited}
     if not config.model.moe_router_force_load_balancing:
         kept.add(_DROPS_TOKENS_UNLESS_BALANCED)
+    if config.dataset.is_users_own:
+        kept.add(_FP8_ATTENTION)
     found: dict[str, Switches] = {_signature(own): {}}
     for sibling in siblings:
         if sibling.passthrough == config.passthrough:  # Otherwise its switches may need its own.

@@ -92,15 +92,9 @@ class Sweep:
         """A layout goes on to the next way of saving memory only if it has not fitted yet."""
         base, layouts = self._base.copy(), self._layouts
         base.update(switches)
-        smallest = layouts.micro_batch.min()
-        for rung, saver in enumerate(self._savers):
-            choice, is_done = (
-                Choice(Layout.of(base), saver, uses_fsdp),
-                np.zeros(layouts.size, bool),
-            )
-            if self._prunes and rung == len(self._savers) - 1 > 0 and not uses_fsdp:
-                # A larger micro-batch never gains as much as recomputing everything costs.
-                rows = rows[layouts.micro_batch[rows] == smallest]
+        for saver in self._savers:
+            choice = Choice(Layout.of(base), saver, uses_fsdp)
+            is_done = np.zeros(layouts.size, bool)
             for key, members in self._by_model(base, choice, rows, keys).items():
                 batch, is_hopeless = self._evaluate(
                     key, choice._replace(switches=switches), members
