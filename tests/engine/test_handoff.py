@@ -123,7 +123,9 @@ def test_pass_through_is_refused_when_it_would_not_take_effect(key, message):
 
 @pytest.mark.parametrize("name", registry.names())
 def test_every_recipe_starts_as_a_real_training_run(name):
-    config = for_training(registry.get(name), ANY_FOLDER, steps=2000, checkpoint_dir=ANY_FOLDER)
+    config = for_training(
+        registry.get(name), f"{ANY_FOLDER}/on-the-cluster", steps=2000, checkpoint_dir=ANY_FOLDER
+    )
     resolved = start(config)
     assert resolved.train.train_iters == resolved.scheduler.lr_decay_iters == 2000
     assert resolved.checkpoint.save == resolved.checkpoint.load == ANY_FOLDER

@@ -47,7 +47,7 @@ def test_every_recipe_starts_with_its_layout_and_depth(name):
 
 @pytest.mark.parametrize("name", one_recipe_per_model())
 def test_every_model_starts_as_a_real_training_run(name):
-    config = for_engine(for_training(registry.get(name), ANY_FOLDER), RELEASE)
+    config = for_engine(for_training(registry.get(name), f"{ANY_FOLDER}/on-the-cluster"), RELEASE)
     resolved = start(config)
     assert resolved.train.exit_signal_handler is resolved.ddp.grad_reduce_in_fp32 is True
 

@@ -19,7 +19,7 @@ ONE_OF_EACH = {
 
 
 def test_every_architecture_is_here():
-    assert ONE_OF_EACH.keys() == registry.architectures.keys()
+    assert ONE_OF_EACH.keys() == registry.architectures.keys() - {"MegatronForCausalLM"}
 
 
 @pytest.mark.parametrize("task", ["sft", "lora"])

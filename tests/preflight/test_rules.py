@@ -39,6 +39,11 @@ FIRST, LAST = (f"model.num_layers_in_{end}_pipeline_stage" for end in ("first", 
 FULL = "model.recompute_granularity=full model.recompute_method=uniform model.recompute_num_layers"
 
 EXAMPLES = {
+    "not-imported": (LLAMA_8B, "model.not_imported=[--sparse]"),
+    "vocabulary-unknown": (
+        NANO,
+        "model.vocab_size=null tokenizer.vocab_size=null model.hf_config.vocab_size=null",
+    ),
     "optimizer-offload": (LLAMA_8B, "optimizer.optimizer_cpu_offload=true"),
     "bucket-count": (LLAMA_8B, "+ddp.num_buckets=8"),
     "task-mixture": (LLAMA_8B, "dataset.data_path=/data/chat.jsonl"),
@@ -171,6 +176,7 @@ ONLY_ADVICE = {
     "engine-unknown",
     "hybrid-pattern",
     "model-missing",
+    "vocabulary-unknown",
 }
 # These verdicts start on a CPU, and the source shows that a GPU refuses them: in the op fuser's
 # `_is_fused_impl_supported`, prediction's `_checkpointed_forward`, and the quantized matmuls.

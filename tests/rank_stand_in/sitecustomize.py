@@ -22,7 +22,7 @@ def stand_in():
         pass  # Its stand-ins for the GPU stay, and the environment is put back.
 
     def record(function):
-        def train(config, forward_step):
+        def train(config, forward_step, callbacks=None):
             from megatron.bridge.training.config import runtime_config_update
             from megatron.bridge.utils import common_utils
 

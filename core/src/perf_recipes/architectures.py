@@ -24,6 +24,14 @@ class Architecture(NamedTuple):
     harmless_keys: tuple[str, ...] = ()
     """These change nothing that the checks or the estimate depend on."""
     heads_divide_hidden_size: bool = False
+    kinds: tuple[str, ...] = ()
+    """The kinds of layer that it can have. Without them, no imported run is taken for it."""
+    builds: Mapping[str, Any] = {}
+    """The engine's settings for it, where they differ from the usual: see docs/plugins.md."""
+    hf_keys: Mapping[str, str | None] = {}
+    """Its key for an engine setting, where that is not the usual one. None: it has no key."""
+    ropes: Mapping[str, Mapping[str, Any]] = {}
+    """The engine's settings for each type of RoPE scaling. `${key}` is one of its entries."""
 
 
 @hookspec

@@ -98,7 +98,7 @@ class _YamlBuilder:
                 raise InvalidValueError(f"{line}: *{event.anchor} names no anchor; quote it")
             self._count(_limit(self._anchors[event.anchor]))
             return self._anchors[event.anchor]
-        if event.tag not in (None, "tag:yaml.org,2002:str"):
+        if event.tag not in (None, "tag:yaml.org,2002:str", "tag:yaml.org,2002:set"):
             raise InvalidValueError(f"{line}: the tag {event.tag} is refused")
         if isinstance(event, yaml.ScalarEvent):
             value: Any = event.value if event.style or event.tag else Bare(event.value)

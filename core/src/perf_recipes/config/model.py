@@ -72,6 +72,9 @@ class Model(
     forces_sequence_parallel: bool = False
     """Whether the engine turns sequence parallelism on by itself when TP is above 1."""
 
+    not_imported: list[str] = attrs.Factory(list)
+    """What an imported run had that this config has not. The tools name it."""
+
     # Architecture. Layers count as the model card counts them.
     num_layers: Layers = 1
     hidden_size: Count = 1

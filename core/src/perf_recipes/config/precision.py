@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
 from perf_recipes.config.section import Section
+from perf_recipes.config.training import Dtype
 from perf_recipes.config.values import Count, LayersOrZero
 from perf_recipes.errors import InvalidValueError, one_of
 from perf_recipes.plugins import Plugins, current_plugins, hookspec
@@ -27,12 +28,14 @@ class Precision(NamedTuple):
     width_multiple: int = 16
 
 
+_HALF = {"bf16": False, "fp16": True, "params_dtype": "float16", "pipeline_dtype": "float16"}
 _FP8 = {"fp8": "hybrid", "fp8_param_gather": True}
 _ENDS = {"num_layers_at_start_in_bf16": 1, "num_layers_at_end_in_bf16": 1}
 _AMAX = {"fp8_amax_history_len": 1024, "fp8_amax_compute_algo": "max"}
 _MX = {"fp8": "e4m3", "fp8_recipe": "mxfp8", "reuse_grad_buf_for_mxfp8_param_ag": True}
 _BY_RECIPE = {
     None: Precision("bf16", {}, value_bytes=2, cast_bytes=0),
+    "float16": Precision("fp16", _HALF, value_bytes=2, cast_bytes=0),
     "tensorwise": Precision("fp8cs", _FP8 | _ENDS, cast_bytes=6),
     "delayed": Precision("fp8ds", _FP8 | _AMAX | {"fp8_recipe": "delayed"}),
     "blockwise": Precision(
@@ -63,13 +66,14 @@ def known_precisions(plugins: Plugins | None = None) -> dict[str, Precision]:
 
 
 class MixedPrecision(Section):
-    """BF16 training, with FP8 or FP4 matrix products on top. Assign a name to swap it whole."""
+    """16-bit training, with FP8 or FP4 matrix products on top. Assign a name to swap it whole."""
 
     KEY = "mixed_precision"
 
-    bf16: Literal[True] = True
-    params_dtype: Literal["bfloat16"] = "bfloat16"
-    pipeline_dtype: Literal["bfloat16", "float32"] = "bfloat16"
+    bf16: bool = True
+    fp16: bool = False
+    params_dtype: Dtype = "bfloat16"
+    pipeline_dtype: Dtype = "bfloat16"
     grad_reduce_in_fp32: bool = False
     fp8: Literal["hybrid", "e4m3"] | None = None
     fp8_recipe: Annotated[str, str.lower] = "tensorwise"
@@ -103,7 +107,8 @@ class MixedPrecision(Section):
     @property
     def record(self) -> Precision | None:
         """None for an FP8 recipe that no plugin knows."""
-        if built_in := _BY_RECIPE.get(self.fp8_recipe if self.fp8 else self.fp4):
+        plain = "float16" if self.fp16 else None
+        if built_in := _BY_RECIPE.get(self.fp8_recipe if self.fp8 else self.fp4 or plain):
             return built_in
         known = known_precisions(self.plugins).values()
         return next((p for p in known if p.settings.get("fp8_recipe") == self.fp8_recipe), None)

@@ -2,7 +2,7 @@
 
 _SECOND_SPELLINGS = {
     ("model", "mixed_precision"): (
-        "bf16 params_dtype pipeline_dtype fp8 fp8_recipe fp4 first_last_layers_bf16 "
+        "bf16 fp16 params_dtype pipeline_dtype fp8 fp8_recipe fp4 first_last_layers_bf16 "
         "num_layers_at_start_in_bf16 num_layers_at_end_in_bf16 fp8_amax_history_len "
         "fp8_amax_compute_algo fp8_dot_product_attention quant_recipe "
         "moe_router_padding_for_quantization fp8_output_proj"
@@ -11,7 +11,7 @@ _SECOND_SPELLINGS = {
         "grad_reduce_in_fp32 fp8_param_gather fp4_param_gather reuse_grad_buf_for_mxfp8_param_ag"
     ),
     ("optimizer", "mixed_precision"): (
-        "bf16 params_dtype fp8_recipe reuse_grad_buf_for_mxfp8_param_ag"
+        "bf16 fp16 params_dtype fp8_recipe reuse_grad_buf_for_mxfp8_param_ag"
     ),
     ("model", "comm_overlap"): (
         "tp_comm_overlap tp_comm_overlap_cfg overlap_p2p_comm batch_p2p_comm "

@@ -2,7 +2,8 @@
 
 from perf_recipes_cli import hookspecs, output
 from perf_recipes_cli.arguments import Number, config_arguments, json_option, save_option
-from perf_recipes_cli.hookspecs import MeasuredRun
+from perf_recipes_cli.hookspecs import Export, Exporter, MeasuredRun
+from perf_recipes_cli.importers import Imported, Importer, ImportRequest
 from perf_recipes_cli.profiles import (
     PROFILES_VARIABLE,
     Profile,
@@ -12,11 +13,16 @@ from perf_recipes_cli.profiles import (
     read_profile,
 )
 from perf_recipes_cli.request import ConfigRequest, differences, say_changes
-from perf_recipes_cli.terminal import printable
+from perf_recipes_cli.terminal import printable, shell_word
 
 __all__ = [
     "PROFILES_VARIABLE",
     "ConfigRequest",
+    "Export",
+    "Exporter",
+    "ImportRequest",
+    "Imported",
+    "Importer",
     "MeasuredRun",
     "Number",
     "Profile",
@@ -32,4 +38,5 @@ __all__ = [
     "read_profile",
     "save_option",
     "say_changes",
+    "shell_word",
 ]

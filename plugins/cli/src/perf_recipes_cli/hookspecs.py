@@ -1,7 +1,7 @@
 """The hooks through which plugins add commands, and through which those work together."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import click
 
@@ -16,6 +16,27 @@ class MeasuredRun(NamedTuple):
     """None if the run measured nothing that can be trusted."""
     outcome: str
     """How it ended, in a few words."""
+
+
+class Export(NamedTuple):
+    """A config in another trainer's terms."""
+
+    text: str
+    data: dict[str, Any]
+    """The same, for `--json`."""
+    lacking: Sequence[str] = ()
+    """The settings that it cannot express."""
+
+
+class Exporter(NamedTuple):
+    name: str
+    """What `show --format` takes."""
+    export: Callable[[ConfigContainer], Export]
+
+
+@hookspec
+def perf_recipes_exporters() -> Iterable[Exporter] | None:
+    """Return more formats. Fires when `show` is asked for one that is not its own."""
 
 
 @hookspec

@@ -1,6 +1,7 @@
 """From a command's arguments to a config, keeping track of where each value came from."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,6 +19,7 @@ from perf_recipes import (
     registry,
 )
 from perf_recipes_cli.hf_configs import open_hf_config
+from perf_recipes_cli.importers import importer_for
 from perf_recipes_cli.output import say
 from perf_recipes_preflight import (
     as_overrides,
@@ -98,7 +100,15 @@ def open_config(source: str) -> ConfigContainer:
     """A recipe by its name, or a file."""
     path = Path(source)
     is_file = path.suffix.lower() in SUFFIXES or path.name != source
-    return load(path) if is_file or os.path.isfile(path) else registry.get(source)
+    try:
+        return load(path) if is_file or os.path.isfile(path) else registry.get(source)
+    except RecipeError:
+        if (importer := importer_for(path)) is None:
+            raise
+    raise RecipeError(
+        f"{source} is {importer.name}, not a config. Make one of it: "
+        f"perf-recipes import {shlex.quote(source)} --gpu TYPE --save mine.yaml"
+    )
 
 
 @attrs.define

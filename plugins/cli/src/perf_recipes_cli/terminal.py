@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import sys
 import textwrap
@@ -46,3 +47,10 @@ def fitted(text: str, columns: int | None) -> str:
     return "\n".join(
         wrapped(line) if columns and len(line) > columns else line for line in text.split("\n")
     )
+
+
+def shell_word(text: str) -> str:
+    """Quoted for bash, with no character that could act on a terminal."""
+    if printable(text) == text:
+        return shlex.quote(text)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(text)) + "'"

@@ -18,6 +18,32 @@ ARCHITECTURE = Architecture(
         "aux_loss_alpha", "ep_size", "n_shared_experts", "qk_head_dim", "rope_interleave",
         "seq_aux",
     ),
+    kinds=("latent_attention", "mlp", "experts"),
+    builds={
+        "apply_rope_fusion": False,
+        "rope_type": "rope",
+        "moe_aux_loss_coeff": 1e-4,
+        "moe_router_dtype": "fp32",
+        "moe_router_enable_expert_bias": True,
+        "moe_router_load_balancing_type": "seq_aux_loss",
+        "moe_router_pre_softmax": True,
+        "moe_shared_expert_overlap": True,
+    },
+    hf_keys={
+        "num_moe_experts": "n_routed_experts",
+        "moe_aux_loss_coeff": "aux_loss_alpha",
+        "num_leading_dense_layers": "first_k_dense_replace",
+        "mtp_num_layers": "num_nextn_predict_layers",
+        **dict.fromkeys(("kv_channels", "moe_shared_expert_intermediate_size")),
+    },
+    ropes={
+        "yarn": {
+            "rope_type": "yarn",
+            "rotary_scaling_factor": "${factor}",
+            "original_max_position_embeddings": "${original_max_position_embeddings}",
+            **{k: f"${{{k}}}" for k in ("beta_fast", "beta_slow", "mscale", "mscale_all_dim")},
+        }
+    },
 )  # fmt: skip
 DEEPSEEK_V3 = {
     "model_type": ARCHITECTURE.model_type,

@@ -15,6 +15,22 @@ ARCHITECTURE = Architecture(
         "swiglu_limit": (7.0,),
     },
     harmless_keys=("experts_per_token", "initial_context_length"),
+    kinds=("attention", "window_attention", "attention_sinks", "experts"),
+    builds={
+        "activation_func": "quick_gelu",
+        "activation_func_clamp_value": 7.0,
+        "glu_linear_offset": 1.0,
+        "position_embedding_type": "yarn",
+        "yarn_rotary_scaling_factor": 32.0,
+        "yarn_original_max_position_embeddings": 4096,
+        "yarn_beta_fast": 32.0,
+        "yarn_beta_slow": 1.0,
+        "yarn_correction_range_round_to_int": False,
+        "moe_router_load_balancing_type": "none",
+        "bias_dropout_fusion": False,
+        "persist_layer_norm": False,
+    },
+    hf_keys={"num_moe_experts": "num_local_experts"},
 )
 _120B = {
     "model_type": ARCHITECTURE.model_type,

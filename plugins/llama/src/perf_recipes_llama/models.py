@@ -17,6 +17,11 @@ ARCHITECTURE = Architecture(
     rope_needs={"llama3": ("factor", "low_freq_factor", "high_freq_factor")},
     harmless_keys=("attention_bias", "mlp_bias", "is_llama_config"),
     heads_divide_hidden_size=True,
+    kinds=("attention", "mlp"),
+    ropes={
+        "llama3": {"rope_scaling": True, "rope_scaling_factor": "${factor}"},
+        "linear": {"seq_len_interpolation_factor": "${factor}"},
+    },
 )
 _LLAMA3 = {
     "model_type": "llama",

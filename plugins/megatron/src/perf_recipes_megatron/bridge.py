@@ -9,6 +9,7 @@ from typing import Any
 from perf_recipes import ConfigContainer, RecipeError, expand_repeats
 
 _VOCABULARY_MULTIPLE = 128  # Megatron's own, for each TP rank.
+_PLAIN_KINDS = {"attention", "mlp", "experts", "mamba"}
 
 
 def to_bridge(config: ConfigContainer) -> Any:
@@ -28,7 +29,14 @@ def to_bridge(config: ConfigContainer) -> Any:
 def engine_settings(config: ConfigContainer) -> dict[str, Any]:
     """The config as plain data, with what needs preflight's knowledge worked out."""
     import perf_recipes_preflight as preflight
+    from perf_recipes_megatron.built_model import is_plain
+    from perf_recipes_megatron.names import NAMES
 
+    if is_plain(config.model) and (others := sorted(config.model.kinds - _PLAIN_KINDS)):
+        raise preflight.ConfigError(
+            f"Megatron Bridge builds {' and '.join(others)} only in an architecture that it knows, "
+            "and this model matches none. `show --format megatron-lm` runs it in Megatron-LM"
+        )
     config, releases = config.copy(), _under_each_release(config)
     model, layout = config.model, preflight.Layout.of(config)
     if model.positions_per_layer > 1:
@@ -53,7 +61,11 @@ def engine_settings(config: ConfigContainer) -> dict[str, Any]:
     if config.logger.wandb_project:
         config.logger.wandb_exp_name = config.logger.wandb_exp_name or f"{model.name} {config.task}"
     derived = [name for kind in model.kind_records.values() for name in kind.derived_by_engine]
-    return config.to_dict() | {"releases": releases, "derived_by_engine": ["num_layers", *derived]}
+    return config.to_dict() | {
+        "releases": releases,
+        "derived_by_engine": ["num_layers", *derived],
+        "places": {key: [n.bridge, n.is_only_there] for key, n in NAMES.items() if n.bridge},
+    }
 
 
 def hf_shape(config: ConfigContainer) -> dict[str, Any]:

@@ -8,24 +8,26 @@ import contextlib
 import copy
 import dataclasses
 import enum
+import functools
 import importlib.metadata
 import re
 import warnings
 from typing import Any
 
 Settings = dict[str, Any]
+PLAIN_MODEL_TYPE = "megatron"
 
 _PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
 # Model fields that describe the model to perf-recipes, and are no setting of the engine.
-_DESCRIPTIVE = (
+DESCRIPTIVE = (
     "hf_model_id", "hf_config", "forward_step", "positions_per_layer", "supports_virtual_stages",
-    "forces_sequence_parallel", "layer_kinds", "num_leading_dense_layers",
+    "forces_sequence_parallel", "layer_kinds", "num_leading_dense_layers", "not_imported",
 )  # fmt: skip
 # Model fields whose None is a value. Elsewhere None leaves the engine's own.
 _NULLABLE = ("vocab_size", "offload_modules", "moe_flex_dispatcher_backend")
 _DATA_PARALLEL_OVERLAP = ("overlap_grad_reduce", "overlap_param_gather", "bucket_size")
 _PIPELINE_SENDS = ("overlap_p2p_comm", "batch_p2p_comm")
-_COMPUTED_AT_START = (
+COMPUTED_AT_START = (
     "scheduler.lr_decay_steps", "scheduler.lr_warmup_steps", "scheduler.wd_incr_steps",
     "scheduler.wsd_decay_steps", "comm_overlap.data_parallel_size", "dataset.tokenizer",
     "tokenizer.tensor_model_parallel_size", "tokenizer.make_vocab_size_divisible_by",
@@ -105,17 +107,11 @@ def _container(settings: Settings, environment: dict[str, str]) -> Any:
     from megatron.bridge.training import config as bridge
     from megatron.bridge.training.mixed_precision import MixedPrecisionConfig
 
-    precision = settings["mixed_precision"]
-    for name in ("quant_recipe", "moe_router_padding_for_quantization", "fp8_output_proj"):
-        settings["model"][name] = precision.pop(name)
-    settings["model"]["use_te_rng_tracker"] = settings["rng"]["te_rng_tracker"]
-    settings["optimizer"]["bf16"] = precision["bf16"]
-    settings["ddp"]["use_distributed_optimizer"] = settings["optimizer"][
-        "use_distributed_optimizer"
-    ]
-    settings["ddp"] |= {name: settings["comm_overlap"][name] for name in _DATA_PARALLEL_OVERLAP}
-    settings["model"] |= {name: settings["comm_overlap"][name] for name in _PIPELINE_SENDS}
-
+    for key, (place, is_only_there) in settings["places"].items():
+        (section, name), (other, other_name) = key.split("."), place.split(".")
+        settings[other][other_name] = settings[section][name]
+        if is_only_there:
+            del settings[section][name]
     sections = {
         name: _fill(name, getattr(bridge, kind)(), settings[name])
         for name, kind in _PLAIN_SECTIONS.items()
@@ -123,7 +119,9 @@ def _container(settings: Settings, environment: dict[str, str]) -> Any:
     config = bridge.ConfigContainer(
         model=_model(settings["model"], settings["derived_by_engine"]),
         dataset=_dataset(settings["dataset"], settings["model"], settings.get("row_columns")),
-        mixed_precision=_fill("mixed_precision", MixedPrecisionConfig(), precision),
+        mixed_precision=_fill(
+            "mixed_precision", MixedPrecisionConfig(), settings["mixed_precision"]
+        ),
         comm_overlap=_comm_overlap(settings["comm_overlap"], settings["passthrough"]),
         peft=LoRA(**settings["peft"]) if settings["peft"] else None,
         env_vars=dict(environment),
@@ -169,12 +167,14 @@ def _engine_version(needed: str) -> str:
 
 def _model(settings: Settings, derived: list[str]) -> Any:
     """From the fields in `derived`, Bridge makes lists by layer. They go in with hf_config."""
-    model = _baseline_model(hf_values(settings))
+    values = hf_values(settings)
+    is_plain = values.get("model_type") == PLAIN_MODEL_TYPE
+    model = _plain_model(values, settings) if is_plain else _baseline_model(values)
     in_hf_config = set(_PLACEHOLDER.findall(str(settings["hf_config"])))
     fields = {
         name: value
         for name, value in settings.items()
-        if name not in _DESCRIPTIVE
+        if name not in DESCRIPTIVE
         and not (name in in_hf_config and (name in derived or not hasattr(model, name)))
     }
     # Not every release counts a layer's two parts apart, so the built model has the last word.
@@ -223,6 +223,27 @@ def _baseline_model(values: Settings) -> Any:
         with contextlib.suppress(unsupported):
             return bridge.get_model_config()
     return bridge.to_megatron_provider(load_weights=False)
+
+
+def _plain_model(values: Settings, settings: Settings) -> Any:
+    """One that Transformers has no class for. `values` are the engine's own settings."""
+    import torch
+    from megatron.bridge.models.gpt_provider import GPTModelProvider
+    from megatron.bridge.models.hybrid.hybrid_provider import HybridModelProvider
+    from megatron.core import activations
+    from megatron.core.models.gpt.gpt_layer_specs import get_gpt_decoder_block_spec
+
+    shape = {name: settings[name] for name in ("num_layers", "hidden_size", "num_attention_heads")}
+    model = (HybridModelProvider if settings["hybrid_layer_pattern"] else GPTModelProvider)(**shape)
+    model.is_hybrid_model = bool(settings["hybrid_layer_pattern"])
+    if settings["num_moe_experts"] and not model.is_hybrid_model:
+        # The usual spec would put experts in every layer.
+        spec = functools.partial(get_gpt_decoder_block_spec, use_transformer_engine=True)
+        model.transformer_layer_spec = spec
+    name = values.pop("activation_func", "silu")
+    model.activation_func = getattr(activations, name, None) or getattr(torch.nn.functional, name)
+    known = _field_names(model)
+    return _fill("model", model, {key: value for key, value in values.items() if key in known})
 
 
 def _quant_recipe(formats: dict[str, str]) -> Any:
@@ -400,4 +421,4 @@ def _overwritten_by(config: Any, section: str, name: str) -> str | None:
         for owner in ("mixed_precision", "comm_overlap"):
             if name in _field_names(getattr(config, owner)):
                 return f"{owner}.{name}; set that"
-    return "a value that Bridge computes" if f"{section}.{name}" in _COMPUTED_AT_START else None
+    return "a value that Bridge computes" if f"{section}.{name}" in COMPUTED_AT_START else None

@@ -19,3 +19,24 @@ def perf_recipes_measured_runs(request: Any, logs: list[str]) -> list[Any]:
     from perf_recipes_megatron.report.runs import measured_runs
 
     return measured_runs(request, logs)
+
+
+@hookimpl
+def perf_recipes_architectures() -> list[Any]:
+    from perf_recipes_megatron.built_model import PLAIN
+
+    return [PLAIN]
+
+
+@hookimpl(optionalhook=True)
+def perf_recipes_importers() -> list[Any]:
+    from perf_recipes_megatron.importing import command_line, log_arguments, run_config
+
+    return [run_config.IMPORTER, log_arguments.IMPORTER, command_line.IMPORTER]
+
+
+@hookimpl(optionalhook=True)
+def perf_recipes_exporters() -> list[Any]:
+    from perf_recipes_megatron.flags import EXPORTER
+
+    return [EXPORTER]

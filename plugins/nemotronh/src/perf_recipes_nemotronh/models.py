@@ -24,6 +24,26 @@ VOUCHED_FOR = [
             "rescale_prenorm_residual", "time_step_floor", "time_step_limit", "time_step_max",
             "time_step_min", "time_step_rank", "use_mamba_kernels",
         ),
+        kinds=("attention", "mamba", "mlp", "experts"),
+        builds={
+            "activation_func": "squared_relu",
+            "position_embedding_type": "none",
+            "bias_activation_fusion": False,
+            "moe_aux_loss_coeff": 1e-4,
+            "moe_router_dtype": "fp32",
+            "moe_router_enable_expert_bias": True,
+            "moe_router_load_balancing_type": "seq_aux_loss",
+            "moe_router_score_function": "sigmoid",
+            "moe_router_num_groups": 1,
+            "moe_router_group_topk": 1,
+        },
+        hf_keys={
+            "hybrid_layer_pattern": "hybrid_override_pattern",
+            "layernorm_epsilon": "layer_norm_epsilon",
+            "num_moe_experts": "n_routed_experts",
+            "moe_shared_expert_intermediate_size": "moe_shared_expert_intermediate_size",
+            **dict.fromkeys(("moe_aux_loss_coeff", "mtp_num_layers")),
+        },
     )
 ]  # fmt: skip
 NANO_MODEL_ID = "nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B-BF16"

@@ -80,6 +80,7 @@ def speed_band(config: ConfigContainer, time: StepTime, unmeasured: int, own_run
 def unaccounted_for(config: ConfigContainer) -> list[str]:
     """What the cost model is blind to."""
     found = [*unaccounted_keys(config), *(f"+{key}" for key in config.passthrough)]
+    found += config.model.not_imported
     if not architecture_of(config):
         found.insert(0, f"the architecture {config.model.hf_config.get('model_type')}")
     if config.model.moe_megakernel_backend:

@@ -11,7 +11,7 @@ from perf_recipes_preflight.checks import (
     persists,
     require_no_errors,
 )
-from perf_recipes_preflight.hf_values import architecture_of
+from perf_recipes_preflight.hf_values import architecture_of, rope_of, text_values
 from perf_recipes_preflight.hookspecs import perf_recipes_check as check_hookspec
 from perf_recipes_preflight.images import implied_engine, nemo_tag
 from perf_recipes_preflight.kinds import kinds_of, matmuls_of, rules_by_kind, unjudged_kinds
@@ -52,6 +52,7 @@ from perf_recipes_preflight.tasks import (
     has_tokenizer,
     with_weights,
 )
+from perf_recipes_preflight.tp_presets import matching_preset
 from perf_recipes_preflight.training import (
     DEFAULT_CHECKPOINT_DIR,
     DEFAULT_STEPS,
@@ -107,6 +108,7 @@ __all__ = [
     "layout_judge",
     "layout_string",
     "main_pattern",
+    "matching_preset",
     "matmuls_of",
     "move",
     "multiples_around",
@@ -116,6 +118,7 @@ __all__ = [
     "persists",
     "release_of",
     "require_no_errors",
+    "rope_of",
     "rules_by_kind",
     "rules_in",
     "scale",
@@ -125,6 +128,7 @@ __all__ = [
     "settle",
     "spell",
     "splits_sequence",
+    "text_values",
     "unaccounted_keys",
     "unjudged_kinds",
     "warning",

@@ -56,7 +56,7 @@ class Release:
     """Whether it builds a model with `positions_per_layer` of 2 as a hybrid, part by part."""
     tokenizers: tuple[str, ...] = (
         "NullTokenizer", "HuggingFaceTokenizer", "SentencePieceTokenizer", "TikTokenizer",
-        "GPTSentencePieceTokenizer", "GPT2BPETokenizer",
+        "GPTSentencePieceTokenizer", "GPT2BPETokenizer", "Llama2Tokenizer",
     )  # fmt: skip
     gaps: tuple[Gap, ...] = ()
     spellings: tuple[Spelling, ...] = ()

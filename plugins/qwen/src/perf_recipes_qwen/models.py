@@ -11,6 +11,21 @@ ARCHITECTURES = {
     "Qwen3MoeForCausalLM": "qwen3_moe",
     "Qwen3NextForCausalLM": "qwen3_next",
 }
+_UNFUSED = dict.fromkeys(("apply_rope_fusion", "bias_dropout_fusion", "persist_layer_norm"), False)
+_KINDS = {
+    "qwen3_moe": ("attention", "experts"),
+    "qwen3_next": ("attention", "delta_net", "experts"),
+}
+_BUILDS: dict[str, dict[str, Any]] = {
+    "qwen3_moe": {"moe_aux_loss_coeff": 1e-3},
+    "qwen3_next": {
+        "moe_aux_loss_coeff": 1e-3,
+        "layernorm_zero_centered_gamma": True,
+        "moe_router_dtype": "fp32",
+        "moe_router_load_balancing_type": "global_aux_loss",
+        "moe_shared_expert_gate": True,
+    },
+}
 VOUCHED_FOR = [
     Architecture(
         name,
@@ -25,6 +40,8 @@ VOUCHED_FOR = [
             "mlp_only_layers": ([],),
         },
         harmless_keys=("max_window_layers", "sliding_window", "partial_rotary_factor"),
+        kinds=_KINDS.get(model_type, ("attention", "mlp")),
+        builds=_UNFUSED | _BUILDS.get(model_type, {}),
     )
     for name, model_type in ARCHITECTURES.items()
 ]

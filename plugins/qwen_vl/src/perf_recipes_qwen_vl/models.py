@@ -13,6 +13,25 @@ MODEL_TYPES = {
     "Qwen3VLForConditionalGeneration": "qwen3_vl",
     "Qwen3_5ForConditionalGeneration": "qwen3_5",
 }
+_BUILDS = {
+    "position_embedding_type": "mrope",
+    "apply_rope_fusion": False,
+    "attention_softmax_in_fp32": True,
+    "bias_dropout_fusion": False,
+    "persist_layer_norm": False,
+    "moe_aux_loss_coeff": 1e-3,
+    "moe_router_dtype": "fp32",
+}
+_QWEN3_VL_BUILDS = {
+    "bias_dropout_fusion": True,
+    "persist_layer_norm": True,
+    "masked_softmax_fusion": False,
+}
+_QWEN35_BUILDS = {
+    "layernorm_zero_centered_gamma": True,
+    "moe_router_load_balancing_type": "global_aux_loss",
+    "moe_shared_expert_gate": True,
+}
 VOUCHED_FOR = [
     Architecture(
         name,
@@ -25,6 +44,11 @@ VOUCHED_FOR = [
             "mtp_use_dedicated_embeddings": (False,),
         },
         harmless_keys=("attention_bias", "mamba_ssm_dtype", "partial_rotary_factor"),
+        kinds=("attention", "delta_net", "mlp", "experts"),
+        builds=_BUILDS
+        | (_QWEN35_BUILDS if name.startswith("Qwen3_5") else {})
+        | (_QWEN3_VL_BUILDS if name == QWEN3_VL else {}),
+        ropes={"default": {"mrope_section": "${mrope_section}"}},
     )
     for name, model_type in MODEL_TYPES.items()
 ]

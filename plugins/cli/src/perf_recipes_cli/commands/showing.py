@@ -1,18 +1,19 @@
 """`show`: one config."""
 
-import os
-import shlex
 from typing import Any
 
 import attrs
 import click
 
-from perf_recipes import ConfigContainer, Model, dumps, registry, save
+from perf_recipes import ConfigContainer, Model, RecipeError, dumps, one_of, registry, save
 from perf_recipes_cli import output
 from perf_recipes_cli.arguments import config_arguments, save_option
+from perf_recipes_cli.hookspecs import Exporter, perf_recipes_exporters
 from perf_recipes_cli.request import ConfigRequest, Resolved
-from perf_recipes_cli.terminal import printable
-from perf_recipes_preflight import Layout, check_memory, overlaps_tp, spell
+from perf_recipes_cli.terminal import printable, shell_word
+from perf_recipes_preflight import Layout, check, check_memory, overlaps_tp, spell
+
+_FORMATS = ("summary", "yaml", "json", "env")
 
 
 @click.command("show")
@@ -20,9 +21,10 @@ from perf_recipes_preflight import Layout, check_memory, overlaps_tp, spell
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["summary", "yaml", "json", "env"], case_sensitive=False),
+    type=str.lower,
+    metavar="FORMAT",
     default="summary",
-    help="yaml and json print a whole config file; env prints the job's variables.",
+    help="summary; yaml or json, a whole config file; env, the job's variables; or megatron-lm.",
 )
 @click.option("--explain", is_flag=True, help="List what differs from the recipe, and why.")
 @save_option
@@ -31,14 +33,17 @@ def show_command(
 ) -> None:
     """Show a recipe or a config file."""
     resolved = request.resolve()
+    exporter = None if form in _FORMATS else _exporter(form)
     config, form = resolved.config, "json" if as_json else form
     if not explain:
         resolved.announce()
-    if explain and form == "json":
+    if exporter and not (explain and as_json):
+        _export(exporter, config, as_json=as_json)
+    elif explain and form == "json":
         output.print_json([attrs.asdict(change) for change in resolved.changes()])
     elif form == "env":
         for name, value in config.environment().items():
-            click.echo(f"{name}={_shell_word(value)}")
+            click.echo(f"{name}={shell_word(value)}")
     elif form == "summary":
         _print_summary(config)
     else:
@@ -50,10 +55,23 @@ def show_command(
         output.say(f"Saved {save_to}")
 
 
-def _shell_word(text: str) -> str:
-    if printable(text) == text:
-        return shlex.quote(text)
-    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(text)) + "'"
+def _exporter(name: str) -> Exporter:
+    known = registry.plugins.records(perf_recipes_exporters, Exporter)
+    if name not in known:
+        raise RecipeError(f"--format must be {one_of([*_FORMATS, *known])}, not {name!r}")
+    return known[name]
+
+
+def _export(exporter: Exporter, config: ConfigContainer, *, as_json: bool) -> None:
+    exported = exporter.export(config)
+    output.print_problems([problem for problem in check(config) if problem.is_error], stderr=True)
+    if exported.lacking:
+        title = f"warning: {exporter.name} has no flag for these, and runs without them:"
+        output.say("\n  ".join([title, *exported.lacking]))
+    if as_json:
+        output.print_json(exported.data | {"lacking": list(exported.lacking)})
+    else:
+        click.echo(exported.text)
 
 
 def _print_summary(config: ConfigContainer) -> None:

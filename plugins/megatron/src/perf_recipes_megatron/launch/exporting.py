@@ -5,6 +5,7 @@ import posixpath
 from pathlib import Path, PurePosixPath
 
 from perf_recipes import ConfigContainer, RecipeError
+from perf_recipes_megatron.built_model import is_plain
 from perf_recipes_megatron.in_job import job_export
 from perf_recipes_megatron.launch.site import Site
 from perf_recipes_megatron.launch.storage import mount_under, on_this_machine
@@ -23,6 +24,8 @@ def export_folder(config: ConfigContainer, site: Site, folder: Path, given: str)
         raise RecipeError("--export needs a folder")
     if not (saved := config.checkpoint.save):
         raise ConfigError("--export needs a run that saves checkpoints: give it --data")
+    if is_plain(config.model):
+        raise ConfigError("this model matches no Hugging Face architecture, so it has no export")
     if config.ddp.use_megatron_fsdp:
         raise ConfigError(
             "the engine cannot export under FSDP: set ddp.use_megatron_fsdp=false, and `plan` again"

@@ -39,5 +39,14 @@ def refuse_secrets(variables: Iterable[str], texts: Iterable[tuple[str, str]]) -
         )
 
 
+def is_secret(key: str, text: str) -> bool:
+    """For a dotted key and its value."""
+    is_variable = key.startswith("env_vars.")
+    by_name = (
+        _is_secret_variable(key.partition(".")[2]) if is_variable else _SECRET_SETTING.search(key)
+    )
+    return bool(by_name or _SECRET_VALUE.search(text))
+
+
 def _is_secret_variable(name: str) -> bool:
     return bool(_SECRET_VARIABLE.search(name)) and not _PLAIN_VARIABLE.fullmatch(name)

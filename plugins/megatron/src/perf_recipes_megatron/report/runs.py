@@ -29,9 +29,10 @@ def judge_request(
     paths, source = [Path(log) for log in logs], Path(request.source or "")
     groups, mismatch = [[path] for path in paths], None
     if not os.path.isdir(request.source or ""):
+        config = request.config()
         if not paths:
             raise RecipeError("give the run's log with --log FILE")
-        config, log = request.config(), read_logs(groups, window)
+        log = read_logs(groups, window)
     else:
         config = attrs.evolve(request, source=str(source / CONFIG_FILE)).config()
         folder = JobFolder(source)

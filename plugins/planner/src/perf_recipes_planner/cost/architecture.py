@@ -59,11 +59,11 @@ class Architecture:
 
     def parameters(self, *, active: bool = False) -> int:
         """All of them, or those that one token passes through."""
-        total = (
-            0
-            if self._config.model.share_embeddings_and_output_weights
-            else self.embedding_parameters
-        )
+        model = self._config.model
+        total = 0 if model.share_embeddings_and_output_weights else self.embedding_parameters
+        positions = model.hf_config.get("max_position_embeddings")
+        if model.hf_config.get("position_embedding_type") == "learned_absolute":
+            total += model.hidden_size * (positions if isinstance(positions, int) else 0)
         for block, _, copies, _ in self.placed_blocks():
             experts = block.top_k if active else block.experts
             each = block.parameters_per_expert + block.other_parameters_per_expert

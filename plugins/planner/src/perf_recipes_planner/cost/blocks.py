@@ -94,7 +94,11 @@ def perf_recipes_layer_costs() -> Iterable[LayerCost] | None:
 
 def normed_input(model: Model, matmul: str, offloaded_as: str = "") -> tuple[Saved, Saved]:
     """The hidden state before and after a block's norm."""
-    before = Saved(model.hidden_size, "residual", offloaded_as=(offloaded_as,))
+    # A dropout mask has one byte for each value.
+    width = (
+        model.hidden_size * 3 // 2 if model.hf_config.get("hidden_dropout") else model.hidden_size
+    )
+    before = Saved(width, "residual", offloaded_as=(offloaded_as,))
     return before, Saved(model.hidden_size, "residual", feeds=matmul)
 
 

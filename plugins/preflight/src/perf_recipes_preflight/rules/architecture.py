@@ -223,3 +223,24 @@ def passed_through(cfg: ConfigContainer, layout: Layout) -> Finding | None:
         f"the checks and the estimate have not judged {keys}.",
         advice="`python train.py --dry-run` in the job folder puts it to the engine",
     )
+
+
+@warning
+def not_imported(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """The run that was imported had settings that this config lacks, and that may matter."""
+    if not cfg.model.not_imported:
+        return None
+    return Finding(
+        f"the imported run also had {'; '.join(cfg.model.not_imported)}. The checks and the "
+        "estimate have not judged that, and a job from this config runs without it.",
+        {"model.not_imported": []},
+        advice="clear the list only if that does not matter",
+    )
+
+
+@error
+def vocabulary_unknown(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Nothing says how large the vocabulary is, and the memory depends on it."""
+    if cfg.vocab_size:
+        return None
+    return Finding("the size of the vocabulary is not known.", advice="set model.vocab_size")

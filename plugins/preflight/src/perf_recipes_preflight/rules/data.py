@@ -72,7 +72,8 @@ def tokenizer(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     if kind not in (known := release_of(cfg).tokenizers):
         message = f"the engine has no {kind}, only {one_of(known)}."
         return Finding(message, {"tokenizer.tokenizer_type": "HuggingFaceTokenizer"} | model)
-    if kind != "NullTokenizer" and not cfg.tokenizer.tokenizer_model:
+    file = cfg.tokenizer.tokenizer_model or cfg.passthrough.get("tokenizer.vocab_file")
+    if kind != "NullTokenizer" and not file:
         return Finding(f"{kind} has no model.", advice="set tokenizer.tokenizer_model")
     return None
 

@@ -44,7 +44,7 @@ def dispatcher_gpu(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     if major not in generations and not (backend == "deepep" and gpu.name in ("b200", "b300")):
         return Finding(f"{backend} does not run on {gpu.name}.", way_out)
     is_static = backend == "ncclep" and model.moe_expert_rank_capacity_factor is not None
-    if is_static and major < 10 and cfg.mixed_precision.name != "bf16":
+    if is_static and major < 10 and (cfg.mixed_precision.fp8 or cfg.mixed_precision.fp4):
         message = f"ncclep with fixed buffers takes FP8 only on Blackwell, not on {gpu.name}."
         return Finding(message, way_out, _NO_RANK_CAPACITY)
     return None

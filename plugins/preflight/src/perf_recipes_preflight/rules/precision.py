@@ -5,7 +5,7 @@ from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.releases import is_built_as_hybrid
 from perf_recipes_preflight.rulebook import Finding, error
 
-_ONLY_ON_REQUEST = ("fp8ds", "fp8sc")
+_ONLY_ON_REQUEST = ("fp16", "fp8ds", "fp8sc")
 
 
 def can_run(gpu: Gpu, precision: Precision) -> bool:
@@ -34,13 +34,19 @@ def precision_settings(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """The switches of a precision must agree with each other."""
     precision = cfg.mixed_precision
     name = precision.name
-    if precision.fp8 and precision.fp4:
+    if not (precision.bf16 or precision.fp16):
+        message = "neither BF16 nor FP16 is on. These tools cannot judge training in FP32."
+    elif precision.bf16 and precision.fp16:
+        message = "BF16 and FP16 are both on."
+    elif precision.params_dtype != ("float16" if precision.fp16 else "bfloat16"):
+        message = f"the weights are {precision.params_dtype}, which is not the precision's format."
+    elif precision.fp8 and precision.fp4:
         message = "FP8 and FP4 are both on."
     elif precision.fp8_param_gather and not precision.fp8:
         message = "FP8 parameters need FP8 to be on."
     elif precision.fp4_param_gather and not precision.fp4:
         message = "FP4 parameters need FP4 to be on."
-    elif precision.moe_router_padding_for_quantization and name == "bf16":
+    elif precision.moe_router_padding_for_quantization and not (precision.fp8 or precision.fp4):
         message = "router padding for quantization needs FP8 or FP4."
     elif precision.moe_router_padding_for_quantization and cfg.model.dispatcher == "allgather":
         message = "router padding for quantization does not work with the allgather dispatcher."

@@ -1,0 +1,1 @@
+"""`import`: runs of Megatron Bridge and Megatron-LM, read as data and never run."""

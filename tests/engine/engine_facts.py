@@ -1,0 +1,115 @@
+"""Reads an engine's names and defaults. To rewrite the megatron plugin's copy of them:
+
+bash .ci/with_engine.sh 0.8.0 python tests/engine/engine_facts.py
+"""
+
+import argparse
+import dataclasses
+import enum
+import importlib
+import importlib.metadata
+import json
+import os
+from pathlib import Path
+
+import torch
+
+from perf_recipes_megatron.importing.run import digest_of
+
+RELEASE = ".".join(importlib.metadata.version("megatron-bridge").split(".")[:2])
+FOLDER = Path(__file__).parents[2] / "plugins/megatron/src/perf_recipes_megatron/engines"
+SECTIONS = {
+    "model": "models.transformer_config.TransformerConfig models.gpt.gpt_builder.GPTModelConfig "
+    "models.transformer_config.MLATransformerConfig models.hybrid.HybridModelConfig models.gpt_provider.GPTModelProvider "
+    "models.qwen_vl.qwen3_vl_provider.Qwen3VLMoEModelProvider",
+    "mixed_precision": "training.mixed_precision.MixedPrecisionConfig",
+    "comm_overlap": "training.comm_overlap.CommOverlapConfig",
+    "peft": "peft.lora.LoRA",
+    "dataset.offline_packing_specs": "data.packing.config.PackedSequenceSpecs",
+    "dataset.hf_dataset": "data.sources.hf.HFDatasetSourceConfig",
+    "dataset.preprocessing": "data.sft_processing.PromptCompletionSFTPreprocessingConfig",
+    "dataset": "training.config.GPTDatasetConfig training.config.GPTSFTDatasetConfig training.config.MockVLMSFTDatasetConfig",
+    **{
+        section: f"training.config.{name}Config"
+        for section, name in {
+            "train": "Training", "validation": "Validation", "optimizer": "Optimizer", "scheduler": "Scheduler",
+            "ddp": "DistributedDataParallel", "tokenizer": "Tokenizer", "checkpoint": "Checkpoint", "logger": "Logger",
+            "rng": "RNG", "rerun_state_machine": "RerunStateMachine", "dist": "DistributedInit", "profiling": "Profiling",
+        }.items()
+    },
+}  # fmt: skip
+
+
+def plain(value):
+    if isinstance(value, enum.Enum):
+        return value.name
+    if isinstance(value, torch.dtype):
+        return str(value).removeprefix("torch.")
+    if isinstance(value, list | tuple | set):
+        return [plain(item) for item in value]
+    if callable(value):
+        return getattr(value, "__name__", None)
+    return value if isinstance(value, str | int | float | dict) else None
+
+
+def bridge_defaults():
+    sections = {}
+    for section, classes in SECTIONS.items():
+        for path in classes.split():
+            module, _, name = f"megatron.bridge.{path}".rpartition(".")
+            for field in dataclasses.fields(getattr(importlib.import_module(module), name)):
+                if field.init and not field.name.startswith("_") and field.name != "transformer":
+                    make = field.default_factory
+                    default = field.default if make is dataclasses.MISSING else make()
+                    sections.setdefault(section, {}).setdefault(field.name, plain(default))
+    return sections
+
+
+def megatron_lm_arguments():
+    """[default, what it takes], and then its flags, where they are not just its name."""
+    from megatron.training.arguments import add_megatron_arguments
+
+    os.environ.setdefault("WORLD_SIZE", "1")
+    parser = add_megatron_arguments(argparse.ArgumentParser(add_help=False))
+    arguments = {}
+    for action in parser._actions:
+        kind = getattr(action.type, "__name__", "")
+        kind = "switch" if action.nargs == 0 else kind if kind in ("int", "float") else "text"
+        entry = arguments.setdefault(
+            action.dest,
+            [plain(parser.get_default(action.dest)), kind + "s" * bool(action.nargs), {}],
+        )
+        for flag in action.option_strings:
+            sets = not flag.startswith("--no-") if action.const is None else action.const
+            entry[2][flag] = sets if kind == "switch" else True
+    return {
+        name: entry[:2] if entry[2] == {"--" + name.replace("_", "-"): True} else entry
+        for name, entry in arguments.items()
+    }
+
+
+def facts():
+    from megatron.bridge.training import comm_overlap
+
+    presets = {
+        n: digest_of(dataclasses.asdict(p))
+        for n, p in vars(comm_overlap).items()
+        if n.startswith("userbuffers_")
+    }
+    return {"megatron_lm": megatron_lm_arguments(), "presets": presets, **bridge_defaults()}
+
+
+def packed(mapping):
+    lines = [""]
+    for name, value in mapping.items():
+        entry = f"{json.dumps(name)}: {json.dumps(value)}, "
+        lines += [entry] if len(lines[-1] + entry) > 160 else [lines.pop() + entry]
+    return "\n".join(f"  {line.rstrip()}" for line in lines).removesuffix(",")
+
+
+if __name__ == "__main__":
+    import cpu_engine
+
+    cpu_engine.install()
+    text = ",\n".join(f'"{name}": {{\n{packed(values)}\n}}' for name, values in facts().items())
+    (FOLDER / f"{RELEASE}.json").write_text(f"{{\n{text}\n}}\n")
