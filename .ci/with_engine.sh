@@ -34,7 +34,7 @@ for requirements in "$root"/.ci/engines/*.txt; do
   fi
 done
 
-ours=$root/.tox/on-engine
+ours=$root/.tox/on-engine-${TOX_ENV_NAME:-shell}  # Suites can run at the same time.
 packages=lib/python3.12/site-packages
 "$base/bin/python" -m venv --system-site-packages "$ours"
 echo "$PERF_RECIPES_ENGINE/$PERF_RECIPES_BRIDGE_VERSION/$packages" >"$ours/$packages/engine.pth"

@@ -72,6 +72,9 @@ def megatron_lm_arguments():
     os.environ.setdefault("WORLD_SIZE", "1")
     parser = add_megatron_arguments(argparse.ArgumentParser(add_help=False))
     arguments = {}
+    choices = {
+        a.dest: sorted(str(plain(c)) for c in a.choices) for a in parser._actions if a.choices
+    }
     for action in parser._actions:
         kind = getattr(action.type, "__name__", "")
         kind = "switch" if action.nargs == 0 else kind if kind in ("int", "float") else "text"
@@ -85,7 +88,7 @@ def megatron_lm_arguments():
     return {
         name: entry[:2] if entry[2] == {"--" + name.replace("_", "-"): True} else entry
         for name, entry in arguments.items()
-    }
+    }, choices
 
 
 def facts():
@@ -96,7 +99,8 @@ def facts():
         for n, p in vars(comm_overlap).items()
         if n.startswith("userbuffers_")
     }
-    return {"megatron_lm": megatron_lm_arguments(), "presets": presets, **bridge_defaults()}
+    arguments, choices = megatron_lm_arguments()
+    return {"megatron_lm": arguments, "choices": choices, "presets": presets, **bridge_defaults()}
 
 
 def packed(mapping):

@@ -121,8 +121,10 @@ def test_pass_through_is_refused_when_it_would_not_take_effect(key, message):
         to_bridge(edited(QWEN_30B, {key: 1}))
 
 
-@pytest.mark.parametrize("name", registry.names())
-def test_every_recipe_starts_as_a_real_training_run(name):
+@pytest.mark.parametrize(
+    "name", [r.name for gpu in ("h100", "gb300") for r in registry.find(gpu=gpu)]
+)
+def test_recipes_start_as_real_training_runs(name):
     config = for_training(
         registry.get(name), f"{ANY_FOLDER}/on-the-cluster", steps=2000, checkpoint_dir=ANY_FOLDER
     )

@@ -1,6 +1,8 @@
 """Every recipe goes out through Bridge's file and Megatron-LM's flags, and comes back."""
 
+import argparse
 import contextlib
+import copy
 import io
 import json
 import os
@@ -24,11 +26,12 @@ from perf_recipes_preflight import check, for_engine
 from reference import one_recipe_per_model
 
 RELEASE = engine_facts.RELEASE
+PARSER = arguments.add_megatron_arguments(argparse.ArgumentParser(allow_abbrev=False))
 NAMES = registry.names() if RELEASE == "0.8" else one_recipe_per_model()
 # Our own bookkeeping, Hugging Face values that build nothing, and what the file has no values for.
 NOT_IN_THE_FILE = (
     "comm_overlap.", "train.eval_", "train.manual_gc_eval", "model.hf_text_config.", "model.quant_recipe",
-    "model.language_max_sequence_length", "model.vocab_size", "model.make_vocab_size_divisible_by",
+    "model.language_max_sequence_length", "model.vocab_size", "model.expert_tensor_parallel_num_weight_shards", "model.make_vocab_size_divisible_by",
 )  # fmt: skip
 # One of the two sets these later in its start-up, or to a value that means the same.
 NOT_COMPARABLE = (
@@ -36,6 +39,15 @@ NOT_COMPARABLE = (
     "max_seq_length_per_sample", "cp_comm_type", "hetereogenous_dist_checkpoint", "batch_p2p_comm", "wgrad_deferral_limit",
     "use_te_rng_tracker", "_num_weight_shards", "_num_sequence_shards", "num_layers_at_", "recompute_modules", "offload_modules",
 )  # fmt: skip
+
+
+def parsed(flags):
+    """Its parser takes a fifth of a second to make, so all calls share one."""
+    with (
+        mock.patch.object(sys, "argv", ["pretrain.py", *flags]),
+        mock.patch.object(arguments, "add_megatron_arguments", return_value=PARSER),
+    ):
+        return arguments.validate_args(copy.deepcopy(arguments.parse_args()))
 
 
 def resolved(config):
@@ -64,6 +76,9 @@ def through_bridges_file(config, folder):
     assert_same_run(config, again)
     assert again.passthrough.keys() <= config.passthrough.keys()
     assert bool(again.model.not_imported) == bool(config.mixed_precision.quant_recipe)
+    again.env_vars.update(
+        {name: value for name, value in config.env_vars.items() if value == "UNSET"}
+    )
     again.mixed_precision.quant_recipe = config.mixed_precision.quant_recipe
     assert (
         differences(
@@ -76,10 +91,10 @@ def through_bridges_file(config, folder):
 
 def through_megatron_lm(config, bridge_config, folder):
     exported, printed = export(config), io.StringIO()
-    with job(config), mock.patch.object(sys, "argv", ["pretrain.py", *exported.data["flags"]]):
+    with job(config):
         os.environ.update(exported.data["environment"])
         with contextlib.redirect_stdout(printed):
-            args = arguments.validate_args(arguments.parse_args())
+            args = parsed(exported.data["flags"])
         theirs = flatten(core_transformer_config_from_args(args), "model")
 
     lacking = {entry.partition("=")[0].rpartition(".")[2] for entry in exported.lacking}
@@ -87,6 +102,7 @@ def through_megatron_lm(config, bridge_config, folder):
     idle = [] if model.has_experts else ["moe_"]
     idle += [] if model.moe_token_dispatcher_type == "flex" else ["moe_flex_dispatcher_backend"]
     idle += [] if args.position_embedding_type == "rope" else ["apply_rope_fusion"]
+    idle += [] if model.recomputed_modules or model.recompute_method else ["recompute_granularity"]
     idle += [] if config.mixed_precision.fp8 else ["fp8_recipe"]
     idle += ["kv_channels"] if "latent_attention" in model.kinds else []
     idle += [
@@ -105,8 +121,9 @@ def through_megatron_lm(config, bridge_config, folder):
     )
 
     expressed = config.copy()
-    if "fp8_dot_product_attention" in lacking:
-        expressed.mixed_precision.fp8_dot_product_attention = False
+    for key in ("mixed_precision.fp8_dot_product_attention", "comm_overlap.overlap_param_gather"):
+        if f"{key}=true" in exported.lacking:
+            expressed.update({key: False})
     (folder / "command.sh").write_text(exported.text)
     (folder / "run.log").write_text(printed.getvalue())
     for name in ("command.sh", "run.log"):
@@ -114,6 +131,9 @@ def through_megatron_lm(config, bridge_config, folder):
         if name == "run.log":
             again.env_vars.update(config.env_vars)
         assert_same_run(expressed, again)
+        again.passthrough.pop(
+            "dist.high_priority_stream_groups", None
+        )  # Megatron-LM adds some under FSDP.
         assert (again.model.not_imported, again.passthrough.keys() - config.passthrough.keys()) == (
             [],
             set(),
@@ -146,17 +166,9 @@ def test_a_model_with_no_family_starts_in_bridge_as_megatron_lm_has_it(command, 
     through_megatron_lm(config, through_bridges_file(config, tmp_path), tmp_path)
     with job(config), contextlib.redirect_stdout(io.StringIO()):
         os.environ.update(config.environment())
-        models = []
-        for flags in (
-            command.partition(".py")[2].replace("\\", "").split(),
-            export(config).data["flags"],
-        ):
-            with mock.patch.object(sys, "argv", ["pretrain.py", *flags]):
-                models.append(
-                    flatten(
-                        core_transformer_config_from_args(
-                            arguments.validate_args(arguments.parse_args())
-                        )
-                    )
-                )
+        own = command.partition(".py")[2].replace("\\", "").split()
+        models = [
+            flatten(core_transformer_config_from_args(parsed(flags)))
+            for flags in (own, export(config).data["flags"])
+        ]
     assert differences(*models, lambda key: "init_method" in key or "vocab" in key) == {}

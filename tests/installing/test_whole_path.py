@@ -2,7 +2,9 @@
 
 import json
 
+import manual
 from logs import run_lines
+from reference import DATA, ROOT
 
 TEAM_PROJECT = """
 [build-system]
@@ -40,22 +42,65 @@ def perf_recipes_check(config):
 '''
 
 
-def test_accepting_a_new_b300_cluster(new_user):
-    recipe = json.loads(new_user.run("perf-recipes list --gpu b300 --gpus 64 --published --json"))[
-        0
-    ]
-    new_user.run(
-        f"perf-recipes launch {recipe['name']} --container nemo.sqsh --mock-tokenizer --out accept"
+def follow(user, page, until):
+    """Write a page's files and run its commands."""
+    before = (ROOT / page).read_text().partition(until)[0]
+    for _, title, text in manual.blocks_of(page):
+        if title:
+            user.write(title, text)
+        elif text in before:
+            user.run("\n".join(line[2:] for line in text.splitlines() if line.startswith("$ ")))
+
+
+def test_accepting_a_gb300_rack_on_nemo_26_08(new_user):
+    follow(new_user, "docs/accepting.md", until="## 4.")
+    job = json.loads((new_user.folder / "job/job.json").read_text())
+    assert (
+        job["settings"]["cluster"] | {"gpu": "gb300", "engine": "0.6"} == job["settings"]["cluster"]
     )
-    assert "#SBATCH --nodes=8" in (new_user.folder / "accept/job.sbatch").read_text()
-    seconds = 512 * 8192 / 64 / recipe["published"]["tokens_per_second_per_gpu"]
+    assert "#SBATCH --nodes=16" in (new_user.folder / "job/job.sbatch").read_text()
+    assert "#SBATCH --nodes=1\n" in (new_user.folder / "trial/job.sbatch").read_text()
+    seconds = 1280 * 4096 / 64 / 33_024
     for slowdown, status, verdict in (
         (1.02, 0, "98% of the published"),
         (1.25, 1, "80% of the published"),
     ):
-        lines = run_lines(seconds * slowdown, batch=512, tflops=667 / slowdown)
-        new_user.write("accept/logs/slurm.1.log", "\n".join(lines))
-        assert verdict in new_user.run("perf-recipes report accept --min-ratio 0.95", status)
+        new_user.write("job/logs/slurm.1.log", "\n".join(run_lines(seconds * slowdown, batch=1280)))
+        assert verdict in new_user.run("perf-recipes report job --min-ratio 0.95", status)
+
+
+def test_fine_tuning_qwen3_8b_on_one_node(new_user):
+    """tests/train has the training and the export, with a tiny model."""
+    new_user.write(
+        "tuning/Qwen3-8B/config.json",
+        manual.files_of("docs/fine-tuning.md")["Qwen3-8B/config.json"],
+    )
+    turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi!"}]
+    new_user.write("tuning/chat.jsonl", f"{json.dumps({'messages': turns})}\n" * 50)
+    new_user.run(
+        "cd tuning; perf-recipes plan --hf-config Qwen3-8B --task sft --weights /models/Qwen3-8B "
+        "--data $PWD/chat.jsonl --gpus 8 --gpu h100 --save sft.yaml; "
+        "perf-recipes launch sft.yaml --launcher torchrun --export $PWD/mine --out job"
+    )
+    job = json.loads((new_user.folder / "tuning/job/job.json").read_text())
+    assert (job["settings"]["dataset"]["kind"], job["settings"]["optimizer"]["lr"]) == ("sft", 5e-6)
+    assert str(new_user.folder / "tuning/mine") in json.dumps(job)
+    new_user.write("tuning/chat.jsonl", "{broken\n")
+    assert "line 1" in new_user.run(
+        "cd tuning; perf-recipes launch sft.yaml --launcher torchrun --out other", 1
+    )
+
+
+def test_from_a_megatron_lm_log_to_flags_for_twice_the_gpus(new_user):
+    steps = [line for line in run_lines(4.0, batch=256) if "Step Time" not in line]
+    new_user.write("train.log", (DATA / "megatron_lm.log").read_text() + "\n".join(steps) + "\n")
+    (commands,) = [
+        text for _, _, text in manual.blocks_of("README.md") if "perf-recipes import" in text
+    ]
+    printed = new_user.run(commands)
+    assert "Using the calibration site.json" in printed
+    for line in ("export PET_NNODES=16", "--num-experts 8", "--global-batch-size 512"):
+        assert line in printed
 
 
 def test_moving_a_large_model_to_other_gpus_and_real_data(new_user):

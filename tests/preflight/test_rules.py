@@ -39,6 +39,10 @@ FIRST, LAST = (f"model.num_layers_in_{end}_pipeline_stage" for end in ("first", 
 FULL = "model.recompute_granularity=full model.recompute_method=uniform model.recompute_num_layers"
 
 EXAMPLES = {
+    "empty-chunk": (
+        "qwen3_next_80b_a3b_pretrain_128gpu_h100_bf16",
+        f"cluster.engine=0.6 {PP}=2 {EP}=64 {CHUNKS}=Et*48|mL",
+    ),
     "not-imported": (LLAMA_8B, "model.not_imported=[--sparse]"),
     "vocabulary-unknown": (
         NANO,

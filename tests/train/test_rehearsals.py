@@ -27,7 +27,8 @@ def test_a_rehearsal_trains_and_leaves_the_real_checkpoints_alone(
 
 
 def test_a_lora_rehearsal_trains_adapters_and_checks_the_real_weights(launch, engine, data):
-    words = [LORA, *tiny.WIDTH, *tiny.FAST, *tiny.text(data, "sft"), "--rehearse"]
+    depth = ["model.num_layers=4", "model.virtual_pipeline_model_parallel_size=null"]
+    words = [LORA, *tiny.WIDTH, *depth, *tiny.FAST, *tiny.text(data, "sft"), "--rehearse"]
     job = launch(*words, tiny.weights(data / "llama"))
     losses = engine.start(job).losses
     assert losses[10] < losses[1]

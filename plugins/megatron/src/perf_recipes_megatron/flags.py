@@ -22,6 +22,7 @@ from perf_recipes_preflight import (
     architecture_of,
     as_overrides,
     overlaps_tp,
+    release_of,
     rope_of,
     text_values,
     unaccounted_keys,
@@ -36,6 +37,7 @@ _FOLLOW = (
     "mixed_precision.reuse_grad_buf_for_mxfp8_param_ag", "comm_overlap.batch_p2p_comm",
 )  # fmt: skip
 _SHORT_DTYPES = {long: short for short, long in DTYPES.items()}
+_GATHER = "comm_overlap.overlap_param_gather"
 _BRIDGE_BUCKET_SIZE = 2**27
 _VOCABULARY_MULTIPLE = 128
 
@@ -45,6 +47,9 @@ def export(config: ConfigContainer) -> Export:
         raise RecipeError("Megatron-LM's flags describe only text models")
     engine, settings = engine_of(config.cluster.engine), _settings(config)
     arguments, lacking = _irregular_arguments(config, settings, engine), _untranslated(config)
+    gathers_alone = settings.get(_GATHER) and not settings.get("comm_overlap.overlap_grad_reduce")
+    if gathers_alone and not release_of(config).megatron_lm_overlaps_gather_alone:
+        lacking.append(as_overrides({_GATHER: settings.pop(_GATHER)}))
     for key, value in settings.items():
         if name := engine.argument_of(key):
             arguments[name] = not value if NAMES.get(key, Name()).is_negated else value
@@ -62,6 +67,8 @@ def export(config: ConfigContainer) -> Export:
         "PET_NNODES": str(cluster.num_nodes),
         "PET_NPROC_PER_NODE": str(min(cluster.gpus_per_node, cluster.num_gpus)),
     }
+    if config.model.tensor_parallel_num_weight_shards and config.model.cuda_graph_impl != "none":
+        environment.setdefault("CUDA_GRAPHS_USE_NODE_PRIORITY", "1")  # Megatron-LM insists.
     script = "pretrain_hybrid.py" if config.model.hybrid_layer_pattern else "pretrain_gpt.py"
     lines = [f"torchrun {script}", *(" ".join(map(shell_word, words)) for words in flags)]
     exports = [f"export {name}={shell_word(value)}" for name, value in environment.items()]
@@ -110,10 +117,15 @@ def _settings(config: ConfigContainer) -> Settings:
     settings["ddp.data_parallel_sharding_strategy"] = (
         config.ddp.sharding_strategy if config.ddp.use_megatron_fsdp else None
     )
+    settings["checkpoint.ckpt_format"] = "fsdp_dtensor" if config.ddp.use_megatron_fsdp else None
+    if settings.get("scheduler.weight_decay_incr_style", "constant") == "constant":
+        # In Bridge the scheduler's value is the one that counts.
+        settings["optimizer.weight_decay"] = settings.pop("scheduler.end_weight_decay")
+        del settings["scheduler.start_weight_decay"]
     settings["train.manual_gc_eval"] = config.train.manual_gc_eval != 0
     if config.optimizer.use_distributed_optimizer and layout.dp > 1:  # As Bridge would set them.
         settings.setdefault("comm_overlap.overlap_grad_reduce", True)
-        settings.setdefault("comm_overlap.overlap_param_gather", True)
+        settings.setdefault(_GATHER, True)
         if "ddp.num_buckets" not in settings:
             settings.setdefault("comm_overlap.bucket_size", _BRIDGE_BUCKET_SIZE)
     unused = ["cluster.", "env_vars."]
@@ -152,6 +164,8 @@ def _irregular_arguments(config: ConfigContainer, settings: Settings, engine: En
         arguments["rotary_scaling_factor"] = factor
     if "muon" in (config.optimizer.optimizer or ""):
         arguments["muon_momentum"] = engine.defaults["optimizer.muon_momentum"]
+    if settings.get("ddp.megatron_fsdp_version") == 2:  # Bridge turns it off by itself.
+        settings["optimizer.use_distributed_optimizer"] = False
     if (config.optimizer.optimizer or "").startswith("dist_"):  # Its flags insist on both.
         settings["optimizer.use_distributed_optimizer"] = True
     for key, other in {
@@ -196,6 +210,8 @@ def _words(engine: Engine, name: str, value: Any) -> list[str] | None:
     texts = [
         str(int(v) if argument.takes.startswith("int") and type(v) is float else v) for v in items
     ]
+    if not set(texts) <= set(engine.choices.get(name, texts)):
+        return None
     if isinstance(value, list) and not argument.takes.endswith("s"):
         texts = [",".join(texts) if name.endswith("size") else f"[{','.join(texts)}]"]
     return [f"{flag}={texts[0]}"] if texts[0].startswith("-") else [flag, *texts]

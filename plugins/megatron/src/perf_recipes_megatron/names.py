@@ -112,6 +112,7 @@ class Engine:
         self.release = release
         self.presets: dict[str, str] = sections.pop("presets")
         """A digest of each preset for TP overlap."""
+        self.choices: dict[str, list[str]] = sections.pop("choices")
         self.arguments = {
             name: Argument(default, takes, flags[0] if flags else {flag_for(name): True})
             for name, (default, takes, *flags) in sections.pop("megatron_lm").items()

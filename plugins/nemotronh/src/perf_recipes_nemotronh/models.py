@@ -28,6 +28,7 @@ VOUCHED_FOR = [
         builds={
             "activation_func": "squared_relu",
             "position_embedding_type": "none",
+            "attention_backend": "flash",
             "bias_activation_fusion": False,
             "moe_aux_loss_coeff": 1e-4,
             "moe_router_dtype": "fp32",

@@ -25,6 +25,7 @@ from perf_recipes_preflight.pipeline import (
     main_pattern,
 )
 from perf_recipes_preflight.problems import Problem, as_overrides, spell
+from perf_recipes_preflight.published import published_for
 from perf_recipes_preflight.releases import NEMO_IMAGES, RELEASES, release_of
 from perf_recipes_preflight.remedies import divisors, multiples_around
 from perf_recipes_preflight.rulebook import (
@@ -116,6 +117,7 @@ __all__ = [
     "nvlink_gpus",
     "overlaps_tp",
     "persists",
+    "published_for",
     "release_of",
     "require_no_errors",
     "rope_of",

@@ -54,6 +54,10 @@ class Release:
     image_is_inferred: bool = False
     counts_two_positions: bool = True
     """Whether it builds a model with `positions_per_layer` of 2 as a hybrid, part by part."""
+    predicts_beside_empty_chunks: bool = True
+    """Whether it can with layers of several kinds."""
+    megatron_lm_overlaps_gather_alone: bool = True
+    """Whether its Megatron-LM overlaps the gathering of weights but not the gradients' sum."""
     tokenizers: tuple[str, ...] = (
         "NullTokenizer", "HuggingFaceTokenizer", "SentencePieceTokenizer", "TikTokenizer",
         "GPTSentencePieceTokenizer", "GPT2BPETokenizer", "Llama2Tokenizer",
@@ -104,6 +108,8 @@ _BRIDGE_0_6 = Release(
     core="0.19",
     image="26.08",
     counts_two_positions=False,
+    megatron_lm_overlaps_gather_alone=False,
+    predicts_beside_empty_chunks=False,
     gaps=(
         _switch("grouped expert tensors", "model.moe_use_grouped_tensor", False),
         _switch(

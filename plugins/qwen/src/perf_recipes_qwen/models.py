@@ -42,6 +42,7 @@ VOUCHED_FOR = [
         harmless_keys=("max_window_layers", "sliding_window", "partial_rotary_factor"),
         kinds=_KINDS.get(model_type, ("attention", "mlp")),
         builds=_UNFUSED | _BUILDS.get(model_type, {}),
+        hf_keys={"moe_aux_loss_coeff": None},  # Bridge ignores router_aux_loss_coef.
     )
     for name, model_type in ARCHITECTURES.items()
 ]

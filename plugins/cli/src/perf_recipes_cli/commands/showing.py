@@ -11,7 +11,7 @@ from perf_recipes_cli.arguments import config_arguments, save_option
 from perf_recipes_cli.hookspecs import Exporter, perf_recipes_exporters
 from perf_recipes_cli.request import ConfigRequest, Resolved
 from perf_recipes_cli.terminal import printable, shell_word
-from perf_recipes_preflight import Layout, check, check_memory, overlaps_tp, spell
+from perf_recipes_preflight import Layout, check, check_memory, overlaps_tp, published_for, spell
 
 _FORMATS = ("summary", "yaml", "json", "env")
 
@@ -82,7 +82,7 @@ def _print_summary(config: ConfigContainer) -> None:
         output.show(recipe.summary)
     click.echo()
     facts = _facts(config)
-    if published := registry.published_for(config):
+    if published := published_for(config):
         tflops = published.model_tflops_per_gpu
         facts["Published"] = f"{published.tokens_per_second_per_gpu:,.0f} tokens/s a GPU" + (
             f", {tflops:,.0f} TFLOP/s" if tflops else ""

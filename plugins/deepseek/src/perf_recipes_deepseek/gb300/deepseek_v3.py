@@ -36,6 +36,7 @@ def deepseek_v3_pretrain_64gpu_gb300_fp8mx_mfsdpv2_config() -> ConfigContainer:
     tuning.overlap_data_parallel(cfg, False)
     del cfg.passthrough["ddp.megatron_fsdp_use_decoupled_grad"]
     cfg.passthrough["ddp.megatron_fsdp_version"] = 2
+    cfg.model.gradient_accumulation_fusion = False  # Bridge turns it off under this version.
     cfg.comm_overlap.bucket_size = 128 * 2**20
     cfg.env_vars["TORCH_NCCL_AVOID_RECORD_STREAMS"] = 1
     return cfg

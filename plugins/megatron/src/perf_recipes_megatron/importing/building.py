@@ -80,6 +80,8 @@ def _in_our_terms(values: dict[str, Any]) -> None:
             values[f"{prefix}_iters"] = max(1, samples // values[KEYS["global_batch"]])
     if isinstance(collects := values.get("train.manual_gc_eval"), bool):
         values["train.manual_gc_eval"] = None if collects else 0
+    # Unless it is on, `launch` decides by whether the run saves.
+    values["train.exit_signal_handler"] = values.get("train.exit_signal_handler") or None
     by_layer = values.pop("optimizer.use_layer_wise_distributed_optimizer", None)
     optimizer = values.get("optimizer.optimizer")
     if optimizer == "dist_muon" or (optimizer == "muon" and by_layer):
@@ -89,16 +91,17 @@ def _in_our_terms(values: dict[str, Any]) -> None:
 def _model(run: Run, values: dict[str, Any]) -> Model:
     """It puts the model's settings back into the run, without those of kinds that it lacks."""
     typed = Model()
+    fields = set(vars(typed))
     for kind in known_kinds().values():
-        names = [name for name in kind.settings.__annotations__ if name not in vars(typed)]
-        if not any(
-            leftovers.differs(values.get(n), run.defaults.get(f"model.{n}")) and n in values
-            for n in names
-        ):
+        names = kind.settings.__annotations__.keys() - fields
+        given = names & values.keys()
+        if any(leftovers.differs(values[n], run.defaults.get(f"model.{n}")) for n in given):
+            fields |= names
+        else:
             values = {name: value for name, value in values.items() if name not in names}
-    for name, value in values.items():
-        with contextlib.suppress(RecipeError):  # It has no field, or is named later.
-            setattr(typed, name, value)
+    for name in filter(fields.__contains__, values):
+        with contextlib.suppress(RecipeError):  # `_set_fields` names it.
+            setattr(typed, name, values[name])
     metadata = values.pop("extra_checkpoint_metadata", None)
     if isinstance(metadata, dict):
         values["hf_model_id"] = values.get("hf_model_id") or metadata.get("hf_model_id")

@@ -15,6 +15,7 @@ _DERIVED = re.compile(
     r"|(vision|hf_text)_config|dist_train|deallocate_pipeline_outputs|hetereogenous_dist_checkpoint"
     r"|inference_cuda_graph_scope|is_hybrid_model|make_vocab_size_divisible_by|autocast_dtype"
     r"|max_position_embeddings|mamba_chunk_size|scatter_embedding_sequence_parallel|head_dim"
+    r"|in_channels|num_position_embeddings|out_hidden_size"
     r"|patch_size|deepstack_visual_indexes|moe_ncclep_static_shape|variable_seq_lengths)"
     r"|dataset\.(mock|split_matrix|offline_packing_specs\.pad_seq_to_mult)|dist\.(local_rank|use_megatron_fsdp)"
     r"|optimizer\.layer_wise_param_layout|tokenizer\.(padded_vocab_size|pad_vocab_size)"
@@ -40,6 +41,7 @@ _AS_USUAL = {
     "model.dsa_kernel_backend": ("none",),
     "model.vision_recompute_granularity": ("inherit",),
     "model.experimental_attention_variant": ("gdn", "gated_delta_net"),
+    "model.tensor_parallel_num_sequence_shards": (1,),
     "train.exit_signal": ("15", "SIGTERM"),
     "checkpoint.async_strategy": ("mcore", "nvrx"),
 }

@@ -44,6 +44,9 @@ def as_the_model_card_counts(values: Values) -> None:
         for name in [name for name in values if name.startswith(("moe_", "num_moe_"))]:
             del values[name]
         values["expert_tensor_parallel_size"] = None
+        values.pop("expert_tensor_parallel_num_weight_shards", None)
+    if values.get("tensor_parallel_num_weight_shards") == values.get("tensor_model_parallel_size"):
+        values["tensor_parallel_num_weight_shards"] = None
     every = values.get("moe_layer_freq")
     if isinstance(every, list) and every == sorted(every) and len(every) == values["num_layers"]:
         values |= {"num_leading_dense_layers": every.count(0)} if 0 in every else {}

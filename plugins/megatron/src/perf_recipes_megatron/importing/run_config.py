@@ -93,7 +93,8 @@ def _by_name(value: Any) -> Any:
 def _by_owner(found: dict[str, Any], engine: Engine, *, has_overlaps: bool) -> dict[str, Any]:
     values: dict[str, Any] = {}
     # What Bridge has derived for this layout is left for it to derive again for another.
-    derives = has_overlaps and found.get("optimizer.use_distributed_optimizer")
+    sharding = ("optimizer.use_distributed_optimizer", "ddp.use_megatron_fsdp")
+    derives = has_overlaps and any(map(found.get, sharding))
     for key, value in found.items():
         owner = engine.owner(key)
         is_copy = owner.startswith("comm_overlap.") and owner != key

@@ -15,7 +15,7 @@ from perf_recipes_megatron.report.endings import endings, is_complete
 from perf_recipes_megatron.report.log import read_logs
 from perf_recipes_megatron.report.measure import Measurement, measure, steady_window
 from perf_recipes_megatron.report.signs import ENDINGS
-from perf_recipes_preflight import Problem
+from perf_recipes_preflight import Problem, published_for
 
 _AS_FAST = {"published": 0.95, "estimated": 0.85}
 _TOO_FAST = {"published": 1.25, "estimated": 1.4}
@@ -119,7 +119,7 @@ def calibrated_speed(config: ConfigContainer, calibration: str | None) -> float 
 
 
 def _reference(config: ConfigContainer, calibrated: float | None) -> Reference | None:
-    if published := registry.published_for(config):
+    if published := published_for(config):
         return Reference("published", published.tokens_per_second_per_gpu, published)
     estimated = calibrated or _ask_plugins(hookspecs.perf_recipes_expected_throughput, config)
     return Reference("estimated", estimated) if estimated else None

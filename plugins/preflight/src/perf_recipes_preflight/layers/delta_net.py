@@ -2,10 +2,12 @@
 
 import sys
 
-from perf_recipes import ConfigContainer, Model, hookimpl
+from perf_recipes import ConfigContainer, Model, RecipeError, hookimpl
 from perf_recipes_preflight.layer_rules import LayerRules, Matmul
 from perf_recipes_preflight.layout import Layout
+from perf_recipes_preflight.pipeline import chunk_sizes
 from perf_recipes_preflight.problems import Remedy
+from perf_recipes_preflight.releases import release_of
 from perf_recipes_preflight.rulebook import Finding, error, layout_error, rules_in
 from perf_recipes_preflight.rules.shapes import whole_groups
 
@@ -40,6 +42,25 @@ def head_groups(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """So must gated delta net's value heads."""
     heads = cfg.model.linear_num_value_heads
     return whole_groups(cfg.model, "value heads", heads, "linear_num_key_heads")
+
+
+@error
+def empty_chunk(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """In Bridge 0.6, gated delta net with multi-token prediction needs a layer in every chunk."""
+    model = cfg.model
+    if release_of(cfg).predicts_beside_empty_chunks or not model.mtp_num_layers or layout.pattern:
+        return None
+    try:
+        if 0 not in chunk_sizes(model, layout):
+            return None
+    except (ArithmeticError, RecipeError):  # The rules on splits say what is wrong.
+        return None
+    return Finding(
+        f"Bridge {cfg.cluster.engine} cannot build this model's prediction layer while a pipeline "
+        "chunk has no layer.",
+        {"model.mtp_num_layers": None},
+        advice="or give every chunk a layer",
+    )
 
 
 def _refused_recompute(model: Model) -> dict[str, str]:
