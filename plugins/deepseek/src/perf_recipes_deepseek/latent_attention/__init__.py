@@ -37,11 +37,6 @@ def _read_hf(values: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def _places(model: Any) -> list[bool] | None:
-    switch = model.multi_latent_attention
-    return [True] if (model.kv_lora_rank if switch is None else switch) else None
-
-
 KIND = LayerKind(
     NAME,
     LatentAttention,
@@ -54,7 +49,7 @@ KIND = LayerKind(
         "v_head_dim": "v_head_dim",
     },
     read_hf=_read_hf,
-    places=_places,
+    places=lambda model: [True] if model.multi_latent_attention or model.kv_lora_rank else None,
     replaces="attention",
     recompute_modules=("mla_up_proj",),
 )

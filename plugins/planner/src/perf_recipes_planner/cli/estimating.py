@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from perf_recipes import ConfigContainer, registry
+from perf_recipes import ConfigContainer
 from perf_recipes_cli import ConfigRequest, Profile, cluster_options, config_arguments, output
 from perf_recipes_planner.advice import ways_to_fit
 from perf_recipes_planner.cli import display
@@ -16,7 +16,7 @@ from perf_recipes_planner.cli.pictures import draw_estimate
 from perf_recipes_planner.estimates import Estimate, estimate
 from perf_recipes_planner.learning import Calibration
 from perf_recipes_planner.planning import Candidate
-from perf_recipes_preflight import as_overrides, check
+from perf_recipes_preflight import as_overrides, check, published_for
 
 _ADVICE_SECONDS = 3
 
@@ -89,7 +89,7 @@ def _quick_ways_to_fit(
 
 
 def _facts(config: ConfigContainer, result: Estimate, outlay: dict[str, float]) -> dict[str, Any]:
-    published = registry.published_for(config)
+    published = published_for(config)
     overheads = {name: s for name, s in result.time._asdict().items() if name != "compute"}
     largest = display.TIME_LABELS[max(overheads, key=overheads.__getitem__)]
     return {
