@@ -8,6 +8,8 @@ from click.testing import CliRunner
 
 from perf_recipes_cli.app import main
 
+pytest.register_assert_rewrite("importing")
+
 
 @pytest.fixture
 def cli(tmp_path, monkeypatch):

@@ -22,7 +22,7 @@ from importing import GPT3, HYBRID, MIXTRAL, assert_same_run, imported
 from perf_recipes import registry
 from perf_recipes_megatron import to_bridge
 from perf_recipes_megatron.flags import export
-from perf_recipes_preflight import check, for_engine
+from perf_recipes_preflight import check, for_engine, release_of
 from reference import one_recipe_per_model
 
 RELEASE = engine_facts.RELEASE
@@ -120,14 +120,15 @@ def through_megatron_lm(config, bridge_config, folder):
         == {}
     )
 
-    expressed = config.copy()
-    for key in ("mixed_precision.fp8_dot_product_attention", "comm_overlap.overlap_param_gather"):
-        if f"{key}=true" in exported.lacking:
-            expressed.update({key: False})
+    expressed = release_of(config).for_megatron_lm(config)
+    if "fp8_dot_product_attention" in lacking:
+        expressed.mixed_precision.fp8_dot_product_attention = False
     (folder / "command.sh").write_text(exported.text)
     (folder / "run.log").write_text(printed.getvalue())
     for name in ("command.sh", "run.log"):
-        again = imported(folder / name, config.cluster.gpu)
+        again = imported(
+            folder / name, config.cluster.gpu, engine=None if name == "run.log" else RELEASE
+        )
         if name == "run.log":
             again.env_vars.update(config.env_vars)
         assert_same_run(expressed, again)

@@ -75,7 +75,7 @@ def test_the_tutorials_plugin_is_built_installed_and_tested(fresh, dist):
         "warning[site-budget]",
         "error[bottleneck-width]",
         "a bottleneck of 256",
-        "may be further off: bottleneck",
+        "the band is wider: bottleneck",
         "7.31 B",
     ):
         assert fact in printed

@@ -37,19 +37,17 @@ _FOLLOW = (
     "mixed_precision.reuse_grad_buf_for_mxfp8_param_ag", "comm_overlap.batch_p2p_comm",
 )  # fmt: skip
 _SHORT_DTYPES = {long: short for short, long in DTYPES.items()}
-_GATHER = "comm_overlap.overlap_param_gather"
 _BRIDGE_BUCKET_SIZE = 2**27
 _VOCABULARY_MULTIPLE = 128
 
 
-def export(config: ConfigContainer) -> Export:
+def export(wanted: ConfigContainer) -> Export:
+    config = release_of(wanted).for_megatron_lm(wanted)
     if config.model.has_vision:
         raise RecipeError("Megatron-LM's flags describe only text models")
     engine, settings = engine_of(config.cluster.engine), _settings(config)
     arguments, lacking = _irregular_arguments(config, settings, engine), _untranslated(config)
-    gathers_alone = settings.get(_GATHER) and not settings.get("comm_overlap.overlap_grad_reduce")
-    if gathers_alone and not release_of(config).megatron_lm_overlaps_gather_alone:
-        lacking.append(as_overrides({_GATHER: settings.pop(_GATHER)}))
+    lacking += [as_overrides({key: old}) for key, (old, _) in wanted.diff(config).items() if old]
     for key, value in settings.items():
         if name := engine.argument_of(key):
             arguments[name] = not value if NAMES.get(key, Name()).is_negated else value
@@ -125,7 +123,7 @@ def _settings(config: ConfigContainer) -> Settings:
     settings["train.manual_gc_eval"] = config.train.manual_gc_eval != 0
     if config.optimizer.use_distributed_optimizer and layout.dp > 1:  # As Bridge would set them.
         settings.setdefault("comm_overlap.overlap_grad_reduce", True)
-        settings.setdefault(_GATHER, True)
+        settings.setdefault("comm_overlap.overlap_param_gather", True)
         if "ddp.num_buckets" not in settings:
             settings.setdefault("comm_overlap.bucket_size", _BRIDGE_BUCKET_SIZE)
     unused = ["cluster.", "env_vars."]

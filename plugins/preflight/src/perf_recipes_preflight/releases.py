@@ -56,13 +56,13 @@ class Release:
     """Whether it builds a model with `positions_per_layer` of 2 as a hybrid, part by part."""
     predicts_beside_empty_chunks: bool = True
     """Whether it can with layers of several kinds."""
-    megatron_lm_overlaps_gather_alone: bool = True
-    """Whether its Megatron-LM overlaps the gathering of weights but not the gradients' sum."""
     tokenizers: tuple[str, ...] = (
         "NullTokenizer", "HuggingFaceTokenizer", "SentencePieceTokenizer", "TikTokenizer",
         "GPTSentencePieceTokenizer", "GPT2BPETokenizer", "Llama2Tokenizer",
     )  # fmt: skip
     gaps: tuple[Gap, ...] = ()
+    megatron_lm_gaps: tuple[Gap, ...] = ()
+    """What Bridge runs, and the Megatron-LM of the same Core refuses."""
     spellings: tuple[Spelling, ...] = ()
 
     def __str__(self) -> str:
@@ -70,6 +70,12 @@ class Release:
 
     def gaps_in(self, config: ConfigContainer) -> list[Gap]:
         return [gap for gap in self.gaps if _holds(gap.when, config)]
+
+    def for_megatron_lm(self, config: ConfigContainer) -> ConfigContainer:
+        nearest = config.copy()
+        for gap in self.megatron_lm_gaps:
+            nearest.update(gap.remedy(config) if _holds(gap.when, config) else {})
+        return nearest
 
     def added_settings(self, config: ConfigContainer) -> dict[str, Any]:
         needed = [spelling for spelling in self.spellings if _holds(spelling.when, config)]
@@ -108,7 +114,6 @@ _BRIDGE_0_6 = Release(
     core="0.19",
     image="26.08",
     counts_two_positions=False,
-    megatron_lm_overlaps_gather_alone=False,
     predicts_beside_empty_chunks=False,
     gaps=(
         _switch("grouped expert tensors", "model.moe_use_grouped_tensor", False),
@@ -168,6 +173,24 @@ _BRIDGE_0_6 = Release(
                 "model.moe_expert_rank_capacity_factor": (None,),
             },
             instead={"model.moe_flex_dispatcher_backend": "hybridep"},
+        ),
+    ),
+    megatron_lm_gaps=(
+        Gap(
+            what="overlap of the weights' gathering alone",
+            when={
+                "comm_overlap.overlap_grad_reduce": (False,),
+                "comm_overlap.overlap_param_gather": (True, None),
+            },
+            instead={"comm_overlap.overlap_param_gather": False},
+        ),
+        Gap(
+            what="Transformer Engine's cross entropy",
+            when={
+                "model.cross_entropy_fusion_impl": ("te",),
+                "model.cross_entropy_loss_fusion": (True, None),
+            },
+            instead={"model.cross_entropy_fusion_impl": "native"},
         ),
     ),
     spellings=(

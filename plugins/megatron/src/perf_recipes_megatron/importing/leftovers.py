@@ -20,7 +20,7 @@ _DERIVED = re.compile(
     r"|dataset\.(mock|split_matrix|offline_packing_specs\.pad_seq_to_mult)|dist\.(local_rank|use_megatron_fsdp)"
     r"|optimizer\.layer_wise_param_layout|tokenizer\.(padded_vocab_size|pad_vocab_size)"
     r"|mixed_precision\.autocast_dtype|ddp\.use_custom_fsdp|optimizer_config_override_provider.*"
-    r"|train\.exit_signal_handler_for_dataloader"
+    r"|train\.exit_signal_handler_for_dataloader|checkpoint\.stream_ckpt_dequant"
 )
 _DEFAULTS_TO = {
     "model.microbatch_group_size_per_vp_stage": "model.pipeline_model_parallel_size",
