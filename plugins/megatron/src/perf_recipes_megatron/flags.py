@@ -128,6 +128,7 @@ def _settings(config: ConfigContainer) -> Settings:
             settings.setdefault("comm_overlap.bucket_size", _BRIDGE_BUCKET_SIZE)
     unused = ["cluster.", "env_vars."]
     unused += [] if model.has_experts else ["model.moe_", "model.num_moe_experts"]
+    unused += [] if "muon" in (config.optimizer.optimizer or "") else ["optimizer.muon_"]
     unused += [] if precision.fp8 else ["mixed_precision.fp8_recipe"]
     unused += [] if precision.first_last_layers_bf16 else ["mixed_precision.num_layers_at_"]
     return {

@@ -47,6 +47,7 @@ _PLAIN_SECTIONS = {
     "dist": "DistributedInitConfig",
 }
 _OPTIONAL_SECTIONS = {
+    "profiling": "ProfilingConfig",
     "ft": "FaultToleranceConfig",
     "straggler": "StragglerDetectionConfig",
     "nvrx_straggler": "NVRxStragglerDetectionConfig",

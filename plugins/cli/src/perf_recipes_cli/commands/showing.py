@@ -66,7 +66,7 @@ def _export(exporter: Exporter, config: ConfigContainer, *, as_json: bool) -> No
     exported = exporter.export(config)
     output.print_problems([problem for problem in check(config) if problem.is_error], stderr=True)
     if exported.lacking:
-        title = f"warning: {exporter.name} has no flag for these, and runs without them:"
+        title = "warning: no flag here sets these, so the run goes without them:"
         output.say("\n  ".join([title, *exported.lacking]))
     if as_json:
         output.print_json(exported.data | {"lacking": list(exported.lacking)})
