@@ -1,4 +1,4 @@
-"""Time `report` on large logs, and watch its memory: python tests/benchmarks/reporting.py"""
+"""Time `report` and `import` on large logs, and watch its memory: python tests/benchmarks/reporting.py"""
 
 import itertools
 import os
@@ -22,17 +22,20 @@ def one_line():
     yield from itertools.repeat("iteration 1 (after 2 " * 5000)
 
 
-def measure(pieces, size):
+def with_arguments():
+    yield (Path(__file__).parent.parent / "data/megatron_lm.log").read_text()
+    yield from only_steps()
+
+
+def measure(pieces, size, *words):
     with tempfile.NamedTemporaryFile("w", suffix=".log") as log:
         written = 0
         while written < size:
             written += log.write(next(pieces))
         log.flush()
-        command = [sys.executable, "-m", "perf_recipes_cli", "report", "--log", log.name, "--json"]
+        command = [sys.executable, "-m", "perf_recipes_cli", *words, log.name, "--json"]
         start = time.perf_counter()
-        child = subprocess.Popen(
-            [*command, "qwen3_30b_a3b_pretrain_16gpu_h100_bf16"], stdout=subprocess.DEVNULL
-        )
+        child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(child.pid, 0)
         assert status == 0
         return time.perf_counter() - start, usage.ru_maxrss / 1024
@@ -40,5 +43,9 @@ def measure(pieces, size):
 
 if __name__ == "__main__":
     for pieces, size in itertools.product((only_steps, one_line), (0.25e9, 1e9)):
-        seconds, mebibytes = measure(pieces(), size)
+        seconds, mebibytes = measure(
+            pieces(), size, "report", "qwen3_30b_a3b_pretrain_16gpu_h100_bf16", "--log"
+        )
         print(f"report, {pieces.__name__}, {size / 1e9:g} GB: {seconds:.1f} s, {mebibytes:.0f} MiB")
+    seconds, mebibytes = measure(with_arguments(), 1e9, "import", "--gpu", "h100")
+    print(f"import, 1 GB: {seconds:.1f} s, {mebibytes:.0f} MiB")

@@ -264,13 +264,20 @@ def test_a_checkpoint_gives_its_newest_run_config(cli):
     assert (config.environment(), check(config)) == (registry.get(QWEN_30B).environment(), [])
 
 
-def test_code_that_a_run_config_names_is_named_and_not_loaded(bring):
-    own = "transformer_layer_spec: {_target_: pathlib.Path.touch, _args_: [made]}"
+@pytest.mark.parametrize(
+    ("spec", "name"),
+    [
+        ("pathlib.Path.touch, _args_: [made]", "pathlib.Path.touch"),
+        ("megatron.bridge.models.gpt_provider.local_layer_spec, _call_: false", "local_layer_spec"),
+    ],
+)
+def test_code_that_a_run_config_names_is_named_and_not_loaded(bring, spec, name):
+    own = f"transformer_layer_spec: {{_target_: {spec}}}"
     _, config = bring(
         (DATA / "run_config.yaml").read_text().replace("transformer_layer_spec: null", own)
     )
     assert (config.model.not_imported, Path("made").exists()) == (
-        ["model.transformer_layer_spec pathlib.Path.touch"],
+        [f"model.transformer_layer_spec {name}"],
         False,
     )
 

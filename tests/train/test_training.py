@@ -138,3 +138,16 @@ def test_a_job_trains_on_bridge_0_6(launch, engine, run_script, data, cli):
     assert run.losses == pytest.approx(engine.start(launch(*words, out="newer")).losses, abs=0.005)
     assert "is installed" not in run.log
     assert json.loads(cli("report", job, "--json").stdout)["window"] == [2, 4]
+
+
+def test_an_imported_gpt_of_no_family_learns(cli, launch, engine, data, tmp_path):
+    (tmp_path / "run.sh").write_text(
+        "python pretrain_gpt.py --num-layers 2 --hidden-size 64 --num-attention-heads 4 --seq-length 64 "
+        "--max-position-embeddings 64 --vocab-size 512 --micro-batch-size 2 --global-batch-size 8 --bf16 "
+        "--lr 3e-3 --train-iters 12 --log-interval 1 --eval-iters 1 --num-workers 1 --use-distributed-optimizer "
+        f"--tokenizer-type HuggingFaceTokenizer --tokenizer-model {data / 'tokenizer'} --data-path {data / 'corpus'}"
+    )
+    assert (
+        cli("import", "run.sh", "--gpu", "h100", "--gpus", 1, "--save", "mine.yaml").exit_code == 0
+    )
+    assert falls(engine.start(launch("mine.yaml")).losses, by=0.5)

@@ -14,7 +14,7 @@ _DERIVED = re.compile(
     r"model\.(.*_token_id|.*init_method|.*_spec|.*_spec_transform|(expert_)?gtp_weight_remat_size"
     r"|(vision|hf_text)_config|dist_train|deallocate_pipeline_outputs|hetereogenous_dist_checkpoint"
     r"|inference_cuda_graph_scope|is_hybrid_model|make_vocab_size_divisible_by|autocast_dtype"
-    r"|max_position_embeddings|mamba_chunk_size|scatter_embedding_sequence_parallel|head_dim"
+    r"|max_position_embeddings|scatter_embedding_sequence_parallel|head_dim"
     r"|in_channels|num_position_embeddings|out_hidden_size"
     r"|patch_size|deepstack_visual_indexes|moe_ncclep_static_shape|variable_seq_lengths)"
     r"|dataset\.(mock|split_matrix|offline_packing_specs\.pad_seq_to_mult)|dist\.(local_rank|use_megatron_fsdp)"
@@ -38,6 +38,7 @@ _DEFAULTS_TO = {
 # These are read only while their switch is on, or have one usual value.
 _IDLE_WITHOUT = {"model.rope_scaling_factor": "model.rope_scaling"}
 _AS_USUAL = {
+    "model.mamba_chunk_size": (128,),
     "model.dsa_kernel_backend": ("none",),
     "model.vision_recompute_granularity": ("inherit",),
     "model.experimental_attention_variant": ("gdn", "gated_delta_net"),
@@ -46,10 +47,13 @@ _AS_USUAL = {
     "checkpoint.async_strategy": ("mcore", "nvrx"),
 }
 _BOOKKEEPING = re.compile(
-    r"(--)?(no-)?(log|tensorboard|wandb|one-logger|app-tag|timing|eval|exit|save|load|ckpt|dist-ckpt"
+    r"(--)?(no-)?(log|tensorboard|wandb|one-logger|app-tag|timing|eval|exit|ckpt|dist-ckpt"
+    r"|(save|load)-(interval|optim|rng|dir)"
     r"|adlr|inference|mamba-inference|retro|dino|biencoder|ict|indexer|retriever|img|swin|vision-(back|pre)"
     r"|consumed|skipped|straggler|bert|rl|grpo|query-in|num-classes|iter-per)\b|(logger|checkpoint)\."
 )
+_OTHER_KERNELS = re.compile("local|modelopt|quantization|full_layer")
+"""In the names of Bridge's own layer specs that are not the usual one."""
 _MOMENTUM = "optimizer.muon_momentum"  # Megatron-LM's default is not Bridge's.
 _LONGEST_VALUE = 60
 
@@ -70,7 +74,8 @@ def sort(
         if key not in fields and not _matters(key, value, run, built):
             continue
         is_known = key in run.engine.defaults or key.startswith(("ft.", "straggler.", "nvrx_"))
-        if is_known and key not in fields and _is_plain(value) and not is_secret(key, str(value)):
+        is_data = _is_plain(value) and not key.endswith("_spec")
+        if is_known and is_data and key not in fields and not is_secret(key, str(value)):
             config.passthrough[key] = value
         else:
             lost[key] = value
@@ -87,7 +92,9 @@ def _matters(key: str, value: Any, run: Run, built: dict[str, Any]) -> bool:
     if value is None or key in COMPUTED_AT_START or value in _AS_USUAL.get(key, ()):
         return False
     if _DERIVED.fullmatch(key):
-        return isinstance(value, dict) and key.endswith("_spec")  # Code of the user's own.
+        return key.endswith("_spec") and bool(
+            isinstance(value, dict) or _OTHER_KERNELS.search(str(value))
+        )
     if key in _IDLE_WITHOUT and not run.values.get(_IDLE_WITHOUT[key]):
         return False
     if other := _DEFAULTS_TO.get(key):
