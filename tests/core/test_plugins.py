@@ -105,7 +105,8 @@ def test_a_lookup_imports_nothing_heavy(site):
     program = f"import sys; from perf_recipes import registry; registry.get('{QWEN_30B}'); print(*sys.modules)"
     loaded = set(site.python("-c", program).stdout.split())
     assert "perf_recipes_planner.plugin" in loaded
-    heavy = {"torch", "yaml", "click", "rich", "jinja2", "matplotlib", "perf_recipes_preflight"}
+    heavy = {"torch", "yaml", "click", "rich", "jinja2", "matplotlib", "difflib"}
+    heavy.add("perf_recipes_preflight")
     assert loaded.isdisjoint(heavy)
     assert [name for name in loaded if "00." in name] == ["perf_recipes_qwen.h100.qwen3_moe"]
 
