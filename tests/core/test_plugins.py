@@ -106,8 +106,7 @@ def test_a_lookup_imports_nothing_heavy(site):
     loaded = set(site.python("-c", program).stdout.split())
     assert "perf_recipes_planner.plugin" in loaded
     heavy = {"torch", "yaml", "click", "rich", "jinja2", "matplotlib", "difflib"}
-    heavy.add("perf_recipes_preflight")
-    assert loaded.isdisjoint(heavy)
+    assert loaded.isdisjoint({*heavy, "perf_recipes_preflight"})
     assert [name for name in loaded if "00." in name] == ["perf_recipes_qwen.h100.qwen3_moe"]
 
 

@@ -26,6 +26,7 @@ class Registry:
 
     def __init__(self, plugins: Plugins | Mapping[str, object] | None = None) -> None:
         self.plugins = plugins if isinstance(plugins, Plugins) else Plugins(plugins)
+        self.plugins.known_hooks.update(vars(hookspecs))
         self._asked: set[tuple[pluggy.HookImpl, str | None]] = set()
         self._claims: dict[str, list[tuple[Plugin, Recipe]]] = {}
 

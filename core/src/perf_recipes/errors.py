@@ -1,6 +1,5 @@
 """The errors that a user can cause, and the wording that they share."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 
@@ -32,15 +31,6 @@ def one_of(choices: Iterable[object]) -> str:
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.0) -> str | None:
     """The choice that `word` most resembles."""
-    # Each lookup tries the hooks' names. Sharing too few letters settles it without difflib.
-    letters = Counter(word := word[:200])
-    possible = [
-        choice
-        for choice in choices
-        if 2 * (letters & Counter(choice)).total() / (len(word + choice) or 1) >= cutoff
-    ]
-    if not possible:
-        return None
     import difflib
 
-    return next(iter(difflib.get_close_matches(word, possible, 1, cutoff)), None)
+    return next(iter(difflib.get_close_matches(word[:200], list(choices), 1, cutoff)), None)

@@ -58,6 +58,8 @@ class Plugins:
         self.lock = threading.RLock()
         self.cache: dict[object, Any] = {}
         """For what follows from the plugins' answers. It is emptied when one more has loaded."""
+        self.known_hooks: set[str] = set()
+        """Names that are no misspelling, even before their specs are first used."""
         self._objects = objects
         self._manager = pluggy.PluginManager(PROJECT)
         self._pending: deque[tuple[Plugin, Callable[[], object]]] | None = None
@@ -137,8 +139,9 @@ class Plugins:
     def report_unknown_hooks(self, like: str | None = None) -> None:
         """Of the hooks that nothing has specified: all, or those that may be `like` misspelt."""
         for name, caller in list(vars(self._manager.hook).items()):
-            hooks = [] if caller.has_spec() else caller.get_hookimpls()
-            for hook in (hook for hook in hooks if not hook.optionalhook):
+            if caller.has_spec() or name in self.known_hooks:
+                continue
+            for hook in (hook for hook in caller.get_hookimpls() if not hook.optionalhook):
                 plugin = self._by_key[hook.plugin_name]
                 if like and nearest(name[len(PROJECT) :], [like[len(PROJECT) :]], _ALIKE):
                     plugin.report(f"{name} is no known hook; the nearest is {like}")
