@@ -64,42 +64,31 @@ def write_llama(name, vocab_size, tokenizer):
     tokenizer.save_pretrained(name)
 
 
-def write_chat_models(tokenizer):
-    """As people bring them: folders with a chat template, and one JSON Lines file of chats."""
-    size = {
-        "vocab_size": 512, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2,
-        "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16, "initializer_range": 0.05,
-    }  # fmt: skip
-    experts = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
-    rope = {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [4, 2, 2]}
-    tower = {"depth": 2, "hidden_size": 32, "intermediate_size": 64, "num_heads": 2}
-    names = ("vision_start", "vision_end", "image", "video")
-    ids = zip(names, tokenizer.convert_tokens_to_ids(VISION_TOKENS), strict=True)
-    configs = {
-        "qwen3": transformers.Qwen3Config(**size, tie_word_embeddings=True),
-        "qwen3_moe": transformers.Qwen3MoeConfig(**size, **experts, norm_topk_prob=True),
-        "llama_chat": transformers.LlamaConfig(**size),
-        "qwen3_vl": transformers.Qwen3VLConfig(
-            text_config=size | {"rope_parameters": rope | {"mrope_interleaved": True}},
-            vision_config=tower | {"out_hidden_size": 64, "deepstack_visual_indexes": [0]},
-            **{f"{name}_token_id": number for name, number in ids},
-        ),
-    }
-    for name, config in configs.items():
-        torch.manual_seed(0)
-        sees = name == "qwen3_vl"
-        kind = (
-            transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
-        )
-        kind.from_config(config).bfloat16().save_pretrained(name)
-        reader = transformers.AutoProcessor.from_pretrained("processor") if sees else tokenizer
-        reader.save_pretrained(name)
+def write_chats():
+    """One file of many short chats. And two folders of eight, each answer another, to train on whole."""
     texts = [sentence() for _ in range(400)] + [" ".join([sentence()] * 40)] * 3
     turns = [{"user": text, "assistant": f"the {text.split()[1]}"} for text in texts]
     write_rows(
         "chats.jsonl",
         [{"messages": [{"role": r, "content": c} for r, c in turn.items()]} for turn in turns],
     )
+    chats = []
+    for number in range(8):
+        roles = ("user", "assistant") * (1 + number % 2)
+        texts = [" ".join(sentence() for _ in range(1 + number // 4)) for _ in roles]
+        chats.append([{"role": r, "content": t} for r, t in zip(roles, texts, strict=True)])
+    with_images = []
+    for number, chat in enumerate(chats[::2] + chats[1:2]):
+        parts = [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in chat]
+        if number < 4:  # At this size no reader resizes it.
+            pixels = numpy.random.default_rng(number).integers(256, size=(14, 14, 3), dtype="uint8")
+            path = Path(f"image{number}.png").resolve()
+            Image.fromarray(pixels).resize((448, 448), Image.NEAREST).save(path)
+            parts[0]["content"].insert(0, {"type": "image", "image": str(path)})
+        with_images.append(parts)
+    for name in ("training", "validation"):
+        write_rows(f"few/{name}.jsonl", [{"messages": chat} for chat in chats])
+        write_rows(f"few_images/{name}.jsonl", [{"messages": chat} for chat in with_images[1:]])
 
 
 def write_vision(tokenizer):
@@ -151,4 +140,4 @@ for name, count in {"training": 2000, "validation": 400}.items():
 write_llama("llama", 512, tokenizer)
 write_llama("llama_odd_vocabulary", 513, tokenizer)
 write_vision(tokenizer)
-write_chat_models(tokenizer)
+write_chats()

@@ -32,6 +32,13 @@ class Architecture(NamedTuple):
     """Its key for an engine setting, where that is not the usual one. None: it has no key."""
     ropes: Mapping[str, Mapping[str, Any]] = {}
     """The engine's settings for each type of RoPE scaling. `${key}` is one of its entries."""
+    converts: Choices = _NONE
+    """With any other value, the engine can neither load nor export Hugging Face weights."""
+    quantized_weights: Mapping[str, tuple[str, ...]] = {}
+    """For each `quant_method` of published weights, the releases that load it rightly."""
+    merge_only_targets: Mapping[str, tuple[str, ...] | None] = {}
+    """LoRA targets whose adapters PEFT cannot reproduce, each with its releases, or None for all.
+    `experts` stands for the MLP's targets in a model that has experts."""
 
 
 @hookspec

@@ -21,6 +21,9 @@ from perf_recipes.config.values import convert
 from perf_recipes.errors import InvalidValueError, UnknownSettingError
 from perf_recipes.plugins import Plugins
 
+# These also set other fields, whose own changes must come later to win.
+_SET_OTHERS = ("model.layer_kinds", "optimizer.weight_decay")
+
 
 class ConfigContainer(Section):
     """A mutable config. Assignment checks names and types; `check` judges how they fit together."""
@@ -70,7 +73,7 @@ class ConfigContainer(Section):
         # Whole sections go first, so that none of them undoes a change to one of its fields.
         ordered = sorted(
             flatten(changes, self._is_field),
-            key=lambda change: ("." in change[1].rstrip("."), change[1] != "model.layer_kinds"),
+            key=lambda change: ("." in change[1].rstrip("."), change[1] not in _SET_OTHERS),
         )
         trial = self.copy()
         assigned: dict[str, tuple[str, Any]] = {}
@@ -137,6 +140,13 @@ class ConfigContainer(Section):
             for key, pair in pairs.items()
             if pair[0] != pair[1] or (key[0] == "+" and (key in ours) != (key in theirs))
         }
+
+    def _converted(self, name: str, value: Any) -> Any:
+        converted = super()._converted(name, value)
+        if name == "mixed_precision" and isinstance(value, str):
+            # A precision's name says nothing of how gradients accumulate.
+            converted.grad_reduce_in_fp32 |= self.mixed_precision.grad_reduce_in_fp32
+        return converted
 
     def _store(self, name: str, value: Any) -> None:
         if isinstance(value, Section):

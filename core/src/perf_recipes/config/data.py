@@ -20,9 +20,11 @@ class Dataset(Section):
 
     # pretrain and vision
     data_path: list[str] | None = None
-    """Megatron's .bin/.idx prefixes, or JSON Lines files for vision. None means mock data."""
+    """Megatron's .bin/.idx prefixes, or files of rows. None means mock data."""
 
     # pretrain
+    text_column: str | None = None
+    """With this, `data_path` can also name rows of text, which the job tokenizes."""
     split: str | None = None
     random_seed: Natural | None = None
     reset_position_ids: bool | None = None
@@ -44,7 +46,7 @@ class Dataset(Section):
 
     # sft and vision
     dataset_root: str | None = None
-    """For fine-tuning: a JSON Lines file, or a folder of them."""
+    """For fine-tuning: a file of rows, or a folder of such files."""
     loss_mode: Literal["assistant", "last_turn", "full"] | None = None
     """Which turns of a sample are learnt. On vision data, it makes the task fine-tuning."""
     pad_to_max_length: bool | None = None

@@ -3,7 +3,7 @@
 Names are Megatron Bridge's. A setting that is None is left to the engine.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 import attrs
 
@@ -21,6 +21,8 @@ class Train(Section):
     train_iters: Steps | None = 50
     num_epochs: Positive | None = None
     """Passes over fine-tuning data, in place of `train_iters`."""
+    fit_batch_to_data: bool | None = None
+    """Lets `launch`, or else the job, lower the batch when the fine-tuning data is small."""
     manual_gc: bool = False
     manual_gc_interval: Natural = 0
     manual_gc_eval: Natural | None = None
@@ -47,6 +49,7 @@ class Optimizer(Section):
     lr: Ratio = 3e-4
     min_lr: Ratio = 3e-5
     weight_decay: Ratio = 0.1
+    """The engine takes the decay from the scheduler, so assigning this sets the scheduler's too."""
     adam_beta1: Fraction = 0.9
     adam_beta2: Fraction = 0.95
     clip_grad: Ratio = 1.0
@@ -60,6 +63,11 @@ class Optimizer(Section):
     optimizer_cpu_offload: bool | None = None
     optimizer_offload_fraction: Fraction | None = None
     """The share of its state that the host keeps and updates."""
+
+    def _store(self, name: str, value: Any) -> None:
+        super()._store(name, value)
+        if name == "weight_decay" and (container := getattr(self, "_container", None)):
+            container.scheduler.start_weight_decay = container.scheduler.end_weight_decay = value
 
 
 class Scheduler(Section):

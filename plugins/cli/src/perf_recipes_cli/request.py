@@ -23,17 +23,23 @@ from perf_recipes_cli.importers import importer_for
 from perf_recipes_cli.output import say
 from perf_recipes_preflight import (
     as_overrides,
+    drop_doubtful,
     fine_tuning_batch,
     follow_tp_preset,
     for_engine,
     for_task,
     for_training,
+    given_up,
     has_task,
+    is_real_run,
     move,
+    names_rows,
     scale,
     set_epochs,
     set_steps,
+    settle,
     spell,
+    use_training_numerics,
     with_weights,
 )
 
@@ -154,11 +160,17 @@ class Resolved:
         """Tell the user every value that the command line changed, directly or not."""
         for key, (old, new) in differences(self.opened, self.config).items():
             say(f"changed {Change(key, old, new, self._by(key))}")
+        self._say_what_is_given_up()
 
     def announce_briefly(self) -> None:
         """Only what followed from the command line, for commands whose answer would be buried."""
         changed = differences(self.opened, self.config)
         say_changes({key: changed[key] for key in changed if key not in self.typed_keys}, "derived")
+        self._say_what_is_given_up()
+
+    def _say_what_is_given_up(self) -> None:
+        if is_real_run(self.config) and (names := given_up(self.opened, self.config)):
+            say(f"note: this real run gives up {'; '.join(names)}.")
 
     def _by(self, key: str) -> Source:
         return "command line" if key in self.typed_keys else "derived"
@@ -219,6 +231,10 @@ class ConfigRequest:
             config = with_weights(config, self.weights)
             config.update(overrides)
             typed.add("checkpoint.pretrained_checkpoint")
+        if "mixed_precision" in typed and is_real_run(opened):
+            _follow_precision(config, opened, overrides)
+        if _BATCH in typed and "train.fit_batch_to_data" not in typed:
+            config.train.fit_batch_to_data = None
         config = self._for_training(config, overrides, typed)
         if self.gpu:
             config = move(config, self.gpu, keep=typed)
@@ -244,6 +260,10 @@ class ConfigRequest:
             options.setdefault("epochs", config.train.num_epochs or 1)
         if self.data:
             config = for_training(config, self.data, overrides=overrides, **options)
+            dataset = config.dataset
+            has_rows = dataset.kind == "pretrain" and any(map(names_rows, dataset.data_path or ()))
+            if has_rows and self.task == "pretrain":
+                dataset.text_column = dataset.text_column or "text"
         elif self.training.keys() - lengths.keys() or (self.training and not _is_real(config)):
             raise RecipeError("--tokenizer, --steps, --epochs and --checkpoint-dir go with --data")
         elif options.keys() == lengths.keys():
@@ -255,6 +275,19 @@ class ConfigRequest:
         if "scheduler.lr_warmup_iters" in typed and "scheduler.lr_warmup_fraction" not in typed:
             config.scheduler.lr_warmup_fraction = None
         return config
+
+
+def _follow_precision(
+    config: ConfigContainer, before: ConfigContainer, overrides: dict[str, Any]
+) -> None:
+    """A precision's name brings the switches of a benchmark, and this is a real run."""
+    trained = config.copy()
+    use_training_numerics(trained)
+    config.mixed_precision = trained.mixed_precision
+    config.update(overrides)
+    keep = config.keys_of(overrides)
+    drop_doubtful(config, keep=keep)
+    settle(config, keep=keep, since=before)
 
 
 def _is_real(config: ConfigContainer) -> bool:

@@ -36,6 +36,8 @@ ARCHITECTURE = Architecture(
         "mtp_num_layers": "num_nextn_predict_layers",
         **dict.fromkeys(("kv_channels", "moe_shared_expert_intermediate_size")),
     },
+    quantized_weights={"fp8": ("0.6", "0.8")},
+    merge_only_targets={"experts": None},  # PEFT skips the dense and the shared MLPs.
     ropes={
         "yarn": {
             "rope_type": "yarn",

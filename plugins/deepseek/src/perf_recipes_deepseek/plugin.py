@@ -35,6 +35,13 @@ def perf_recipes_layer_rules() -> list[Any]:
 
 
 @hookimpl(optionalhook=True)
+def perf_recipes_switches() -> list[Any]:
+    from perf_recipes_deepseek.latent_attention.rules import SWITCHES
+
+    return SWITCHES
+
+
+@hookimpl(optionalhook=True)
 def perf_recipes_layer_costs() -> list[Any]:
     from perf_recipes_deepseek.latent_attention.cost import COST
 

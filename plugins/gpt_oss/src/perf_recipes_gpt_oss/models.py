@@ -31,6 +31,8 @@ ARCHITECTURE = Architecture(
         "persist_layer_norm": False,
     },
     hf_keys={"num_moe_experts": "num_local_experts"},
+    merge_only_targets={"experts": ("0.6",)},  # There, they are written transposed.
+    quantized_weights={"mxfp4": ("0.6", "0.8")},
 )
 _120B = {
     "model_type": ARCHITECTURE.model_type,

@@ -37,3 +37,4 @@ perf_recipes_architectures = deepseek.perf_recipes_architectures
 perf_recipes_layer_kinds = deepseek.perf_recipes_layer_kinds
 perf_recipes_layer_rules = deepseek.perf_recipes_layer_rules
 perf_recipes_layer_costs = deepseek.perf_recipes_layer_costs
+perf_recipes_switches = deepseek.perf_recipes_switches

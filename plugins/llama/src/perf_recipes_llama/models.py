@@ -16,6 +16,7 @@ ARCHITECTURE = Architecture(
     assumes={"partial_rotary_factor": (1.0,)},
     rope_needs={"llama3": ("factor", "low_freq_factor", "high_freq_factor")},
     harmless_keys=("attention_bias", "mlp_bias", "is_llama_config"),
+    converts={"attention_bias": (False,), "mlp_bias": (False,)},
     heads_divide_hidden_size=True,
     kinds=("attention", "mlp"),
     ropes={

@@ -6,7 +6,7 @@ Every registry imports this module with the package's entry point, so its functi
 import os
 from typing import Any
 
-from perf_recipes import ConfigContainer, RecipeError, expand_repeats
+from perf_recipes import Architecture, ConfigContainer, RecipeError, expand_repeats
 
 _VOCABULARY_MULTIPLE = 128  # Megatron's own, for each TP rank.
 _PLAIN_KINDS = {"attention", "mlp", "experts", "mamba"}
@@ -20,7 +20,7 @@ def to_bridge(config: ConfigContainer) -> Any:
     settings = engine_settings(config)
     try:
         if os.path.exists(config.dataset.dataset_root or ""):
-            settings["row_columns"] = job_rows.Rows(settings["dataset"]).form
+            settings["row_columns"] = job_rows.Rows(settings["dataset"]).form.columns
         return handoff.build_config(settings, config.environment())
     except (handoff.HandoffError, job_rows.DataError) as error:
         raise RecipeError(str(error)) from error
@@ -60,11 +60,40 @@ def engine_settings(config: ConfigContainer) -> dict[str, Any]:
         model.moe_layer_freq = [int("experts" in layer) for layer in model.layers]
     if config.logger.wandb_project:
         config.logger.wandb_exp_name = config.logger.wandb_exp_name or f"{model.name} {config.task}"
+    config.passthrough = router_settings(config) | config.passthrough
     derived = [name for kind in model.kind_records.values() for name in kind.derived_by_engine]
     return config.to_dict() | {
         "releases": releases,
         "derived_by_engine": ["num_layers", *derived],
         "places": {key: [n.bridge, n.is_only_there] for key, n in NAMES.items() if n.bridge},
+    }
+
+
+def router_settings(config: ConfigContainer) -> dict[str, float]:
+    """Fine-tuning leaves the balance of a trained router alone, unless a pass-through says how.
+
+    An adapter could not hold a bias that has moved. And padding, which can be most of a batch,
+    would count towards both the bias and the balancing loss.
+    """
+    dataset, model = config.dataset, config.model
+    if not (model.has_experts and dataset.is_users_own and config.task != "pretrain"):
+        return {}
+    settings = {"model.moe_router_bias_update_rate": 0.0}
+    # Under a loss by token, the engine scales this loss by all tokens over the learnt ones.
+    return settings | ({"model.moe_aux_loss_coeff": 0.0} if model.calculate_per_token_loss else {})
+
+
+def weights_need(config: ConfigContainer, *, is_trusted: bool) -> dict[str, Any]:
+    """What Hugging Face weights must be like for this model, beyond their shape."""
+    import perf_recipes_preflight as preflight
+
+    known = preflight.architecture_of(config) or Architecture("", "")
+    return {
+        "model_type": config.model.hf_config.get("model_type"),
+        "is_trusted": is_trusted,
+        "quantized": dict(known.quantized_weights),
+        "prediction_layers": config.model.mtp_num_layers,
+        "values": {**known.assumes, **known.converts},
     }
 
 

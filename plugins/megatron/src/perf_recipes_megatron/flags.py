@@ -35,6 +35,7 @@ _FOLLOW = (
     *(f"model.{name}" for name in (*DESCRIPTIVE, "should_pad_vocab", "cpu_offloading")),
     "mixed_precision.params_dtype", "mixed_precision.pipeline_dtype", "dataset.kind",
     "mixed_precision.reuse_grad_buf_for_mxfp8_param_ag", "comm_overlap.batch_p2p_comm",
+    "train.fit_batch_to_data",
 )  # fmt: skip
 _SHORT_DTYPES = {long: short for short, long in DTYPES.items()}
 _BRIDGE_BUCKET_SIZE = 2**27

@@ -25,6 +25,15 @@ DESCRIPTIVE = (
 )  # fmt: skip
 # Model fields whose None is a value. Elsewhere None leaves the engine's own.
 _NULLABLE = ("vocab_size", "offload_modules", "moe_flex_dispatcher_backend")
+# Parts that a model lacks when these are None, whatever Transformers has by default.
+_PARTS = ("moe_shared_expert_intermediate_size", "moe_latent_size", "mtp_num_layers")
+_OF_EXPERTS = (
+    "num_moe_experts", "moe_ffn_hidden_size", "moe_router_num_groups", "moe_router_group_topk",
+)  # fmt: skip
+# Transformers' own values. Some releases leave out those that a config does not state.
+_YARN = {"yarn_beta_fast": 32.0, "yarn_beta_slow": 1.0, "yarn_correction_range_round_to_int": True}
+# These tell the job what to do, and are no settings of the engine.
+OF_THE_JOB = ("train.fit_batch_to_data", "dataset.text_column")
 _DATA_PARALLEL_OVERLAP = ("overlap_grad_reduce", "overlap_param_gather", "bucket_size")
 _PIPELINE_SENDS = ("overlap_p2p_comm", "batch_p2p_comm")
 COMPUTED_AT_START = (
@@ -108,6 +117,8 @@ def _container(settings: Settings, environment: dict[str, str]) -> Any:
     from megatron.bridge.training import config as bridge
     from megatron.bridge.training.mixed_precision import MixedPrecisionConfig
 
+    for section, name in (key.split(".") for key in OF_THE_JOB):
+        settings[section].pop(name, None)
     for key, (place, is_only_there) in settings["places"].items():
         (section, name), (other, other_name) = key.split("."), place.split(".")
         settings[other][other_name] = settings[section][name]
@@ -148,8 +159,13 @@ def hf_values(model: Settings) -> Settings:
                 if model[match[1]] is not None:
                     resolved[key] = model[match[1]]
             else:
-                resolved[key] = resolve(value) if isinstance(value, dict) else copy.deepcopy(value)
+                resolved[key] = plain(value)
         return resolved
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):  # Transformers writes infinity as {"__float__": "Infinity"}.
+            return float(value["__float__"]) if "__float__" in value else resolve(value)
+        return [plain(item) for item in value] if isinstance(value, list) else value
 
     return resolve(model["hf_config"])
 
@@ -205,6 +221,11 @@ def _model(settings: Settings, derived: list[str]) -> Any:
         if name not in fields:
             raise HandoffError(f"model.{name} cannot be null: this architecture is built on it")
         setattr(model, name, fields[name])
+    for name in (*_PARTS, *(() if settings["num_moe_experts"] else _OF_EXPERTS)):
+        if settings[name] is None and getattr(model, name, None):
+            setattr(model, name, None)
+    if model.position_embedding_type == "yarn":
+        fields |= {name: v for name, v in _YARN.items() if getattr(model, name, v) is None}
     return _fill("model", model, fields)
 
 

@@ -24,6 +24,9 @@ VOUCHED_FOR = [
             "rescale_prenorm_residual", "time_step_floor", "time_step_limit", "time_step_max",
             "time_step_min", "time_step_rank", "use_mamba_kernels",
         ),
+        converts=dict.fromkeys(("attention_bias", "mlp_bias", "use_bias"), (False,)),
+        # PEFT refuses Mamba's out_proj, and skips the shared expert.
+        merge_only_targets={"out_proj": None, "experts": None},
         kinds=("attention", "mamba", "mlp", "experts"),
         builds={
             "activation_func": "squared_relu",

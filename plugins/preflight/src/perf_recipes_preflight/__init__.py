@@ -1,7 +1,14 @@
 """Megatron Bridge's rules, without the engine: check a config, and adapt it."""
 
 from perf_recipes_preflight import hookspecs
-from perf_recipes_preflight.adapting import follow_tp_preset, for_engine, move, scale, settle
+from perf_recipes_preflight.adapting import (
+    follow_tp_preset,
+    for_engine,
+    for_export,
+    move,
+    scale,
+    settle,
+)
 from perf_recipes_preflight.checks import (
     ConfigError,
     check,
@@ -37,16 +44,25 @@ from perf_recipes_preflight.rulebook import (
     rules_in,
     warning,
 )
-from perf_recipes_preflight.rules.architecture import unaccounted_keys
+from perf_recipes_preflight.rules.architecture import unaccounted_keys, unconvertible_values
 from perf_recipes_preflight.rules.optimizer import weight_shard_replicas
 from perf_recipes_preflight.rules.overlap import overlaps_tp
 from perf_recipes_preflight.rules.shapes import splits_sequence
+from perf_recipes_preflight.rules.switches import export_problem
+from perf_recipes_preflight.rules.tasks import names_rows
 from perf_recipes_preflight.segments import holds_expert_groups, nvlink_gpus, segment_nodes
 from perf_recipes_preflight.selection import CONFIG_RULES, LAYOUT_RULES
+from perf_recipes_preflight.switches.judging import (
+    doubts,
+    drop_doubtful,
+    given_up,
+    is_real_run,
+    known_switches,
+    turn_off,
+)
+from perf_recipes_preflight.switches.record import EVERY_TRAIT, TRAINED, Harm, Switch
 from perf_recipes_preflight.tasks import (
-    FINE_TUNING_BATCH,
     TASKS,
-    fine_tuning_batch,
     for_task,
     has_processor,
     has_task,
@@ -57,9 +73,12 @@ from perf_recipes_preflight.tp_presets import matching_preset
 from perf_recipes_preflight.training import (
     DEFAULT_CHECKPOINT_DIR,
     DEFAULT_STEPS,
+    FINE_TUNING_BATCH,
+    fine_tuning_batch,
     for_training,
     set_epochs,
     set_steps,
+    use_training_numerics,
 )
 
 __all__ = [
@@ -68,19 +87,23 @@ __all__ = [
     "DEFAULT_CHECKPOINT_DIR",
     "DEFAULT_STEPS",
     "ENGINE",
+    "EVERY_TRAIT",
     "FINE_TUNING_BATCH",
     "KEYS",
     "LAYOUT_RULES",
     "NEMO_IMAGES",
     "RELEASES",
     "TASKS",
+    "TRAINED",
     "ConfigError",
     "Finding",
+    "Harm",
     "LayerRules",
     "Layout",
     "Matmul",
     "Problem",
     "Rule",
+    "Switch",
     "architecture_of",
     "as_overrides",
     "as_settings",
@@ -90,20 +113,27 @@ __all__ = [
     "check_memory",
     "chunk_sizes",
     "divisors",
+    "doubts",
+    "drop_doubtful",
     "error",
+    "export_problem",
     "fine_tuning_batch",
     "follow_tp_preset",
     "for_engine",
+    "for_export",
     "for_task",
     "for_training",
+    "given_up",
     "has_processor",
     "has_task",
     "has_tokenizer",
     "holds_expert_groups",
     "hookspecs",
     "implied_engine",
+    "is_real_run",
     "kernel_rules",
     "kinds_of",
+    "known_switches",
     "layout_error",
     "layout_is_valid",
     "layout_judge",
@@ -113,6 +143,7 @@ __all__ = [
     "matmuls_of",
     "move",
     "multiples_around",
+    "names_rows",
     "nemo_tag",
     "nvlink_gpus",
     "overlaps_tp",
@@ -131,8 +162,11 @@ __all__ = [
     "spell",
     "splits_sequence",
     "text_values",
+    "turn_off",
     "unaccounted_keys",
+    "unconvertible_values",
     "unjudged_kinds",
+    "use_training_numerics",
     "warning",
     "weight_shard_replicas",
     "with_weights",

@@ -9,6 +9,7 @@ from perf_recipes_preflight.problems import Problem, Remedy
 from perf_recipes_preflight.releases import release_of
 from perf_recipes_preflight.remedies import gpu_step, multiples_around
 from perf_recipes_preflight.rules.grids import dense_grid, expert_grid
+from perf_recipes_preflight.switches.judging import doubts, turn_off
 from perf_recipes_preflight.tp_presets import matching_preset
 
 _NEVER_FOLLOW = frozenset((*KEYS.values(), "mixed_precision"))
@@ -58,6 +59,16 @@ def for_engine(
                 del moved.passthrough[key[1:]]
     settle(moved, keep=keep, since=config)
     return moved
+
+
+def for_export(config: ConfigContainer, *, keep: Collection[str] = ()) -> ConfigContainer:
+    """A new config without the switches that would spoil its export, except `keep`."""
+    exporting = config.copy()
+    for doubt in doubts(config, exports=True):
+        if doubt.trait == "export":
+            turn_off(exporting, doubt.switch, keep)
+    settle(exporting, keep=keep, since=config)
+    return exporting
 
 
 def settle(

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from perf_recipes import ConfigContainer, hookspec
 from perf_recipes_preflight.layer_rules import LayerRules
 from perf_recipes_preflight.problems import Problem
+from perf_recipes_preflight.switches.record import Switch
 
 
 @hookspec
@@ -18,6 +19,11 @@ def perf_recipes_check(config: ConfigContainer) -> Iterable[Problem] | None:
 @hookspec
 def perf_recipes_layer_rules() -> Iterable[LayerRules] | None:
     """Return the rules of your kinds of layer. Fires when a config is first checked."""
+
+
+@hookspec
+def perf_recipes_switches() -> Iterable[Switch] | None:
+    """Return the records of your speed switches. Fires when a real run is first made or checked."""
 
 
 @hookspec

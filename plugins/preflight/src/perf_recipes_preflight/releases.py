@@ -14,6 +14,13 @@ from perf_recipes_preflight.problems import Remedy
 
 Condition = Mapping[str, tuple[Any, ...] | None]
 """Holds when each attribute or +key has one of its values. None asks only that it is on."""
+_IGNORED = (
+    "train.rampup_batch_size", "model.fp8_interval", "model.mtp_enabled",
+    "model.nccl_all_reduce_for_prefill", "model.use_inference_optimized_layers",
+    "model.pretrained_model_name", "model.tp_comm_split_ag", "model.tp_comm_split_rs",
+    "model.tp_comm_atomic_ag", "model.tp_comm_atomic_rs", "ddp.use_custom_fsdp",
+    "tokenizer.vocab_extra_ids", "checkpoint.dist_ckpt_save_pre_mcore_014",
+)  # fmt: skip
 
 
 @attrs.frozen(kw_only=True)
@@ -60,6 +67,8 @@ class Release:
         "NullTokenizer", "HuggingFaceTokenizer", "SentencePieceTokenizer", "TikTokenizer",
         "GPTSentencePieceTokenizer", "GPT2BPETokenizer", "Llama2Tokenizer",
     )  # fmt: skip
+    ignores: tuple[str, ...] = _IGNORED
+    """Settings that it accepts, and then does nothing with."""
     gaps: tuple[Gap, ...] = ()
     megatron_lm_gaps: tuple[Gap, ...] = ()
     """What Bridge runs, and the Megatron-LM of the same Core refuses."""
@@ -115,6 +124,7 @@ _BRIDGE_0_6 = Release(
     image="26.08",
     counts_two_positions=False,
     predicts_beside_empty_chunks=False,
+    ignores=(*_IGNORED, "model.moe_token_dropping", "scheduler.no_weight_decay_cond_type"),
     gaps=(
         _switch("grouped expert tensors", "model.moe_use_grouped_tensor", False),
         _switch(
@@ -130,6 +140,11 @@ _BRIDGE_0_6 = Release(
             instead=dict.fromkeys(
                 ("model.moe_megakernel_backend", "+model.moe_single_grouped_weight")
             ),
+        ),
+        Gap(
+            what="fused RoPE in a vision model",
+            when={"model.apply_rope_fusion": None, "model.vision_num_layers": None},
+            instead={"model.apply_rope_fusion": False},
         ),
         Gap(what="FSDP version 2", when={"+ddp.megatron_fsdp_version": (2,)}, instead={}),
         Gap(

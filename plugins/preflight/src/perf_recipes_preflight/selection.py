@@ -23,12 +23,13 @@ from perf_recipes_preflight.rules import (
     precision,
     shapes,
     splits,
+    switches,
     tasks,
 )  # fmt: skip
 
 _GENERAL = rules_in(
     grids, shapes, splits, cluster, data, engine, environment, memory, dispatch, graphs, optimizer,
-    overlap, precision, alignment, architecture, tasks,
+    overlap, precision, alignment, architecture, tasks, switches,
 )  # fmt: skip
 _BUILT_IN = [*_GENERAL, *(rule for kind in BUILT_IN_KINDS for rule in kind.rules)]
 LAYOUT_RULES = [rule for rule in _BUILT_IN if rule.is_about_layout]

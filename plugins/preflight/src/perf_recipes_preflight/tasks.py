@@ -9,13 +9,11 @@ from perf_recipes_preflight.adapting import settle
 from perf_recipes_preflight.checks import ConfigError
 from perf_recipes_preflight.hf_values import text_values
 from perf_recipes_preflight.kinds import kinds_of, lora_targets_of, unjudged_kinds
-from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Problem
-from perf_recipes_preflight.remedies import multiples_around
-from perf_recipes_preflight.training import set_epochs, set_steps
+from perf_recipes_preflight.switches.judging import drop_doubtful
+from perf_recipes_preflight.training import fine_tuning_batch, set_epochs, set_steps
 
 TASKS = ("pretrain", "sft", "lora")
-FINE_TUNING_BATCH = 128
 _LEARNING_RATES = {"pretrain": (3e-4, 3e-5), "sft": (5e-6, 0.0), "lora": (1e-4, 0.0)}
 _BENCHMARK_STEPS = 50
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
@@ -42,18 +40,13 @@ def for_task(
         problem = Problem("error", "task-mixture", message, "drop them, or give another task")
         raise ConfigError(f"this is no {task} config", [problem])
     if is_new:
+        drop_doubtful(cfg, keep=cfg.keys_of(changes))
         settle(cfg, keep=cfg.keys_of(changes), since=config)
     return cfg
 
 
 def has_task(config: ConfigContainer, task: str) -> bool:
     return config.task == task and (task == "pretrain" or config.dataset.is_for_fine_tuning)
-
-
-def fine_tuning_batch(config: ConfigContainer) -> int:
-    """The nearest to Bridge's that the layout can run."""
-    step = Layout.of(config).batch_step or 1
-    return min(multiples_around(FINE_TUNING_BATCH, step), key=lambda n: abs(n - FINE_TUNING_BATCH))
 
 
 def with_weights(config: ConfigContainer, path: str) -> ConfigContainer:
@@ -70,6 +63,8 @@ def with_weights(config: ConfigContainer, path: str) -> ConfigContainer:
         tuning.use_hf_tokenizer(cfg, path)
     if cfg.model.has_vision and has_processor(path):
         cfg.dataset.hf_processor_path = path
+    drop_doubtful(cfg)
+    settle(cfg, since=config)
     return cfg
 
 
@@ -98,6 +93,7 @@ def _set_pretraining(cfg: ConfigContainer) -> None:
         cfg.dataset.loss_mode = cfg.dataset.dataset_root = None
     else:
         cfg.dataset = Dataset.mock()
+    cfg.train.fit_batch_to_data = None
     set_steps(cfg, _BENCHMARK_STEPS)
 
 

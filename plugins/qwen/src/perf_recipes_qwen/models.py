@@ -26,6 +26,8 @@ _BUILDS: dict[str, dict[str, Any]] = {
         "moe_shared_expert_gate": True,
     },
 }
+# The engine writes in_proj's adapter in a wrong shape, and PEFT skips the shared expert.
+_MERGE_ONLY = {"in_proj": None, "experts": None}
 VOUCHED_FOR = [
     Architecture(
         name,
@@ -43,6 +45,8 @@ VOUCHED_FOR = [
         kinds=_KINDS.get(model_type, ("attention", "mlp")),
         builds=_UNFUSED | _BUILDS.get(model_type, {}),
         hf_keys={"moe_aux_loss_coeff": None},  # Bridge ignores router_aux_loss_coef.
+        merge_only_targets=_MERGE_ONLY if model_type == "qwen3_next" else {},
+        quantized_weights={"fp8": ("0.8",)},  # 0.6 would load them without their scales.
     )
     for name, model_type in ARCHITECTURES.items()
 ]

@@ -44,6 +44,10 @@ VOUCHED_FOR = [
             "mtp_use_dedicated_embeddings": (False,),
         },
         harmless_keys=("attention_bias", "mamba_ssm_dtype", "partial_rotary_factor"),
+        converts={"attention_bias": (False,)},
+        quantized_weights={"fp8": ("0.8",)} if not model_type.endswith("moe") else {},
+        # PEFT finds no place for the experts' adapters, and passes over them.
+        merge_only_targets={"experts": None},
         kinds=("attention", "delta_net", "mlp", "experts"),
         builds=_BUILDS
         | (_QWEN35_BUILDS if name.startswith("Qwen3_5") else {})

@@ -20,13 +20,23 @@ def install():
     import peft  # noqa: F401  These two probe for the kernel libraries, so they go first.
     import transformers  # noqa: F401
 
-    from cpu_training import attention, experts, functions, layers, mamba, optimizer  # noqa: F401
+    from cpu_training import (  # noqa: F401
+        attention,
+        delta_net,
+        experts,
+        functions,
+        graphs,
+        layers,
+        mamba,
+        operations,
+        optimizer,
+    )
     from cpu_training.collectives import nccl_is_gloo
     from cpu_training.device import cuda_is_cpu
-    from cpu_training.libraries import KernelLibraries
+    from cpu_training.libraries import KernelLibraries, Patches
 
     cuda_is_cpu()
     nccl_is_gloo()
-    sys.meta_path.insert(0, KernelLibraries())
+    sys.meta_path[:0] = [KernelLibraries(), Patches()]
     # Bridge 0.6 imports this for an annotation. With its package, Core would save through that.
     sys.modules["nvidia_resiliency_ext.inprocess"] = types.SimpleNamespace(CallWrapper=object)

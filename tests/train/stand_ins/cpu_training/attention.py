@@ -1,12 +1,13 @@
 """Attention and rotary embeddings, batched or packed."""
 
 import itertools
+import types
 
 import torch
 import torch.nn.functional as F
 
 from cpu_training.layers import Layer
-from cpu_training.libraries import kernel, mappings
+from cpu_training.libraries import kernel, mappings, patches
 
 
 def _zigzag(length, cp_size, cp_rank):
@@ -35,8 +36,12 @@ class DotProductAttention(Layer):
 
     def __init__(self, attention_dropout, softmax_scale=None, cp_group=None, **options):
         super().__init__()
-        assert "window_size" not in options, "cpu_training has no sliding window"
         self.dropout, self.scale, self.cp_group = attention_dropout, softmax_scale, cp_group
+        self.tokens_before, _ = options.get("window_size") or (-1, 0)
+        self.softmax_offset = None
+        if options.get("softmax_type") == "learnable":
+            heads = options["num_attention_heads"] // options["tp_size"]
+            self.softmax_offset = torch.nn.Parameter(torch.zeros(heads))
 
     def set_context_parallel_group(self, cp_group, *args):
         self.cp_group = cp_group
@@ -57,12 +62,22 @@ class DotProductAttention(Layer):
         allowed = held[rank][0][:, None] == sequence
         if "causal" in attn_mask_type:
             allowed &= held[rank][1][:, None] >= position
-        out = F.scaled_dot_product_attention(
-            *(t.permute(1, 2, 0, 3).float() for t in (q, k, v)),
-            allowed, self.dropout * self.training, scale=self.scale, enable_gqa=True,
-        )  # fmt: skip
+        if self.tokens_before >= 0:
+            allowed &= held[rank][1][:, None] - position <= self.tokens_before
+        out = self._attend(*(t.permute(1, 2, 0, 3).float() for t in (q, k, v)), allowed)
         out = out.permute(2, 0, 1, 3).flatten(2).to(q.dtype).contiguous()
         return out[:, 0] if qkv_format == "thd" else out
+
+    def _attend(self, q, k, v, allowed):
+        mask = torch.where(allowed, 0.0, -torch.inf)
+        if self.softmax_offset is not None:  # One more key, with a learnt score and no value.
+            k, v = F.pad(k, (0, 0, 0, 1)), F.pad(v, (0, 0, 0, 1))
+            offsets = self.softmax_offset.float().view(-1, 1, 1).expand(-1, len(mask), 1)
+            mask = torch.cat([mask.expand(len(offsets), -1, -1), offsets], -1)
+        dropout = self.dropout * self.training
+        return F.scaled_dot_product_attention(
+            q, k, v, mask, dropout, scale=self.scale, enable_gqa=True
+        )
 
 
 @kernel
@@ -77,3 +92,33 @@ def apply_rotary_pos_emb(t, freqs, tensor_format, interleaved=False, cu_seqlens=
     first, second = x.chunk(2, -1)
     turned = x * freqs.cos() + torch.cat([-second, first], -1) * freqs.sin()
     return torch.cat([turned.to(t.dtype), t[..., width:]], -1)
+
+
+def _turn_pairs(t, cos, sin, cu_seqlens, cp_rank, cp_size):
+    """Takes each pair side by side, and gives all first members and then all second ones."""
+    bounds = [0, len(t) * cp_size] if cu_seqlens is None else cu_seqlens.tolist()
+    positions = held_tokens(bounds, cp_size, cp_rank)[1]
+    shape = (len(t), *[1] * (t.dim() - 2), -1)
+    cos, sin = (table[positions].float().view(shape) for table in (cos, sin))
+    first, second = t[..., 0::2].float(), t[..., 1::2].float()
+    turned = torch.cat([first, second], -1) * cos + torch.cat([-second, first], -1) * sin
+    return turned.to(t.dtype)
+
+
+@patches("megatron.core.fusions.fused_mla_yarn_rope_apply")
+def _latent_rope_without_triton(module):
+    def for_queries(q, cos, sin, plain, rotary, cu_seqlens=None, cp_rank=0, cp_size=1):
+        turned = _turn_pairs(q[..., plain:], cos, sin, cu_seqlens, cp_rank, cp_size)
+        return torch.cat([q[..., :plain], turned], -1)
+
+    def for_keys(kv, shared, cos, sin, rotary, keys, values, cu_seqlens=None, cp_rank=0, cp_size=1):
+        turned = _turn_pairs(shared, cos, sin, cu_seqlens, cp_rank, cp_size)
+        key, value = kv.split([keys, values], -1)
+        return torch.cat([key, turned.expand(*key.shape[:-1], -1)], -1), value.contiguous()
+
+    module.fused_apply_mla_rope_for_q, module.fused_apply_mla_rope_for_kv = for_queries, for_keys
+
+
+@patches("megatron.core.models.common.embeddings.yarn_rotary_pos_embedding")
+def _yarn_on_the_cpu(module):
+    module.torch = types.SimpleNamespace(**vars(torch) | {"device": lambda *_: torch.device("cpu")})

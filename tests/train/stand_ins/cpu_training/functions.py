@@ -49,7 +49,7 @@ class _SplitAlongDim:
 
 
 @kernel
-def parallel_cross_entropy(logits, labels, dist_process_group=None, **options):
+def parallel_cross_entropy(logits, labels, *more, **options):
     from megatron.core.tensor_parallel import vocab_parallel_cross_entropy
 
     return vocab_parallel_cross_entropy(logits.clone(), labels)

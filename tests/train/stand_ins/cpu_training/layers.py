@@ -10,7 +10,7 @@ class Layer(torch.nn.Module):
     """TE's layers put an `_extra_state` in each checkpoint. Without FP8 it is empty."""
 
     fp8 = fp8_calibration = save_original_input = primary_weights_in_fp8 = False
-    init_fp8_metadata = backward_dw = nothing
+    init_fp8_metadata = backward_dw = _trigger_wgrad_accumulation_and_reduce_hooks = nothing
     need_backward_dw = staticmethod(lambda: False)
 
     def __init__(self):
@@ -78,6 +78,7 @@ class _Linear(Layer):
         self.tp_group, self.tp_size = options.get("tp_group"), options.get("tp_size", 1)
         self.sequence_parallel = options.get("sequence_parallel", False) and self.tp_size > 1
         self.use_bias, self.return_bias = options.get("bias", True), options.get("return_bias")
+        self.fuse_wgrad_accumulation, self.wgrad_store = False, None
         self.in_features = in_features // (self.tp_size if mode == "row" else 1)
         self.out_features = out_features // (self.tp_size if mode == "column" else 1)
         split = {"tensor_model_parallel": True, "partition_stride": 1}
@@ -150,8 +151,20 @@ class GroupedLinear(_Linear):
         super().__init__()
         self.num_gemms = num_gemms
         self._build(range(num_gemms), in_features, out_features, options)
-        assert not self.use_bias, "cpu_training has no experts with a bias"
+        self.single_grouped_weight = self.single_grouped_bias = False
 
     def forward(self, x, m_splits, is_first_microbatch=None):
-        parts = x.split([int(size) for size in m_splits])
-        return torch.cat([_linear(p, getattr(self, f"weight{i}")) for i, p in enumerate(parts)])
+        y = grouped_linear(self, x, m_splits)
+        biases = [getattr(self, f"bias{i}") for i in range(self.num_gemms)]
+        if self.return_bias:
+            return y, biases
+        return y + by_token(biases, m_splits) if self.use_bias else y
+
+
+def grouped_linear(experts, x, counts):
+    parts = x.split([int(count) for count in counts])
+    return torch.cat([_linear(p, getattr(experts, f"weight{i}")) for i, p in enumerate(parts)])
+
+
+def by_token(biases, counts):
+    return torch.stack(biases).repeat_interleave(torch.as_tensor(counts), 0)

@@ -65,7 +65,7 @@ class _Library(types.ModuleType):
             raise AttributeError(name)
         if name in ("pytorch", "common", "recipe", "distributed", "ops", "fp8", "ep"):
             return importlib.import_module(f"{self.__name__}.{name}")
-        for key in (f"{self.__name__.partition('.')[0]}.{name}", name):
+        for key in (f"{self.__name__}.{name}", f"{self.__name__.partition('.')[0]}.{name}", name):
             if key in KERNELS:
                 return KERNELS[key]
         return _missing(name)
@@ -81,6 +81,29 @@ class KernelLibraries(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def exec_module(self, module):
         pass
+
+
+_PATCHES = {}
+
+
+def patches(module_name):
+    """For the few kernels and devices that are written into the engine's own modules."""
+    return lambda patch: _PATCHES.setdefault(module_name, patch)
+
+
+class Patches(importlib.abc.MetaPathFinder):
+    def find_spec(self, name, path=None, target=None):
+        if name not in _PATCHES:
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        execute = spec.loader.exec_module
+
+        def execute_and_patch(module):
+            execute(module)
+            _PATCHES[name](module)
+
+        spec.loader.exec_module = execute_and_patch
+        return spec
 
 
 # Quantization and communication overlap are off, whatever the config asks for.

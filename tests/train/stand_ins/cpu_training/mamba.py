@@ -26,7 +26,11 @@ def mamba_split_conv1d_scan_combined(
     zxbcdt, conv_weight, conv_bias, dt_bias, A, D, headdim, ngroups, seq_idx=None, **options
 ):
     """The scan in its quadratic form, which suits short sequences."""
-    assert seq_idx is None, "cpu_training has no packed Mamba"
+    if seq_idx is not None:  # Each sample of a pack starts with no state.
+        lengths = seq_idx[0].unique_consecutive(return_counts=True)[1].tolist()
+        weights = (conv_weight, conv_bias, dt_bias, A, D, headdim, ngroups)
+        samples = zxbcdt.split(lengths, 1)
+        return torch.cat([mamba_split_conv1d_scan_combined(s, *weights) for s in samples], 1)
     heads, length = len(A), zxbcdt.shape[1]
     inner, channels = heads * headdim, len(conv_weight)
     z, xbc, dt = zxbcdt.float().split([inner, channels, heads], -1)

@@ -3,10 +3,13 @@
 from perf_recipes import ConfigContainer, Model
 from perf_recipes_deepseek.latent_attention import NAME, settings_of
 from perf_recipes_preflight import (
+    TRAINED,
     Finding,
+    Harm,
     LayerRules,
     Layout,
     Matmul,
+    Switch,
     architecture_of,
     error,
     kernel_rules,
@@ -94,3 +97,14 @@ RULES = LayerRules(
     [latent_settings, latent_rope, latent_lora, *kernel_rules(_head_widths)],
     refused_recompute=_refused_recompute,
 )
+SWITCHES = [
+    Switch(
+        name="fused down projections",
+        is_on=lambda cfg: NAME in cfg.model.kinds and settings_of(cfg.model).mla_down_proj_fusion,
+        off=lambda cfg: {"model.mla_down_proj_fusion": False},
+        right_with=("data", "packs"),
+        harms=(Harm(("weights", "export"), "Hugging Face's models have no such weight"),),
+        evidence=TRAINED,
+        keys=("model.mla_down_proj_fusion",),
+    )
+]

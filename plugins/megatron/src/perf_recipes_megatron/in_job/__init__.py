@@ -1,5 +1,5 @@
 """Modules that are copied into each job folder, beside handoff.py.
 
 They run in a stock container, so they import only the standard library, the engine and what it
-depends on. Those that `launch` uses too import none of the others.
+depends on. There they are no package, and import each other by their bare names.
 """

@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, BinaryIO
 
 _HEADER = struct.Struct("<9sQBQQ")  # Magic, version, type of token, sequences, documents.
@@ -15,11 +15,15 @@ _BLOCK_ITEMS = 2**16
 _PARTS = ("training", "validation", "test")
 
 
-def problems(settings: dict[str, Any], vocab_size: int | None) -> Iterator[str]:
+def problems(
+    settings: dict[str, Any], vocab_size: int | None, skipping: Container[str] = ()
+) -> Iterator[str]:
     dataset = settings["dataset"]
     if dataset["kind"] != "pretrain":
         return
     for prefix in prefixes(dataset["data_path"] or []):
+        if prefix in skipping:
+            continue
         try:
             if "://" not in prefix and (fault := _fault(prefix, dataset["split"], vocab_size)):
                 yield f"dataset.data_path: {prefix} {fault}"

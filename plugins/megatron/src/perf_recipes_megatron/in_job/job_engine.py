@@ -8,7 +8,12 @@ import tempfile
 import types
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING or __package__:
+    from perf_recipes_megatron.in_job import job_feeding
+else:
+    import job_feeding
 
 
 def skip_needless_build() -> None:
@@ -19,6 +24,15 @@ def skip_needless_build() -> None:
     can_build = shutil.which("make") and Path(datasets.__path__[0], "Makefile").exists()
     if not can_build and importlib.util.find_spec("megatron.core.datasets.helpers_cpp"):
         initialize.compile_helpers = lambda: None
+
+
+def trust_remote_code(config: Any) -> None:
+    """Let the code in a model's folder run, for its config, its tokenizer and its processor."""
+    config.checkpoint.hf_trust_remote_code = config.tokenizer.trust_remote_code = True
+    options = config.tokenizer.hf_tokenizer_kwargs or {}
+    config.tokenizer.hf_tokenizer_kwargs = options | {"trust_remote_code": True}
+    if hasattr(config.dataset, "hf_processor_path"):
+        config.dataset.trust_remote_code = True
 
 
 def start_from_random_weights(config: Any) -> None:
@@ -43,7 +57,9 @@ def load_tokenizer(config: Any) -> tuple[Any, list[str]]:
     try:
         tokenizer = build_tokenizer(config.tokenizer)
     except Exception as error:  # Each kind of tokenizer raises its own.
-        return None, [f"the tokenizer {name} does not load: {_cause(error)}"]
+        has_code = "trust_remote_code" in str(error) or "custom code" in str(error)
+        fix = "\n  fix: if you trust its code, launch with --trust-remote-code" * has_code
+        return None, [f"the tokenizer {name} does not load: {_cause(error)}{fix}"]
     if (size := config.model.vocab_size) and size < tokenizer.vocab_size:
         return tokenizer, [
             f"the tokenizer {name} has {tokenizer.vocab_size:,} tokens, and model.vocab_size is "
@@ -83,8 +99,8 @@ def data_problems(config: Any, tokenizer: Any) -> Iterator[str]:
         except Exception as error:  # Any of them would end the real job too.
             yield f"the engine cannot read the data: {_cause(error)}"
             return
-        if len(training) < batch and dataset.drop_last and not config.train.num_epochs:
-            yield f"the data makes {len(training):,} samples, and a global batch is {batch:,}"
+        if fault := job_feeding.batch_fault(config, len(training)):
+            yield fault
 
 
 def _cause(error: Exception) -> str:

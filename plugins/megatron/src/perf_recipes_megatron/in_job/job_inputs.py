@@ -1,6 +1,5 @@
-"""Whether a job's images, tokenizer and folders are there and usable. Needs no engine."""
+"""Whether a job's tokenizer and folders are there and usable. Needs no engine."""
 
-import json
 import os
 import re
 import tempfile
@@ -13,34 +12,10 @@ Settings = dict[str, Any]
 _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
-_LONGEST_ROW_BYTES = 2**26
 
 
 def is_on_hub(name: str) -> bool:
     return bool(_HUB_NAME.fullmatch(name)) and not os.path.exists(name)
-
-
-def data_problems(settings: Settings) -> Iterator[str]:
-    """For pretraining on images. Corpora and fine-tuning rows have modules of their own."""
-    dataset = settings["dataset"]
-    for path in dataset["data_path"] or () if dataset["kind"] == "vision" else ():
-        if not re.search(r"[*?\[]|://", path):
-            yield from _first_row_problems("dataset.data_path", Path(path))
-
-
-def _first_row_problems(key: str, path: Path) -> Iterator[str]:
-    try:
-        with path.open("rb") as file:
-            lines = iter(lambda: file.readline(_LONGEST_ROW_BYTES), b"")
-            first = next(filter(bytes.strip, lines), None)
-        row = json.loads(first) if first else None
-    except OSError as error:
-        yield f"{key}: {path} cannot be read: {error.strerror}"
-    except ValueError as error:
-        yield f"{key}: the first row of {path} is not JSON: {error}"
-    else:
-        if not isinstance(row, dict):
-            yield f"{key}: {path} {'does not hold one JSON object a line' if first else 'is empty'}"
 
 
 def tokenizer_problems(settings: Settings) -> Iterator[str]:

@@ -4,7 +4,12 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING or __package__:
+    from perf_recipes_megatron.in_job import job_hf_weights
+else:
+    import job_hf_weights
 
 Settings = dict[str, Any]
 
@@ -86,14 +91,12 @@ def _hugging_face_format(folder: Path) -> str | None:
 
 
 def _is_cut_short(path: Path) -> bool:
-    """A safetensors file is a length, a JSON header of that length, and the bytes that it lists."""
-    size = path.stat().st_size
+    entries = job_hf_weights.header_of(path).values()
     with path.open("rb") as file:
-        length = int.from_bytes(file.read(8), "little")
-        if 8 + length > size:
-            return True
-        entries = json.loads(file.read(length)).values()
-    return any(8 + length + entry.get("data_offsets", [0, 0])[1] > size for entry in entries)
+        start = 8 + int.from_bytes(file.read(8), "little")
+    return any(
+        start + entry.get("data_offsets", [0, 0])[1] > path.stat().st_size for entry in entries
+    )
 
 
 def shape_problems(path: str | None, shape: Settings) -> Iterator[str]:

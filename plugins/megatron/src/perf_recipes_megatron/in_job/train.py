@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import hashlib
+import importlib.metadata
 import importlib.util
 import json
 import logging
@@ -22,9 +23,11 @@ if TYPE_CHECKING:
         job_data,
         job_engine,
         job_export,
+        job_feeding,
+        job_hf_weights,
         job_inputs,
+        job_loading,
         job_rows,
-        job_samples,
         job_weights,
     )
 else:
@@ -33,9 +36,11 @@ else:
     import job_data
     import job_engine
     import job_export
+    import job_feeding
+    import job_hf_weights
     import job_inputs
+    import job_loading
     import job_rows
-    import job_samples
     import job_weights
 
 FOLDER = Path(__file__).resolve().parent
@@ -63,8 +68,7 @@ def main() -> None:
         print(attempt_line(job, arguments), flush=True)
         refuse(input_problems(job, exports_alone=arguments.export))
     with refusing(job_rows.DataError):
-        rows = job_rows.of(settings)
-        cache, stamp = job_data.prepare(job, rows, is_first_rank=is_first_rank)
+        data = job_data.Data(job, is_first_rank=is_first_rank)
     if not job_caches.go_offline(job["downloads"]) and is_first_rank:
         refuse(job_caches.fetch(job["downloads"]))
 
@@ -72,35 +76,28 @@ def main() -> None:
     with refusing(handoff.HandoffError):
         environment = {name: os.environ[name] for name in job["environment"]}
         config = handoff.build_config(settings, environment)
-    if not rows and cache and not config.dataset.path_to_cache:
-        config.dataset.path_to_cache = str(cache)
-    job_engine.skip_needless_build()
-    if rows:
-        job_samples.cut_long_chats()
-        job_samples.pad_small_validation()
-    if job["rehearses"]:
-        job_engine.start_from_random_weights(config)
+    adjust(config, job, data)
+    stop_token = None
     if is_first_rank:
         tokenizer, problems = job_engine.load_tokenizer(config)
-        refuse(
-            problems
-            or job_corpus.problems(settings, config.model.vocab_size or tokenizer.vocab_size)
-        )
+        refuse(problems)
         weights = config.checkpoint.pretrained_checkpoint
         refuse(job_weights.megatron_shape_problems(weights, config.model))
-        if rows and stamp:
-            with refusing(ValueError):
-                job_data.describe_samples(config, tokenizer, rows, stamp)
+        with refusing(job_rows.DataError):
+            stop_token = data.fill(config, tokenizer)
+        refuse(job_corpus.problems(settings, config.model.vocab_size or tokenizer.vocab_size))
     train, forward_step = load(job["train_function"]), load(settings["model"]["forward_step"])
     if not arguments.dry_run:
         callbacks = job["export"] and job_export.callbacks(
-            job, config, handoff.hf_values(settings["model"]), alone=arguments.export
+            job, config, handoff.hf_values(settings["model"]), stop_token, alone=arguments.export
         )
         try:
             with orderly_stop(settings, job["unfinished_file"] if is_first_rank else None):
                 train(config, forward_step, callbacks=callbacks)
         except job_export.ExportError as error:
             sys.exit(str(error))
+        except job_feeding.TooFewSamplesError as error:
+            refuse([str(error)])
         if is_first_on_node and not arguments.export:
             print(f"perf-recipes: attempt finished on rank {os.environ['RANK']}.", flush=True)
         return
@@ -113,6 +110,22 @@ def main() -> None:
         f"{forward_step.__module__}.{forward_step.__name__}. Not tried, as they need GPUs: "
         "building the model, loading weights, and the network."
     )
+
+
+def adjust(config: Any, job: Any, data: job_data.Data) -> None:
+    """What the engine needs beyond its config to run this job."""
+    if data.index_folder and not config.dataset.path_to_cache:
+        config.dataset.path_to_cache = str(data.index_folder)
+    job_engine.skip_needless_build()
+    if job["trust_remote_code"]:
+        job_engine.trust_remote_code(config)
+    if data.examples:
+        has_images = job["settings"]["dataset"]["kind"] == "vision"
+        job_feeding.read_cached_samples(config, has_images=has_images)
+    if job["rehearses"]:
+        job_engine.start_from_random_weights(config)
+    if job_hf_weights.config_in(weights := config.checkpoint.pretrained_checkpoint):
+        job_loading.prepare(weights)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -165,15 +178,17 @@ def input_problems(job: Any, *, exports_alone: bool) -> Iterator[str]:
     """All that can be told before the engine is imported. A rehearsal checks the real run's too."""
     settings = job["settings"]
     real = job["rehearses"] or settings
-    yield from job_corpus.problems(settings, settings["model"]["vocab_size"])
-    yield from job_inputs.data_problems(settings)
+    dataset, weights = settings["dataset"], real["checkpoint"]["pretrained_checkpoint"]
+    texts = [path for path in dataset["data_path"] or () if job_rows.is_text(dataset, path)]
+    yield from job_corpus.problems(settings, settings["model"]["vocab_size"], skipping=texts)
     try:
         job_rows.of(settings)
     except job_rows.DataError as error:
-        yield f"dataset.dataset_root: {error}"
+        yield f"dataset.{'dataset_root' if dataset['dataset_root'] else 'data_path'}: {error}"
     yield from job_inputs.tokenizer_problems(settings)
     yield from job_weights.weight_problems(real)
-    yield from job_weights.shape_problems(real["checkpoint"]["pretrained_checkpoint"], job["shape"])
+    yield from job_weights.shape_problems(weights, job["shape"])
+    yield from job_hf_weights.problems(weights, job["weights_need"], installed_release(job))
     yield from export_problems(job, exports_alone=exports_alone)
     logger = settings["logger"]
     yield from job_inputs.folder_problems("logger.tensorboard_dir", logger["tensorboard_dir"])
@@ -183,13 +198,18 @@ def input_problems(job: Any, *, exports_alone: bool) -> Iterator[str]:
     if job["rehearses"]:
         save = real["checkpoint"]["save"]
         yield from job_inputs.folder_problems("checkpoint.save", save, may_write=False)
-    if job_caches.corpus_files(settings) or settings["dataset"]["kind"] != "pretrain":
+    if texts or job_caches.corpus_files(settings) or dataset["kind"] != "pretrain":
         yield from job_inputs.folder_problems("--cache-dir", job["cache"])
     plugin = os.environ.get("NCCL_NET_PLUGIN", "")
     if plugin.startswith("/") and not os.path.exists(plugin):
         print(
             f"warning: NCCL_NET_PLUGIN: {plugin} is missing, so NCCL may use TCP", file=sys.stderr
         )
+
+
+def installed_release(job: Any) -> str:
+    found = next(iter(importlib.metadata.distributions(name="megatron-bridge")), None)
+    return ".".join(found.version.split(".")[:2]) if found else job["settings"]["cluster"]["engine"]
 
 
 def refuse(problems: Iterable[str]) -> None:
@@ -251,8 +271,10 @@ def orderly_stop(settings: Any, unfinished_file: str | None) -> Iterator[None]:
 
 
 def is_news(record: logging.LogRecord) -> bool:
-    """Some releases log that orderly stop as a failure, with a traceback from every rank."""
+    """Some releases log that orderly stop, and our refusals, with a traceback from each rank."""
     error = record.exc_info[1] if record.exc_info else None
+    if isinstance(error, job_export.ExportError | job_feeding.TooFewSamplesError):
+        return False
     while error and not isinstance(error, SystemExit):
         error = error.__context__
     return not isinstance(error, SystemExit) or bool(error.code)

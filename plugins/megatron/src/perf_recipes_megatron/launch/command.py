@@ -5,12 +5,15 @@ from pathlib import Path
 
 import click
 
+from perf_recipes import parse_overrides
 from perf_recipes_cli import ConfigRequest, config_arguments, differences, output, printable
+from perf_recipes_megatron.launch.exporting import exporting
 from perf_recipes_megatron.launch.folder import write_folder
 from perf_recipes_megatron.launch.job import Job, use_mock_tokenizer
 from perf_recipes_megatron.launch.notices import notices
 from perf_recipes_megatron.launch.options import site_options
 from perf_recipes_megatron.launch.rehearsal import rehearsal_of, untried
+from perf_recipes_megatron.launch.rows import with_rows_checked
 from perf_recipes_megatron.launch.scripts import slurm_log
 from perf_recipes_megatron.launch.site import Site
 from perf_recipes_megatron.launch.starting import files_of, start_command, submit_to_slurm
@@ -22,6 +25,7 @@ from perf_recipes_preflight import spell
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="The job folder.")
 @click.option("--rehearse", is_flag=True, help="Shrink the job to a short trial on one GPU.")
 @click.option("--export", metavar="DIR", help="Leave a Hugging Face model or PEFT adapter here.")
+@click.option("--merge", is_flag=True, help="Export a whole model, with the adapter merged in.")
 @site_options
 def launch_command(
     request: ConfigRequest,
@@ -29,21 +33,30 @@ def launch_command(
     out: Path,
     rehearse: bool,
     export: str | None,
+    merge: bool,
+    trust_remote_code: bool,
     site: Site,
     force: bool,
     submit: bool,
     mock_tokenizer: bool,
 ) -> None:
     """Write a job folder for Slurm, torchrun or Kubeflow."""
-    config = request.config()
+    resolved = request.resolve()
+    if export is not None:
+        keep = resolved.config.keys_of(parse_overrides(request.overrides))
+        resolved.config = exporting(resolved.config, keep, site, out)
+    resolved.announce()
     if mock_tokenizer:
-        use_mock_tokenizer(config)
-    job = Job.prepare(config, site, out, export)
+        use_mock_tokenizer(resolved.config)
+    job = Job.prepare(
+        resolved.config, site, out, export, merge=merge, trust_remote_code=trust_remote_code
+    )
+    job, of_rows = with_rows_checked(job)
     if rehearse:
-        job = rehearsal_of(job, out)
+        config, job = job.config, rehearsal_of(job, out)
         for key, (old, new) in differences(config, job.config).items():
             output.say(f"changed {key}: {spell(old)} -> {spell(new)} (rehearsal)")
-    files, remarks = files_of(job, out), list(notices(job))
+    files, remarks = files_of(job, out), [*of_rows, *notices(job)]
     write_folder(out, files, force=force)
 
     output.print_problems(job.warnings, stderr=True)

@@ -13,16 +13,20 @@ from typing import Any
 import attrs
 
 from perf_recipes import ConfigContainer, RecipeError, RecipeName, Tokenizer, dumps, registry
-from perf_recipes_megatron.bridge import engine_settings, hf_shape
+from perf_recipes_megatron.bridge import engine_settings, hf_shape, weights_need
 from perf_recipes_megatron.launch import storage
 from perf_recipes_megatron.launch.downloads import downloads_of
-from perf_recipes_megatron.launch.exporting import EXPORT_COMMANDS, export_folder
+from perf_recipes_megatron.launch.exporting import (
+    EXPORT_COMMANDS,
+    export_folder,
+    refuse_unexportable,
+)
 from perf_recipes_megatron.launch.quoting import refuse_control_characters
 from perf_recipes_megatron.launch.secrets import refuse_secrets
 from perf_recipes_megatron.launch.site import Site
 from perf_recipes_megatron.launch.stopping import stopping_in_time
 from perf_recipes_megatron.launch.variables import refuse_unkeepable
-from perf_recipes_preflight import ConfigError, Problem, check_memory, require_no_errors
+from perf_recipes_preflight import ConfigError, Layout, Problem, check_memory, require_no_errors
 
 CONFIG_FILE = "config.yaml"
 RECORD_FILE = "job.json"
@@ -44,12 +48,22 @@ class Job:
     rehearses: "Job | None" = None
     export: str | None = None
     """Where the job leaves a Hugging Face model or adapter."""
+    merge: bool = False
+    """Whether an adapter is exported as part of a whole model."""
+    trust_remote_code: bool = False
     earlier_logs: dict[str, int] = attrs.Factory(dict)
     """The folder's logs of other configs, each with its size when this job replaced theirs."""
 
     @classmethod
     def prepare(
-        cls, config: ConfigContainer, site: Site, out: Path, export: str | None = None
+        cls,
+        config: ConfigContainer,
+        site: Site,
+        out: Path,
+        export: str | None = None,
+        *,
+        merge: bool = False,
+        trust_remote_code: bool = False,
     ) -> "Job":
         """Refuse what cannot run or cannot be written down, before anything is written."""
         folder = Path(site.job_dir or os.path.realpath(out))
@@ -69,10 +83,24 @@ class Job:
         warnings = require_no_errors(on_site, "the config has errors, so nothing was written")
         _require_weights(config)
         storage.refuse_lost_writes(config, site, folder)
+        if not trust_remote_code:
+            _refuse_remote_code(config)
+        if merge and (export is None or not config.peft):
+            raise RecipeError("--merge goes with --export, in a run that trains adapters")
         if export is not None:
+            refuse_unexportable(config, merge=merge)
             export = export_folder(config, site, folder, export)
         warnings += check_memory(on_site)
-        return cls(config, site, folder, environment, warnings, export=export)
+        return cls(
+            config,
+            site,
+            folder,
+            environment,
+            warnings,
+            export=export,
+            merge=merge,
+            trust_remote_code=trust_remote_code,
+        )
 
     @property
     def name(self) -> str:
@@ -155,8 +183,17 @@ class Job:
             "rehearses": self.rehearses
             and {name: self.rehearses.config.to_dict()[name] for name in ("checkpoint", "ddp")},
             "shape": hf_shape((self.rehearses or self).config),
+            "weights_need": weights_need(
+                (self.rehearses or self).config, is_trusted=self.trust_remote_code
+            ),
+            "trust_remote_code": self.trust_remote_code,
+            "batch_limits": batch_limits(self.config),
             "export": self.export
-            and {"folder": self.export, "command": EXPORT_COMMANDS[site.launcher]},
+            and {
+                "folder": self.export,
+                "merge": self.merge,
+                "command": EXPORT_COMMANDS[site.launcher],
+            },
             "environment": self.environment,
             "settings": engine_settings(self.running_config),
         }
@@ -173,6 +210,22 @@ def summary(config: ConfigContainer) -> str:
         f"{config.task} on {cluster.num_gpus} x {cluster.gpu}, {config.mixed_precision.name}, "
         f"{model.num_layers} layers of width {model.hidden_size}, sequence {model.seq_length}"
     )
+
+
+def batch_limits(config: ConfigContainer) -> dict[str, Any]:
+    """What a batch that is fitted to the data must keep to."""
+    model, layout = config.model, Layout.of(config)
+    # Graphs, FP8, offload and every split of the model need sequences of one length.
+    needs_one_length = (
+        layout.tp * layout.pp * layout.cp * layout.ep > 1
+        or model.dispatcher not in (None, "alltoall")
+        or model.cuda_graph_impl != "none"
+        or config.mixed_precision.name not in ("bf16", "fp16")
+        or model.cpu_offloading
+        or model.offloaded_modules
+        or model.has_vision
+    )
+    return {"step": layout.batch_step, "lengths_may_vary": not needs_one_length}
 
 
 @functools.cache
@@ -213,6 +266,20 @@ def _require_weights(config: ConfigContainer) -> None:
         )
     if config.dataset.kind == "sft" and config.tokenizer.tokenizer_type == "NullTokenizer":
         raise ConfigError("fine-tuning reads real text: pass --weights that have a tokenizer")
+
+
+def _refuse_remote_code(config: ConfigContainer) -> None:
+    """A config may be someone else's, so only the one who launches it can let code run."""
+    options = config.tokenizer.hf_tokenizer_kwargs
+    settings = {f"tokenizer.hf_tokenizer_kwargs.{name}": value for name, value in options.items()}
+    for name, value in config.passthrough.items():
+        entries = value if isinstance(value, dict) else {"": value}
+        settings |= {f"+{name}.{entry}".rstrip("."): v for entry, v in entries.items()}
+    for key, value in settings.items():
+        if key.endswith("trust_remote_code") and value:
+            raise RecipeError(
+                f"{key} would let a folder's code run. If you trust it, give --trust-remote-code"
+            )
 
 
 def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:

@@ -1,16 +1,20 @@
 """What a user should know before a job goes into a queue."""
 
-import math
 from collections.abc import Iterator
 
-from perf_recipes_megatron.bridge import hf_shape
-from perf_recipes_megatron.in_job import job_corpus, job_inputs, job_rows, job_weights
+from perf_recipes_megatron.bridge import hf_shape, router_settings, weights_need
+from perf_recipes_megatron.in_job import job_corpus, job_hf_weights, job_inputs, job_weights
 from perf_recipes_megatron.launch.job import Job
 from perf_recipes_megatron.launch.rehearsal import untried
 from perf_recipes_megatron.launch.storage import mount_under, on_this_machine
-from perf_recipes_preflight import NEMO_IMAGES, ConfigError, Layout, nemo_tag, nvlink_gpus
-
-_BYTES_A_TOKEN, _FEW_STEPS = 4, 20
+from perf_recipes_preflight import (
+    NEMO_IMAGES,
+    ConfigError,
+    Layout,
+    as_overrides,
+    nemo_tag,
+    nvlink_gpus,
+)
 
 
 def notices(job: Job) -> Iterator[str]:
@@ -20,7 +24,8 @@ def notices(job: Job) -> Iterator[str]:
     yield from _network(real)
     yield from _stopping(job)
     yield from _weights(real)
-    yield from _rows(real)
+    _tokenizer(real)
+    yield from _router(real)
     if job.config.logger.wandb_project:
         yield "WANDB_API_KEY is passed on by name: set it where you start the job."
     yield from _unreachable_paths(real)
@@ -118,30 +123,32 @@ def _weights(job: Job) -> Iterator[str]:
         raise ConfigError(f"{path} {fault}")
     for fault in job_weights.shape_problems(str(here), hf_shape(config)):
         raise ConfigError(fault)
-
-
-def _rows(job: Job) -> Iterator[str]:
-    config, dataset = job.config, job.config.dataset
-    if not (root := dataset.dataset_root) or "://" in root:
-        return
-    if not (here := on_this_machine(root, job.site, job.folder)):
-        yield f"{root} cannot be seen from here, so the job will check its rows as it starts."
-        return
-    try:
-        counts = job_rows.Rows(dataset.to_dict() | {"dataset_root": here}).check()
-    except job_rows.DataError as error:
-        raise ConfigError(str(error)) from None
-    others = f"{counts.validation:,} {'held out ' if counts.is_held_out else ''}for validation"
-    yield f"The data has {counts.training:,} rows to train on, and {others}."
-    samples: float = counts.training
-    if dataset.enable_offline_packing:
-        samples = min(samples, counts.training_bytes / _BYTES_A_TOKEN / config.model.seq_length)
-    epochs, batch = config.train.num_epochs, config.train.global_batch_size
-    if epochs and (steps := math.ceil(epochs * math.ceil(samples / batch))) < _FEW_STEPS:
+    needs = weights_need(config, is_trusted=job.trust_remote_code)
+    for fault in job_hf_weights.problems(here, needs, config.cluster.engine):
+        raise ConfigError(fault)
+    theirs = job_hf_weights.config_in(here) or {}
+    if found := job_hf_weights.rope_differences(config.model.hf_config, theirs):
         yield (
-            f"warning: this data makes only about {steps} step{'' if steps == 1 else 's'}, at a "
-            f"batch of {batch}. For more, lower train.global_batch_size."
+            f"warning: the weights in {path} were trained with another RoPE: {'; '.join(found)}. "
+            "Unless you mean to change it, take the model from them, with --hf-config."
         )
+
+
+def _tokenizer(job: Job) -> None:
+    name = job.config.tokenizer.tokenizer_model
+    if here := name and on_this_machine(name, job.site, job.folder):
+        for fault in job_hf_weights.tokenizer_code_problems(here, is_trusted=job.trust_remote_code):
+            raise ConfigError(fault)
+
+
+def _router(job: Job) -> Iterator[str]:
+    held = {
+        f"+{k}": v
+        for k, v in router_settings(job.config).items()
+        if k not in job.config.passthrough
+    }
+    if held:
+        yield f"The routers are not pushed towards balance as they are tuned: {as_overrides(held)}."
 
 
 def _unreachable_paths(job: Job) -> Iterator[str]:

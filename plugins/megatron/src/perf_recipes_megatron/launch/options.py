@@ -20,6 +20,9 @@ _OPTIONS = (
     click.option("--force", is_flag=True, help="Write into a folder that is not empty."),
     click.option("--submit", is_flag=True, help="Also submit with sbatch."),
     click.option("--mock-tokenizer", is_flag=True, help="Download no tokenizer. Mock data only."),
+    click.option(
+        "--trust-remote-code", is_flag=True, help="Run the code in a model's or tokenizer's folder."
+    ),
     profile_options,
     click.option("--container", metavar="IMAGE", help="A NeMo image with Megatron Bridge."),
     click.option("--no-container", is_flag=True, help="Run on the nodes' own Python."),
@@ -58,7 +61,7 @@ _OPTIONS = (
 
 
 def site_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """It receives `site`, `force`, `submit` and `mock_tokenizer`, and a request for that site."""
+    """It receives `site`, a request for that site, and the options that are no part of one."""
 
     @functools.wraps(command)
     def with_site(

@@ -17,9 +17,12 @@ from perf_recipes_preflight import (
     Layout,
     as_settings,
     balanced_split,
+    given_up,
     kinds_of,
+    known_switches,
     main_pattern,
     settle,
+    turn_off,
     unjudged_kinds,
 )
 
@@ -29,12 +32,6 @@ _LONGEST_SEQUENCE = 8192
 _BYTES_A_PARAMETER, _BYTES_A_LOGIT, _SHARE_OF_MEMORY = 22, 10, 0.8
 _CHECKPOINTS = "rehearsal-checkpoints"
 _SIZING_OPTIONS = ("--nodes", "-N", "--ntasks", "-n", "--segment", "--time", "-t", "--time-min")
-# Pass-throughs that belong to what a rehearsal goes without.
-_NEEDING_SCALE = (
-    "ddp.", "dist.", "optimizer.optimizer_cuda_graph", "model.cuda_graph", "model.gtp_",
-    "model.expert_tensor_parallel", "model.moe_dispatch", "model.moe_combine",
-    "model.moe_megakernel", "model.moe_single_grouped",
-)  # fmt: skip
 
 
 def rehearsal_of(job: Job, out: Path) -> Job:
@@ -51,7 +48,7 @@ def rehearsal_of(job: Job, out: Path) -> Job:
         # Its one pod shares nothing, and the real run's volume may hold only its checkpoints.
         config.checkpoint.save = None
         site = attrs.evolve(site, cache_dir=site.cache_dir or IN_THE_POD)
-    small = Job.prepare(config, site, out)
+    small = Job.prepare(config, site, out, trust_remote_code=job.trust_remote_code)
     return attrs.evolve(small, warnings=job.warnings, rehearses=job)
 
 
@@ -81,7 +78,6 @@ def _shrunk(real: ConfigContainer) -> ConfigContainer:
     _without_what_needs_scale(cfg)
     shorten(cfg, _STEPS)
     cfg.validation.eval_iters = min(1, cfg.validation.eval_iters)
-    cfg.passthrough = {k: v for k, v in cfg.passthrough.items() if not k.startswith(_NEEDING_SCALE)}
     settle(cfg)
     return cfg
 
@@ -132,19 +128,12 @@ def _halve_width(model: Model) -> bool:
 
 
 def _without_what_needs_scale(cfg: ConfigContainer) -> None:
-    """These serve many GPUs or full-size layers, and a failure at this size would mean nothing."""
+    """Every switch stays that one GPU can run."""
     model, precision = cfg.model, cfg.mixed_precision
-    if model.has_experts:
-        model.moe_token_dispatcher_type, model.moe_flex_dispatcher_backend = "alltoall", None
-    model.cuda_graph_impl, model.cuda_graph_modules = "none", []
-    if model.vision_cuda_graph_impl:
-        model.vision_cuda_graph_impl = "none"
-    model.cpu_offloading = model.fine_grained_activation_offloading = False
-    cfg.ddp.use_megatron_fsdp = model.init_model_with_meta_device = False
-    model.tensor_parallel_num_weight_shards = model.moe_megakernel_backend = None
-    cfg.checkpoint.ckpt_format = "torch_dist"
-    if precision.name == "fp8mx" and precision.fp8_param_gather:  # Only FSDP does without.
-        precision.reuse_grad_buf_for_mxfp8_param_ag = True
+    for switch in known_switches(cfg):
+        if switch.needs_several_gpus:
+            turn_off(cfg, switch)
+    model.cpu_offloading_num_layers = min(model.cpu_offloading_num_layers, model.num_layers - 1)
     # Some layers must still be quantized.
     precision.num_layers_at_start_in_bf16 = min(1, precision.num_layers_at_start_in_bf16)
     precision.num_layers_at_end_in_bf16 = min(1, precision.num_layers_at_end_in_bf16)
@@ -157,21 +146,15 @@ def untried(job: Job) -> Iterator[str]:
     real, small = job.rehearses.config, job.config
     model = real.model
     yield "the full model's memory and speed"
-    dropped = ", ".join(f"+{key}" for key in real.passthrough if key not in small.passthrough)
     aspects = {
         f"the network and the layout ({Layout.of(real)})": real.cluster.num_gpus > 1,
         "the layers' real width": model.hidden_size != small.model.hidden_size,
         "the whole sequence length": model.seq_length != small.model.seq_length,
-        f"the {model.dispatcher} dispatcher": model.dispatcher != small.model.dispatcher,
-        "CUDA graphs": model.cuda_graph_impl != "none"
-        or model.vision_cuda_graph_impl not in (None, "none"),
-        "offload": model.cpu_offloading or model.offloaded_modules,
-        "FSDP": real.ddp.use_megatron_fsdp,
+        **dict.fromkeys(given_up(real, small), True),
         "loading the weights, whose files it only checks": real.checkpoint.pretrained_checkpoint,
         "saving": real.checkpoint.save and not small.checkpoint.save,
         "the export": job.rehearses.export,
         "Weights & Biases": real.logger.wandb_project,
         "resuming": real.checkpoint.load,
-        dropped: dropped,
     }
     yield from (aspect for aspect, applies in aspects.items() if applies)

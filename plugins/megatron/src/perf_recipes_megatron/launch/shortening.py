@@ -11,7 +11,7 @@ def shorten(cfg: ConfigContainer, steps: int) -> None:
     """Where it saves is the caller's to set."""
     set_steps(cfg, steps)
     cfg.scheduler.lr_warmup_iters = cfg.logger.log_interval = 1
-    cfg.scheduler.lr_warmup_fraction = None
+    cfg.scheduler.lr_warmup_fraction = cfg.train.fit_batch_to_data = None
     cfg.logger.wandb_project = cfg.logger.wandb_exp_name = cfg.logger.wandb_entity = None
     cfg.train.exit_duration_in_mins = cfg.checkpoint.load = cfg.logger.tensorboard_dir = None
     cfg.passthrough = {

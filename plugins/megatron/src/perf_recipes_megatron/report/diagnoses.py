@@ -57,7 +57,10 @@ def _slow_steps(steps: list[Step]) -> tuple[str, str, str] | None:
 
 
 def _other_batch(config: ConfigContainer, measured: Measurement) -> tuple[str, str, str] | None:
-    if measured.global_batch == config.train.global_batch_size:
+    batch = config.train.global_batch_size
+    if measured.global_batch == batch or (
+        config.train.fit_batch_to_data and measured.global_batch < batch
+    ):
         return None
     return (
         "batch-size",

@@ -12,6 +12,7 @@ from perf_recipes_megatron.launch.folder import write_folder
 from perf_recipes_megatron.launch.job import RECORD_FILE, use_mock_tokenizer
 from perf_recipes_megatron.launch.notices import notices
 from perf_recipes_megatron.launch.options import site_options
+from perf_recipes_megatron.launch.rows import with_rows_checked
 from perf_recipes_megatron.launch.site import Site
 from perf_recipes_megatron.launch.starting import files_of, start_command, submit_to_slurm
 from perf_recipes_megatron.sweep.folder import FULL_CONFIG_FILE, trial_name, write_list
@@ -33,6 +34,7 @@ def sweep_command(
     force: bool,
     submit: bool,
     mock_tokenizer: bool,
+    trust_remote_code: bool,
 ) -> None:
     """Write a short job for each of the best few layouts, chosen to differ."""
     if (out / RECORD_FILE).exists():
@@ -45,12 +47,14 @@ def sweep_command(
         if mock_tokenizer:
             use_mock_tokenizer(full)
         folder = out / trial_name(number)
-        jobs[folder] = job = trial_of(full, site, folder, speed)
+        jobs[folder] = job = trial_of(
+            full, site, folder, speed, trust_remote_code=trust_remote_code
+        )
         files[folder] = files_of(job, folder) | {FULL_CONFIG_FILE: dumps(full)}
         layout = output.describe_layout(full)
         rows.append({"folder": str(folder), "layout": layout, "estimated_speed": speed})
     first = next(iter(jobs.values()))
-    remarks = list(notices(first))
+    remarks = [*with_rows_checked(first)[1], *notices(first)]
     for folder in jobs:
         write_folder(folder, files[folder], force=force)
     write_list(out, [speed for _, speed in layouts])

@@ -17,8 +17,16 @@ STEPS = 32
 _MINUTES_TO_START, _SLOWER_THAN_ESTIMATED = 30, 3
 
 
-def trial_of(full: ConfigContainer, site: Site, out: Path, estimated_speed: float) -> Job:
-    real = Job.prepare(full, site, out)  # A winner that cannot be launched is not worth measuring.
+def trial_of(
+    full: ConfigContainer,
+    site: Site,
+    out: Path,
+    estimated_speed: float,
+    *,
+    trust_remote_code: bool = False,
+) -> Job:
+    # A winner that cannot be launched is not worth measuring.
+    real = Job.prepare(full, site, out, trust_remote_code=trust_remote_code)
     config = full.copy()
     shorten(config, STEPS)
     config.checkpoint.save, config.validation.eval_iters = None, 0
@@ -37,4 +45,4 @@ def trial_of(full: ConfigContainer, site: Site, out: Path, estimated_speed: floa
         downloads = {name: home for name, home in real.homes.items() if name == "HF_HOME"}
         cache = posixpath.join(real.cache, out.name)
         site = attrs.evolve(site, cache_dir=cache, env=downloads | site.env)
-    return Job.prepare(config, site, out)
+    return Job.prepare(config, site, out, trust_remote_code=trust_remote_code)

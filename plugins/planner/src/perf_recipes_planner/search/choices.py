@@ -81,6 +81,8 @@ def configure(
             setattr(getattr(config, section), name, value)
     if choice.uses_fsdp and not base.ddp.use_megatron_fsdp:
         tuning.use_fsdp(config)
+        # As in most of NVIDIA's FSDP recipes. Deferring the embedding's gradient then goes too.
+        config.model.gradient_accumulation_fusion = False
     elif base.ddp.use_megatron_fsdp and not choice.uses_fsdp:
         config.ddp.use_megatron_fsdp = config.model.init_model_with_meta_device = False
     if choice.uses_fsdp != base.ddp.use_megatron_fsdp:

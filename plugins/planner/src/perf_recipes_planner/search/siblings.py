@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from perf_recipes import ConfigContainer, RecipeError, RecipeName, Registry, registry
-from perf_recipes_preflight import move
+from perf_recipes_preflight import doubts, drop_doubtful, move
 
 Switches = dict[str, Any]
 
@@ -32,8 +32,7 @@ def tuned_switches(config: ConfigContainer, fixed: Collection[str]) -> list[Swit
     """Changes to try, none first. They come from the recipes for its GPU, and for its origin's."""
     origin, gpu = RecipeName.parse(config.origin or ""), config.cluster.gpu
     recipes = registry if config.plugins is registry.plugins else Registry(config.plugins)
-    # Fused experts keep their weights in another order than trained ones have.
-    if origin is None or origin.task != config.task or config.checkpoint.pretrained_checkpoint:
+    if origin is None or origin.task != config.task:
         return [{}]
     try:
         edited = move(recipes.get(config.origin or ""), gpu).diff(config)
@@ -47,7 +46,7 @@ def tuned_switches(config: ConfigContainer, fixed: Collection[str]) -> list[Swit
     own, kept = config.settings(), {*fixed, *edited}
     if not config.model.moe_router_force_load_balancing:
         kept.add(_DROPS_TOKENS_UNLESS_BALANCED)
-    if config.dataset.is_users_own:
+    if config.dataset.is_users_own:  # It changes what is learnt, so a plan never turns it on.
         kept.add(_FP8_ATTENTION)
     found: dict[str, Switches] = {_signature(own): {}}
     for sibling in siblings:
@@ -57,8 +56,19 @@ def tuned_switches(config: ConfigContainer, fixed: Collection[str]) -> list[Swit
                 for key, (_, theirs) in config.diff(move(sibling, gpu)).items()
                 if key.startswith(_SPEED) and key not in kept
             }
+            changes = _right_in(config, changes)
             found.setdefault(_signature(own | changes), changes)
     return list(found.values())
+
+
+def _right_in(config: ConfigContainer, changes: Switches) -> Switches:
+    """The changes, less the switches that this kind of run is not known to be right with."""
+    (tried := config.copy()).update(changes)
+    if not any(doubts(tried)):
+        return changes
+    drop_doubtful(tried)
+    settings = tried.settings()
+    return {key: settings.get(key) for key in changes}
 
 
 def _signature(settings: Switches) -> str:

@@ -137,6 +137,24 @@ def hf_value_ignored(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     )
 
 
+@error
+def weights_unconvertible(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """The engine cannot build the model as its trained weights need it."""
+    if not cfg.checkpoint.pretrained_checkpoint or not (values := unconvertible_values(cfg)):
+        return None
+    return Finding(
+        f"the engine does not build this model with {values}, so trained weights would not work.",
+        advice="only pretraining from scratch is possible, and it cannot be exported",
+    )
+
+
+def unconvertible_values(cfg: ConfigContainer) -> str:
+    """The Hugging Face values that rule out loading and exporting weights, as overrides."""
+    known, text = architecture_of(cfg), text_values(cfg.model)
+    found = _others(text, rope_of(text), {**known.assumes, **known.converts}) if known else ()
+    return ", ".join(f"{key_of(cfg.model, name)}={spell(value)}" for name, value in found)
+
+
 @warning
 def architecture_unchecked(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """No installed family vouches for the architecture, so the engine may refuse it."""

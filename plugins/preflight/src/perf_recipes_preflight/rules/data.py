@@ -10,7 +10,7 @@ from perf_recipes_preflight.rulebook import Finding, error, warning
 _PRETRAIN_REQUIRED = (
     "split", "random_seed", "reset_position_ids", "reset_attention_mask", "eod_mask_loss",
 )  # fmt: skip
-_PRETRAIN_ONLY = (*_PRETRAIN_REQUIRED, "mmap_bin_files")
+_PRETRAIN_ONLY = (*_PRETRAIN_REQUIRED, "mmap_bin_files", "text_column")
 _SFT_ONLY = (
     "dataset_name", "hf_validation_proportion", "do_test", "seed", "prompt_column",
     "completion_column", "separator", "enable_offline_packing", "pad_cu_seqlens",

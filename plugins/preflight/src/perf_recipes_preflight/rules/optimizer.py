@@ -76,6 +76,15 @@ def fsdp_sharding(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 
 @error
+def fsdp_with_fp4(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """FSDP's buffers cannot hold parameters in FP4."""
+    if not (cfg.ddp.use_megatron_fsdp and cfg.mixed_precision.fp4_param_gather):
+        return None
+    message = "FSDP cannot hold parameters in FP4, and faults as it starts."
+    return Finding(message, {"mixed_precision.fp4_param_gather": False})
+
+
+@error
 def checkpoint_format(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """FSDP saves and loads only the fsdp_dtensor format, and nothing else does."""
     checkpoint = cfg.checkpoint

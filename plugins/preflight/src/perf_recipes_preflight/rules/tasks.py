@@ -6,35 +6,43 @@ from perf_recipes import ConfigContainer, one_of
 from perf_recipes_preflight.kinds import kinds_of, lora_targets_of, unjudged_kinds
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.rulebook import Finding, error, warning
+from perf_recipes_preflight.switches.experts import overlaps_shared_expert
 
-_ROWS, _CORPUS = (".jsonl", ".json"), (".bin", ".idx")
+_ROWS = (".jsonl", ".json", ".ndjson", ".gz", ".parquet")
+_CORPUS = (".bin", ".idx")
+
+
+def names_rows(path: str) -> bool:
+    """Whether a path of pretraining data is a file of rows or a folder of them, and no corpus."""
+    is_folder = path.endswith("/") or os.path.isdir(path)
+    return path.lower().endswith(_ROWS) or (is_folder and not os.path.exists(f"{path}.idx"))
 
 
 @error
 def task_mixture(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Pretraining reads a tokenized corpus, and fine-tuning reads JSON Lines."""
+    """Pretraining reads a tokenized corpus or rows of text, and fine-tuning reads examples."""
     dataset = cfg.dataset
     if not dataset.is_users_own:
         return None
     if (root := dataset.dataset_root) and root.endswith(_CORPUS):
-        message = f"fine-tuning reads JSON Lines, and {root} is a pretraining corpus."
+        message = f"fine-tuning reads rows of examples, and {root} is a pretraining corpus."
         return Finding(message, advice="give --task pretrain, or other data")
     if dataset.kind == "vision" and root and not dataset.is_for_fine_tuning:
         message = "dataset.dataset_root is for fine-tuning, and this is pretraining."
         return Finding(message, {"dataset.loss_mode": "assistant"}, advice="or give --task sft")
-    if dataset.kind != "pretrain" or not (paths := dataset.data_path):
+    if dataset.kind != "pretrain" or dataset.text_column or not (paths := dataset.data_path):
         return None
     # Only its index tells a corpus from a folder of rows, which adapters far more often get.
-    is_doubtful = cfg.peft is not None or os.path.isdir(paths[-1])
-    if not paths[-1].endswith(_ROWS) and (not is_doubtful or os.path.exists(f"{paths[-1]}.idx")):
+    doubtful = [paths[-1]] if cfg.peft and not os.path.exists(f"{paths[-1]}.idx") else []
+    if not (rows := [*filter(names_rows, paths), *doubtful]):
         return None
     return Finding(
-        f"this config pretrains, so the engine would read {paths[-1]} as a .bin and .idx corpus.",
-        advice="to fine-tune on JSON Lines, give --task lora or --task sft. To train adapters on a "
+        f"this config pretrains, so the engine would read {rows[0]} as a .bin and .idx corpus.",
+        advice="to fine-tune on examples, give --task lora or --task sft. To train adapters on a "
         "corpus, run this where its .idx file can be seen"
         if cfg.peft
-        else "to fine-tune on JSON Lines, give --task sft or --task lora. To pretrain, name a "
-        "corpus that Megatron's preprocess_data.py has written, without .bin",
+        else "to fine-tune on examples, give --task sft or --task lora. To pretrain on rows of "
+        "text, give --task pretrain, or set dataset.text_column=text",
     )
 
 
@@ -75,6 +83,24 @@ def lora_targets(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     usual = lora_targets_of(cfg.model) or ["linear_qkv"]
     named = f"no {one_of(cfg.peft.target_modules)}" if cfg.peft.target_modules else "no target"
     return Finding(f"the model has {named} for LoRA to adapt.", {"peft.target_modules": usual})
+
+
+@error
+def lora_split_experts(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """LoRA's updates are wrong on experts that ETP splits, and on a shared one that overlaps TP."""
+    if cfg.peft is None or not cfg.model.has_experts:
+        return None
+    if not any("linear_fc" in name or "*" in name for name in cfg.peft.target_modules):
+        return None
+    if layout.expert_tp > 1:
+        message = f"the engine updates the experts' adapters wrongly under ETP={layout.expert_tp}."
+        return Finding(message, {"model.expert_tensor_parallel_size": 1})
+    if layout.tp == 1 or not overlaps_shared_expert(cfg):
+        return None
+    return Finding(
+        f"under TP={layout.tp}, the engine updates an overlapped shared expert's adapters wrongly.",
+        {"model.moe_shared_expert_overlap": False},
+    )
 
 
 @warning

@@ -1,0 +1,144 @@
+"""The files of an export: its weights in shards, its configs and its tokenizer."""
+
+import json
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING or __package__:
+    from perf_recipes_megatron.in_job import job_hf_weights
+else:
+    import job_hf_weights
+
+Values = dict[str, Any]
+
+_SHARD_BYTES = 5 * 10**9
+_PREDICTION_KEYS = ("num_nextn_predict_layers", "mtp_num_hidden_layers")
+_SCALES = re.compile(r"(_scale_inv|_scales|\.inv_freq)$")
+
+
+def write_weights(tensors: Iterable[tuple[str, Any]], folder: Path) -> None:
+    """One shard at a time, so that the host never holds the whole model."""
+    from safetensors.torch import save_file
+
+    shards, total = [], 0
+    for number, shard in enumerate(_in_shards(tensors)):
+        save_file(shard, folder / f"shard{number}", metadata={"format": "pt"})
+        shards.append(list(shard))
+        total += sum(tensor.nbytes for tensor in shard.values())
+    files: dict[str, str] = {}
+    for number, names in enumerate(shards):
+        part = f"-{number + 1:05}-of-{len(shards):05}" if len(shards) > 1 else ""
+        path = (folder / f"shard{number}").rename(folder / f"model{part}.safetensors")
+        path.chmod(folder.stat().st_mode & 0o666)  # The library leaves it to its owner alone.
+        files |= dict.fromkeys(names, path.name)
+    if len(shards) > 1:
+        index = {"metadata": {"total_size": total}, "weight_map": files}
+        _write_json(folder / "model.safetensors.index.json", index)
+
+
+def _in_shards(tensors: Iterable[tuple[str, Any]]) -> Iterator[Values]:
+    shard: Values = {}
+    size = 0
+    for name, tensor in tensors:
+        if shard and size + tensor.nbytes > _SHARD_BYTES:
+            yield shard
+            shard, size = {}, 0
+        shard[name] = tensor.detach().to("cpu", copy=True).contiguous()
+        size += tensor.nbytes
+    yield shard
+
+
+def differences(exported: dict[str, list[int]], source: str, *, predicts: bool) -> Iterator[str]:
+    """How the exported tensors, by their shapes, fall short of those that were loaded."""
+    values = job_hf_weights.config_in(source) or {}
+    layers = job_hf_weights.text_of(values).get("num_hidden_layers")
+    unneeded = [] if predicts else ["mtp.", f"model.layers.{layers}."]
+    unneeded += ["lm_head."] if values.get("tie_word_embeddings") else []
+    for name, entry in job_hf_weights.tensors_in(source).items():
+        if _SCALES.search(name) or name.startswith(tuple(unneeded)):
+            continue
+        if (shape := exported.get(name.removesuffix("_blocks"))) is None:
+            # Some releases do not repeat what a prediction layer shares with the model.
+            if not name.endswith((".embed_tokens.weight", ".shared_head.head.weight")):
+                yield f"{name} is missing"
+        elif shape != entry["shape"] and not name.endswith("_blocks"):
+            yield f"{name} has the shape {shape}, not {entry['shape']}"
+
+
+def trained_config(source: Values, trained: Values, settings: Values) -> Values:
+    """The weights' own config, less what is no longer true of them."""
+    values = json.loads(json.dumps(source))
+    text = job_hf_weights.text_of(values)
+    for part in (values, text, values.get("vision_config") or {}):
+        part.pop("quantization_config", None)
+        for key in {"dtype", "torch_dtype"}.intersection(part):
+            part[key] = settings["mixed_precision"]["params_dtype"]
+    ours = job_hf_weights.text_of(trained)
+    if job_hf_weights.rope_differences(trained, source):
+        for key in job_hf_weights.ROPE_KEYS:
+            text.pop(key, None)
+        text |= {key: ours[key] for key in job_hf_weights.ROPE_KEYS if key in ours}
+    if (positions := ours.get("max_position_embeddings", 0)) > text.get(
+        "max_position_embeddings", positions
+    ):
+        text["max_position_embeddings"] = positions
+    if not settings["model"]["mtp_num_layers"]:
+        text |= {key: 0 for key in _PREDICTION_KEYS if text.get(key)}
+    return dict(values)
+
+
+def write_configs(values: Values, source: str | None, stop_tokens: list[int], folder: Path) -> None:
+    """The model stops at the tokens that it was taught to end with, and at any that it had."""
+    given = Path(source or "", "generation_config.json")
+    generation = json.loads(given.read_bytes()) if source and given.exists() else {}
+    text = job_hf_weights.text_of(values)
+    if stop_tokens:
+        had = stop_tokens_of(source)
+        generation["eos_token_id"] = list(dict.fromkeys([*stop_tokens, *had]))
+        generation.pop("_from_model_config", None)
+        if stop_tokens[0] not in _listed(text.get("eos_token_id")):
+            text["eos_token_id"] = stop_tokens[0]
+    _write_json(folder / "config.json", values)
+    if generation:
+        _write_json(folder / "generation_config.json", generation)
+
+
+def stop_tokens_of(source: str | None) -> list[int]:
+    if source and (path := Path(source, "generation_config.json")).exists():
+        return _listed(json.loads(path.read_bytes()).get("eos_token_id"))
+    return _listed(
+        job_hf_weights.text_of(job_hf_weights.config_in(source) or {}).get("eos_token_id")
+    )
+
+
+def _listed(tokens: Any) -> list[int]:
+    return [] if tokens is None else tokens if isinstance(tokens, list) else [tokens]
+
+
+def write_tokenizer(settings: Values, folder: Path, *, is_trusted: bool) -> int | None:
+    """Returns its end token."""
+    import transformers
+
+    if name := settings["dataset"]["hf_processor_path"]:
+        reader = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=is_trusted)
+    elif (tokenizer := settings["tokenizer"])["tokenizer_type"] == "HuggingFaceTokenizer":
+        options = tokenizer["hf_tokenizer_kwargs"] | {"trust_remote_code": is_trusted}
+        reader = transformers.AutoTokenizer.from_pretrained(tokenizer["tokenizer_model"], **options)
+    else:
+        return None
+    reader.save_pretrained(folder)
+    end: int | None = getattr(reader, "tokenizer", reader).eos_token_id
+    return end
+
+
+def copy_code(source: str, folder: Path) -> None:
+    """A config that names code of its own needs that beside it. Copying runs none of it."""
+    for path in Path(source).glob("*.py"):
+        shutil.copyfile(path, folder / path.name)
+
+
+def _write_json(path: Path, values: Values) -> None:
+    path.write_text(json.dumps(values, indent=2) + "\n", encoding="utf-8")

@@ -1,0 +1,1 @@
+"""Speed switches, and which of them a real run keeps."""

@@ -1,0 +1,127 @@
+"""The records of sharding, and of communication that hides behind compute."""
+
+from perf_recipes_preflight.switches.record import EVERY_TRAIT, TRAINED, Switch, all_but
+
+_FSDP = "core/distributed/fsdp/mcore_fsdp_adapter.py"
+_OF_FSDP = (
+    "expert_data_parallel_sharding_strategy", "fsdp_all_gather_in_start_param_sync",
+    "megatron_fsdp_cuda_graph_mode", "megatron_fsdp_use_decoupled_grad", "megatron_fsdp_version",
+)  # fmt: skip
+
+
+def _overlap(name: str, setting: str) -> Switch:
+    off = {f"comm_overlap.{setting}": False}
+    return Switch.of_settings(name, off, right_with=EVERY_TRAIT, evidence=TRAINED)
+
+
+SWITCHES = [
+    _overlap("overlapped gradient reduction", "overlap_grad_reduce"),
+    _overlap("overlapped parameter gathering", "overlap_param_gather"),
+    _overlap("aligned parameter gathering", "align_param_gather"),
+    Switch.of_settings(
+        "gathering during the optimizer step",
+        {"comm_overlap.overlap_param_gather_with_optimizer_step": False},
+        right_with=(),
+        evidence="core/optimizer/optimizer.py: overlap_param_gather_with_optimizer_step",
+    ),
+    Switch.of_settings(
+        "averaging in the collective",
+        {"ddp.average_in_collective": False},
+        right_with=EVERY_TRAIT,
+        evidence=TRAINED,
+    ),
+    Switch.of_settings(
+        "a count of gradient buckets",
+        {"+ddp.num_buckets": None},
+        right_with=EVERY_TRAIT,
+        evidence=TRAINED,
+    ),
+    Switch.of_settings(
+        "sequence parallelism",
+        {"model.sequence_parallel": False},
+        right_with=EVERY_TRAIT,
+        evidence=TRAINED,
+        needs_several_gpus=True,
+    ),
+    Switch(
+        name="TP overlap",
+        is_on=lambda cfg: cfg.comm_overlap.tp_comm_overlap and cfg.model.sequence_parallel,
+        off=lambda cfg: {"comm_overlap.tp_comm_overlap": False},
+        right_with=EVERY_TRAIT,
+        evidence="bridge/training/initialize.py: _initialize_tp_communicators",
+        needs_several_gpus=True,
+        keys=("comm_overlap.tp_comm_overlap", "comm_overlap.tp_comm_overlap_cfg"),
+    ),
+    Switch.of_settings(
+        "overlapped pipeline sends",
+        {"comm_overlap.overlap_p2p_comm": None, "comm_overlap.batch_p2p_comm": None},
+        right_with=EVERY_TRAIT,
+        evidence=TRAINED,
+        needs_several_gpus=True,
+    ),
+    Switch.of_settings(
+        "a deferred embedding gradient",
+        {
+            "comm_overlap.defer_embedding_wgrad_compute": False,
+            "comm_overlap.wgrad_deferral_limit": None,
+        },
+        right_with=all_but("adapters"),
+        evidence=TRAINED,
+        needs_several_gpus=True,
+    ),
+    Switch.of_settings(
+        "FSDP",
+        {
+            "ddp.use_megatron_fsdp": False,
+            "ddp.fsdp_double_buffer": False,
+            "ddp.suggested_communication_unit_size": None,
+            "model.init_model_with_meta_device": False,
+            "checkpoint.ckpt_format": "torch_dist",
+            **dict.fromkeys(f"+ddp.{name}" for name in _OF_FSDP),
+        },
+        right_with=EVERY_TRAIT,
+        evidence=f"{_FSDP}: FullyShardedDataParallel",
+    ),
+    Switch.of_settings(
+        "sharding within groups of replicas",
+        {
+            "+ddp.num_distributed_optimizer_instances": None,
+            "+ddp.outer_dp_sharding_strategy": None,
+        },
+        right_with=EVERY_TRAIT,
+        evidence=f"{_FSDP}: num_distributed_optimizer_instances",
+        needs_several_gpus=True,
+    ),
+    Switch.of_settings(
+        "buffers that are registered with NCCL",
+        {"+ddp.nccl_ub": None, "+ddp.fsdp_manual_registration": None},
+        right_with=EVERY_TRAIT,
+        evidence="core/distributed/param_and_grad_buffer.py: nccl_ub",
+        needs_several_gpus=True,
+    ),
+    Switch.of_settings(
+        "weights that are sharded beyond TP",
+        {
+            "model.tensor_parallel_num_weight_shards": None,
+            "+model.expert_tensor_parallel_num_weight_shards": None,
+            "+model.gtp_remat_opt_in_modules": None,
+            "+dist.gtp_remat_nccl_ub": None,
+            "+dist.gtp_remat_nccl_ub_collectives": None,
+        },
+        right_with=all_but("adapters"),
+        evidence="bridge/models/conversion/model_bridge.py: _slice_gtp_weight",
+        needs_several_gpus=True,
+    ),
+    Switch.of_settings(
+        "a spawned writer of checkpoints",
+        {"+checkpoint.async_write_results_mp_mode": None},
+        right_with=EVERY_TRAIT,
+        evidence="bridge/training/state.py: async_write_results_mp_mode",
+    ),
+    Switch.of_settings(
+        "streams of high priority",
+        {"+dist.high_priority_stream_groups": None},
+        right_with=EVERY_TRAIT,
+        evidence="core/parallel_state.py: high_priority_stream_groups",
+    ),
+]

@@ -1,0 +1,179 @@
+"""The records of the switches that route tokens, move them and run the experts."""
+
+from perf_recipes import ConfigContainer
+from perf_recipes_preflight.hf_values import architecture_of
+from perf_recipes_preflight.switches.record import EVERY_TRAIT, TRAINED, Harm, Switch, all_but
+
+_DISPATCH = "core/transformer/moe/token_dispatcher.py"
+_ALL_TO_ALL = {
+    "model.moe_token_dispatcher_type": "alltoall",
+    "model.moe_flex_dispatcher_backend": None,
+}
+_TUNING = (
+    "model.moe_flex_dispatcher_num_sms",
+    "model.moe_hybridep_num_sms_preprocessing",
+    "model.moe_permute_fusion_into_hybridep",
+)
+
+
+def overlaps_shared_expert(cfg: ConfigContainer) -> bool:
+    """Left unset, it is as the engine builds this architecture."""
+    is_set, known = cfg.model.moe_shared_expert_overlap, architecture_of(cfg)
+    is_usual = known and known.builds.get("moe_shared_expert_overlap")
+    has_one = cfg.model.has_experts and cfg.model.moe_shared_expert_intermediate_size
+    return bool(has_one and (is_usual if is_set is None else is_set))
+
+
+def _dispatcher(name: str, backend: str, manager: str, *, needs_several_gpus: bool) -> Switch:
+    return Switch(
+        name=f"the {name} dispatcher",
+        is_on=lambda cfg: cfg.model.dispatcher == backend,
+        off=lambda cfg: _ALL_TO_ALL,
+        right_with=EVERY_TRAIT,
+        evidence=f"{_DISPATCH}: {manager}",
+        needs_several_gpus=needs_several_gpus,
+        keys=(*_ALL_TO_ALL, *_TUNING),
+    )
+
+
+SWITCHES = [
+    Switch(
+        name="forced balance of the experts",
+        is_on=lambda cfg: cfg.model.moe_router_force_load_balancing and cfg.model.has_experts,
+        off=lambda cfg: {"model.moe_router_force_load_balancing": False},
+        right_with=(),
+        harms=(Harm(("data", "weights"), "tokens go to experts at random"),),
+        evidence=TRAINED,
+        keys=("model.moe_router_force_load_balancing",),
+    ),
+    # Real routing is uneven, so buffers that were sized for forced balance drop tokens.
+    Switch.of_settings(
+        "a capacity for each expert",
+        {"model.moe_expert_capacity_factor": None, "model.moe_pad_expert_input_to_capacity": False},
+        right_with=(),
+        evidence="core/transformer/moe/moe_utils.py: apply_router_token_dropping",
+    ),
+    Switch.of_settings(
+        "a capacity for each rank",
+        {"model.moe_expert_rank_capacity_factor": None},
+        right_with=(),
+        evidence=f"{_DISPATCH}: moe_expert_rank_capacity_factor",
+    ),
+    Switch.of_settings(
+        "the paged stash",
+        {"model.moe_paged_stash": False},
+        right_with=(),
+        evidence="core/transformer/moe/paged_stash.py: PagedStashManager",
+    ),
+    _dispatcher("HybridEP", "hybridep", "_HybridEPManager", needs_several_gpus=False),
+    _dispatcher("NCCL EP", "ncclep", "_NCCLEPManager", needs_several_gpus=True),
+    _dispatcher("DeepEP", "deepep", "_DeepepManager", needs_several_gpus=True),
+    Switch.of_settings(
+        "dispatch in MXFP8",
+        {"+model.moe_dispatch_fwd_dtype": None, "+model.moe_combine_bwd_dtype": None},
+        right_with=("data", "weights", "export"),
+        evidence=f"{_DISPATCH}: moe_dispatch_fwd_dtype",
+        needs_several_gpus=True,
+    ),
+    Switch.of_settings(
+        "a router in BF16",
+        {"+model.moe_router_dtype": None},
+        on=("bf16",),
+        right_with=(),  # Rounding changes which experts a token gets.
+        evidence="core/transformer/moe/router.py: moe_router_dtype",
+    ),
+    Switch.of_settings(
+        "the fused router",
+        {"model.moe_router_fusion": False},
+        right_with=EVERY_TRAIT,
+        evidence=TRAINED,
+    ),
+    Switch(
+        name="fused permutation",
+        is_on=lambda cfg: cfg.model.has_experts and cfg.model.moe_permute_fusion is not False,
+        off=lambda cfg: {"model.moe_permute_fusion": False},
+        right_with=EVERY_TRAIT,
+        evidence=TRAINED,
+        keys=("model.moe_permute_fusion",),
+    ),
+    Switch.of_settings(
+        "the op fuser",
+        {
+            "model.use_transformer_engine_op_fuser": False,
+            "env_vars.NVTE_CUTEDSL_FUSED_GROUPED_MLP": None,
+        },
+        right_with=all_but("adapters"),
+        harms=(Harm(("adapters",), "it cannot run an expert that has an adapter"),),
+        evidence=TRAINED,
+    ),
+    Switch.of_settings(
+        "interleaved expert weights",
+        {"model.moe_mlp_glu_interleave_size": None},
+        right_with=all_but("adapters"),
+        harms=(Harm(("weights", "export"), "Hugging Face's experts would be scrambled", ("0.6",)),),
+        evidence=TRAINED,
+    ),
+    Switch.of_settings(
+        "fused squared ReLU",
+        {"model.use_fused_weighted_squared_relu": False},
+        right_with=EVERY_TRAIT,
+        evidence=TRAINED,
+    ),
+    Switch.of_settings(
+        "grouped expert tensors",
+        {"model.moe_use_grouped_tensor": False},
+        right_with=EVERY_TRAIT,
+        evidence="core/transformer/moe/experts.py: _use_grouped_tensor",
+    ),
+    Switch.of_settings(
+        "the experts' megakernel",
+        {
+            "model.moe_megakernel_backend": None,
+            "+model.moe_megakernel_backend_config": None,
+            "+model.moe_single_grouped_weight": None,
+            "env_vars.NVTE_GROUPED_LINEAR_SINGLE_PARAM": None,
+        },
+        right_with=(),  # Its schedule has a fixed capacity, which was sized for forced balance.
+        evidence="core/transformer/moe/megakernel/mok/backend.py: moe_single_grouped_weight",
+    ),
+    Switch.of_settings(
+        "expert-parallel overlap",
+        {
+            "comm_overlap.overlap_moe_expert_parallel_comm": False,
+            "comm_overlap.delay_wgrad_compute": False,
+        },
+        right_with=all_but("images"),
+        harms=(Harm(("packs",), "the samples of a pack would attend to each other", ("0.6",)),),
+        evidence=TRAINED,
+        needs_several_gpus=True,
+    ),
+    Switch.of_settings(
+        "delayed weight gradients",
+        {"comm_overlap.delay_wgrad_compute": False},
+        right_with=all_but("adapters"),
+        harms=(Harm(("adapters",), "an adapter has no delayed backward pass"),),
+        evidence=TRAINED,
+        needs_several_gpus=True,
+    ),
+    Switch.of_settings(
+        "weight gradients beside the token exchange",
+        {"model.overlap_dispatch_backward_with_experts_wgrad": False},
+        right_with=all_but("adapters"),
+        harms=(Harm(("adapters",), "an adapter has no delayed backward pass"),),
+        evidence=TRAINED,
+    ),
+    Switch.of_settings(
+        "priority for the token exchange",
+        {"model.high_priority_a2a_comm_stream": False},
+        right_with=EVERY_TRAIT,
+        evidence=TRAINED,
+    ),
+    Switch(
+        name="shared-expert overlap",
+        is_on=overlaps_shared_expert,
+        off=lambda cfg: {"model.moe_shared_expert_overlap": False},
+        right_with=EVERY_TRAIT,
+        evidence=TRAINED,
+        keys=("model.moe_shared_expert_overlap",),
+    ),
+]

@@ -1,0 +1,78 @@
+"""Every architecture loads, trains and exports as Transformers and PEFT compute it."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from answer_losses import TOLERANCE, by_answer, difference, fine_tuning, recorded, rows_for
+from perf_recipes import hookspecs, registry
+from tiny_models import TINY_MODELS
+
+
+def test_every_architecture_has_a_tiny_model():
+    vouched = {a.name for _, a in registry.plugins.collect(hookspecs.perf_recipes_architectures)}
+    assert {values["architectures"][0] for values in TINY_MODELS.values()} == vouched
+
+
+@pytest.mark.parametrize("name", TINY_MODELS)
+@pytest.mark.parametrize("task", ["sft", "lora"])
+@pytest.mark.parametrize("release", ["0.8", "0.6"])
+class TestEveryArchitecture:
+    def test_the_first_step_has_transformers_loss_and_a_rate_of_0_exports_the_input(
+        self, launch, engines, transformers, untrained, models, data, tmp_path, release, task, name
+    ):
+        words = [*fine_tuning(name, task, models / name, data, release), "optimizer.lr=0"]
+        words += ["model.mtp_num_layers=1"] * (name == "qwen3_next")  # Its config does not name it.
+        job = launch(*words, "validation.eval_iters=0", *["--merge"] * (task == "lora"))
+        assert list(engines(release).record(job).losses) == [1]
+        print("DIFF", name, difference(recorded(job), untrained(name)))
+        assert difference(recorded(job), untrained(name)) < TOLERANCE
+        found = transformers("compare_weights.py", job, models / name, tmp_path / "tuned")
+        assert found == {"changed": [], "missing": [], "added": []}
+
+    def test_the_export_has_the_loss_that_training_ended_with(
+        self, cli, launch, engines, transformers, untrained, models, data, release, task, name
+    ):
+        words = [
+            *fine_tuning(name, task, models / name, data, release),
+            "--epochs",
+            3,
+            "optimizer.lr=3e-3",
+        ]
+        words += ["validation.eval_iters=1", *["peft.dim=16"] * (task == "lora")]
+        ways = {"job": []}
+        if (refused := cli("launch", *words, "--out", "tried")).exit_code:
+            # Both ways out that the refusal names must work.
+            fixes = re.search(r"add (--merge).*(peft.target_modules=\S+)", refused.stderr)
+            ways = {"merged": [fixes[1]], "job": [fixes[2]]}
+        for way, more in ways.items():
+            job = launch(*words, *more, out=way)
+            assert len(engines(release).record(job).losses) == 3
+            export = Path("tuned").rename(job / "tuned")
+            assert (export / "adapter_config.json").exists() == (task == "lora" and way == "job")
+            chats = rows_for(name, data) / "training.jsonl"
+            tuned = by_answer(transformers("token_losses.py", job, chats, models / name, export))
+            print(
+                "DIFF",
+                name,
+                difference(recorded(job), tuned),
+                difference(recorded(job), untrained(name)),
+            )
+            assert difference(recorded(job), tuned) < TOLERANCE
+            assert difference(recorded(job), untrained(name)) > 5 * TOLERANCE  # It has learnt.
+
+
+def test_a_wrong_mask_or_a_wrong_rope_would_fail(launch, engine, untrained, models, data):
+    def first_step(*changes, out):
+        words = [*fine_tuning("qwen3", "sft", models / "qwen3", data), "optimizer.lr=0", *changes]
+        words[words.index("tuned")] = f"{out}-export"
+        assert engine.record(job := launch(*words, out=out)).losses
+        return recorded(job)
+
+    plain_rope = first_step("model.hf_config.rope_scaling=null", out="rope")
+    assert difference(plain_rope, untrained("qwen3")) > 2 * TOLERANCE
+    # The export describes the model as it was trained.
+    assert "yarn" not in Path("rope-export/config.json").read_text()
+    with pytest.raises(AssertionError, match="other tokens are learnt"):
+        difference(first_step("dataset.loss_mode=last_turn", out="turns"), untrained("qwen3"))
