@@ -67,7 +67,8 @@ def test_a_wrong_mask_or_a_wrong_rope_would_fail(launch, engine, untrained, mode
     def first_step(*changes, out):
         words = [*fine_tuning("qwen3", "sft", models / "qwen3", data), "optimizer.lr=0", *changes]
         words[words.index("tuned")] = f"{out}-export"
-        assert engine.record(job := launch(*words, out=out)).losses
+        job = launch(*words, out=out)
+        assert engine.record(job).losses
         return recorded(job)
 
     plain_rope = first_step("model.hf_config.rope_scaling=null", out="rope")

@@ -158,14 +158,20 @@ def test_the_batch_follows_small_data(launch, engine, models, data, tmp_path, cl
 
 
 def test_a_batch_that_is_given_stays(launch, engine, models, data):
-    words = fine_tuning(models / "llama", data / "few", "sft", "train.global_batch_size=16")
+    words = fine_tuning(
+        models / "llama", data / "few", "sft", "train.global_batch_size=16", "model.seq_length=512"
+    )
     assert engine.start(launch(*words)).by_step("global batch size") == {1: 16}
-    assert "Traceback" not in (run := engine.start(launch(*words, "--steps", 3, out="steps"))).log
-    assert "the data makes 1 samples, and a global batch is 16" in run.log
+    run = engine.start(launch(*words, "--steps", 3, out="steps"))
+    assert re.search(
+        r"cannot start. error: the data makes \d samples, and a global batch is 16", run.log
+    )
 
 
 def test_a_run_of_one_step_learns(launch, engine, transformers, models, data, tmp_path):
-    words = fine_tuning(models / "llama", data / "few", "sft", "train.global_batch_size=16")
+    words = fine_tuning(
+        models / "llama", data / "few", "sft", "train.global_batch_size=16", "model.seq_length=512"
+    )
     assert len(engine.start(launch(*words, "optimizer.lr=1e-3", "--export", "tuned")).losses) == 1
     assert transformers("compare_weights.py", tmp_path, models / "llama", "tuned")["changed"]
 

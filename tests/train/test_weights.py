@@ -106,7 +106,8 @@ def test_a_model_trains_without_its_prediction_layer(
     )
     assert json.loads(Path("tuned/config.json").read_text())["num_nextn_predict_layers"] == 0
     again = fine_tuning("deepseek_v3", "sft", Path("tuned").rename("bare").resolve(), data, release)
-    assert engines(release).record(job := launch(*again, "optimizer.lr=0", out="again")).losses
+    job = launch(*again, "optimizer.lr=0", out="again")
+    assert engines(release).record(job).losses
     assert difference(recorded(job), untrained("deepseek_v3")) < TOLERANCE
 
 

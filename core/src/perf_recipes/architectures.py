@@ -34,6 +34,8 @@ class Architecture(NamedTuple):
     """The engine's settings for each type of RoPE scaling. `${key}` is one of its entries."""
     converts: Choices = _NONE
     """With any other value, the engine can neither load nor export Hugging Face weights."""
+    exports: Mapping[str, str] = {}
+    """The model field for each key that an export's config needs, and `hf_config` does not hold."""
     quantized_weights: Mapping[str, tuple[str, ...]] = {}
     """For each `quant_method` of published weights, the releases that load it rightly."""
     merge_only_targets: Mapping[str, tuple[str, ...] | None] = {}

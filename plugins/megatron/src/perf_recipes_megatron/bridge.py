@@ -97,6 +97,21 @@ def weights_need(config: ConfigContainer, *, is_trusted: bool) -> dict[str, Any]
     }
 
 
+def exported_values(config: ConfigContainer) -> dict[str, Any]:
+    """The Hugging Face config of the model as it is trained."""
+    import perf_recipes_preflight as preflight
+    from perf_recipes_megatron.handoff import hf_values
+
+    model, known = config.model.to_dict(), preflight.architecture_of(config)
+    if pattern := config.model.hybrid_layer_pattern:
+        model["hybrid_layer_pattern"] = preflight.main_pattern(pattern).replace("|", "")
+    values = hf_values(model) | {"_name_or_path": ""}
+    for key, field in known.exports.items() if known else ():
+        values |= {key: model[field]} if model[field] else {}
+    values.get("text_config", values)["vocab_size"] = config.vocab_size
+    return values
+
+
 def hf_shape(config: ConfigContainer) -> dict[str, Any]:
     """What trained weights must agree with, by Hugging Face key."""
     model = config.model

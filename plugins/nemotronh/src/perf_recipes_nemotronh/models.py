@@ -25,6 +25,12 @@ VOUCHED_FOR = [
             "time_step_min", "time_step_rank", "use_mamba_kernels",
         ),
         converts=dict.fromkeys(("attention_bias", "mlp_bias", "use_bias"), (False,)),
+        exports={
+            "hybrid_override_pattern": "hybrid_layer_pattern",
+            "num_hidden_layers": "num_layers",
+            "num_nextn_predict_layers": "mtp_num_layers",
+            "mtp_hybrid_override_pattern": "mtp_hybrid_override_pattern",
+        },
         # PEFT refuses Mamba's out_proj, and skips the shared expert.
         merge_only_targets={"out_proj": None, "experts": None},
         kinds=("attention", "mamba", "mlp", "experts"),

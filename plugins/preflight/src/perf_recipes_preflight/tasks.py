@@ -15,7 +15,7 @@ from perf_recipes_preflight.training import fine_tuning_batch, set_epochs, set_s
 
 TASKS = ("pretrain", "sft", "lora")
 _LEARNING_RATES = {"pretrain": (3e-4, 3e-5), "sft": (5e-6, 0.0), "lora": (1e-4, 0.0)}
-_BENCHMARK_STEPS = 50
+_BENCHMARK_STEPS, _USUAL_WIDTH = 50, 2048
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
 
 
@@ -80,6 +80,10 @@ def has_processor(folder: str) -> bool:
 def _set_optimizer(cfg: ConfigContainer, task: str) -> None:
     optimizer = cfg.optimizer
     optimizer.lr, optimizer.min_lr = _LEARNING_RATES[task]
+    if task != "pretrain" and (narrowness := _USUAL_WIDTH / cfg.model.hidden_size) > 1:
+        # Bridge's rates are for wide models. At those, a narrow one hardly moves in BF16.
+        factor = min(narrowness**2, 20) if task == "sft" else min(narrowness, 10)
+        optimizer.lr = float(f"{optimizer.lr * factor:.0e}")
     optimizer.adam_beta2 = 0.95 if task == "pretrain" else 0.98
     cfg.rng.seed = 1234 if task == "pretrain" else 5678
     cfg.scheduler.lr_decay_style = "cosine"

@@ -72,12 +72,15 @@ _QWEN3_MOE = {
 
 def from_hf(values: Mapping[str, Any], model_id: str | None = None) -> Model:
     """Any model of this family."""
-    values = {key: value for key, value in values.items() if key != "layer_types"}
+    values = dict(values)
+    layers = values.pop("layer_types", None) or []
     if values.get("model_type") == "qwen2":  # Qwen2.5 is one too.
         return Model.from_hf(values, hf_model_id=model_id, add_qkv_bias=True)
     is_next = values.get("model_type") == "qwen3_next"
     if is_next:
-        values.setdefault("full_attention_interval", 4)
+        # Transformers saves the list of layers in place of the interval.
+        every = layers.index("full_attention") + 1 if "full_attention" in layers else 4
+        values.setdefault("full_attention_interval", every)
     return Model.from_hf(
         values, hf_model_id=model_id, qk_layernorm=True, attention_output_gate=is_next
     )

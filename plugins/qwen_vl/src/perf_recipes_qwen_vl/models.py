@@ -81,12 +81,13 @@ _VISION = {
 
 def from_hf(values: Mapping[str, Any], model_id: str | None = None) -> Model:
     """Any model of this family."""
-    text = {
-        key: v for key, v in dict(values.get("text_config", {})).items() if key != "layer_types"
-    }
+    text = dict(values.get("text_config", {}))
+    layers = text.pop("layer_types", None) or []
     is_qwen35 = values["architectures"][0].startswith("Qwen3_5")
     if is_qwen35:
-        text.setdefault("full_attention_interval", 4)
+        # Transformers saves the list of layers in place of the interval.
+        every = layers.index("full_attention") + 1 if "full_attention" in layers else 4
+        text.setdefault("full_attention_interval", every)
     model = Model.from_hf(
         {**values, "text_config": text},
         hf_model_id=model_id,

@@ -59,7 +59,10 @@ def parallel_cross_entropy(logits, labels, *more, **options):
 def general_gemm(a, b, out_dtype=None, layout="TN", out=None, bias=None, accumulate=False, **_):
     """cuBLAS's column-major A x B."""
     left, right = (t.float().flatten(0, -2) for t in (b, a))
-    result = (left.T if layout[1] == "T" else left) @ (right.T if layout[0] == "T" else right)
+    left, right = left.T if layout[1] == "T" else left, right.T if layout[0] == "T" else right
+    if accumulate and bias is None and out.dtype == torch.float32:
+        return out.addmm_(left, right), None, None, None
+    result = left @ right
     result = result if bias is None else result + bias
     if out is not None:
         result = out.add_(result) if accumulate else out.copy_(result)

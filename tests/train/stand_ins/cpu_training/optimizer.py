@@ -19,7 +19,7 @@ def multi_tensor_l2norm(chunk, flag, tensor_lists, per_tensor=False):
 @kernel
 def multi_tensor_scale(chunk, flag, tensor_lists, scale):
     for source, target in zip(*tensor_lists, strict=False):
-        target.detach().copy_(source.detach() * scale)
+        torch.mul(source.detach(), scale, out=target.detach())
 
 
 KERNELS["multi_tensor_scale_tensor"] = multi_tensor_scale
@@ -80,14 +80,14 @@ class FusedAdam(torch.optim.Optimizer):
                 master = state.get("master_param", p)
                 if is_remainder := master.dtype == torch.int16:
                     master = ((p.view(torch.int16).int() << 16) + master).view(torch.float32)
-                mean = state["exp_avg"].lerp_(grad, 1 - beta1) / (1 - beta1**step)
-                square = state["exp_avg_sq"].lerp_(grad * grad, 1 - beta2) / (1 - beta2**step)
-                master -= lr * (
-                    mean / (square.sqrt() + group["eps"]) + group["weight_decay"] * master
-                )
+                torch._fused_adamw_(
+                    [master], [grad.contiguous()], [state["exp_avg"]], [state["exp_avg_sq"]], [],
+                    [torch.tensor(float(step))], lr=float(lr), beta1=beta1, beta2=beta2,
+                    weight_decay=group["weight_decay"], eps=group["eps"], amsgrad=False, maximize=False,
+                )  # fmt: skip
                 if is_remainder:
                     bits = master.view(torch.int32)
                     p.view(torch.int16).copy_(high := (bits + 0x8000) >> 16)
                     state["master_param"].copy_(bits - (high << 16))
-                else:
+                elif master is not p:
                     p.copy_(master)

@@ -1,7 +1,7 @@
 """Leaving a Hugging Face model, or a PEFT adapter, when training ends."""
 
 import collections
-import json
+import copy
 import os
 import shutil
 from collections.abc import Iterator
@@ -35,11 +35,11 @@ def folder_problems(folder: str, checkpoints: str) -> Iterator[str]:
         yield f"--export: {folder} is not empty, and nothing in it is this run's to replace"
 
 
-def callbacks(job: Any, config: Any, hf_values: Any, stop_token: int | None, *, alone: bool) -> Any:
+def callbacks(job: Any, config: Any, stop_token: int | None, *, alone: bool) -> Any:
     """With `alone`, the engine loads the latest checkpoint as if to resume, and trains no step."""
     from megatron.bridge.training.callbacks import CallbackManager
 
-    export = _Export(job, config, hf_values, stop_token)
+    export = _Export(job, config, stop_token)
 
     def skip_training(context: Any) -> None:
         context.state.cfg.train.train_iters = context.state.train_state.step
@@ -81,11 +81,10 @@ def _cause(error: Exception) -> str:
 class _Export:
     """Every rank sends its weights, and the first writes. Files appear only once all are whole."""
 
-    def __init__(self, job: Any, config: Any, hf_values: Any, stop_token: int | None) -> None:
+    def __init__(self, job: Any, config: Any, stop_token: int | None) -> None:
         self.checkpoints = os.path.abspath(config.checkpoint.save)
         self._settings, self._stop_token = job["settings"], stop_token
-        self._trained = hf_values | {"_name_or_path": ""}
-        job_hf_weights.text_of(self._trained)["vocab_size"] = job["shape"]["vocab_size"]
+        self._trained = job["export"]["values"]
         self._adapters = None if job["export"]["merge"] else config.peft
         self._is_trusted = job["trust_remote_code"]
         self._folder = Path(job["export"]["folder"])
@@ -115,7 +114,7 @@ class _Export:
             )
             self._write_weights(tensors, is_writer=is_writer, is_trial=is_trial)
         if is_writer:
-            self._write_the_rest(bridge, is_trial=is_trial)
+            self._write_the_rest(is_trial=is_trial)
             if not is_trial:
                 self._publish()
             shutil.rmtree(self._draft)
@@ -127,7 +126,9 @@ class _Export:
 
         if self._source:
             return AutoBridge.from_hf_pretrained(self._source, trust_remote_code=self._is_trusted)
-        return AutoBridge.from_hf_config(transformers.AutoConfig.for_model(**self._trained))
+        return AutoBridge.from_hf_config(
+            transformers.AutoConfig.for_model(**copy.deepcopy(self._trained))
+        )
 
     def _write_weights(self, tensors: Any, *, is_writer: bool, is_trial: bool) -> None:
         shapes, sizes = {}, []
@@ -153,7 +154,7 @@ class _Export:
         if is_trial and 0 < (free := shutil.disk_usage(self._draft).free) < sum(sizes):
             raise OSError(f"it takes {sum(sizes):,} bytes, and {self._folder} has {free:,} free")
 
-    def _write_the_rest(self, bridge: Any, *, is_trial: bool) -> None:
+    def _write_the_rest(self, *, is_trial: bool) -> None:
         files, draft = job_export_files, self._draft
         end = files.write_tokenizer(self._settings, draft, is_trusted=self._is_trusted)
         stop_tokens = [token for token in (self._stop_token, end) if token is not None]
@@ -166,7 +167,7 @@ class _Export:
                     f"Generate with eos_token_id={self._stop_token}, or export with --merge."
                 )
             return
-        source = self._source_config or json.loads(bridge.hf_pretrained.to_json_string())
+        source = self._source_config or {"dtype": None} | self._trained
         values = files.trained_config(source, self._trained, self._settings)
         if self._source and "auto_map" in values:
             files.copy_code(self._source, draft)

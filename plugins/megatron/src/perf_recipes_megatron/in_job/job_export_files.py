@@ -1,5 +1,6 @@
 """The files of an export: its weights in shards, its configs and its tokenizer."""
 
+import copy
 import json
 import re
 import shutil
@@ -70,7 +71,7 @@ def differences(exported: dict[str, list[int]], source: str, *, predicts: bool) 
 
 def trained_config(source: Values, trained: Values, settings: Values) -> Values:
     """The weights' own config, less what is no longer true of them."""
-    values = json.loads(json.dumps(source))
+    values = copy.deepcopy(source)
     text = job_hf_weights.text_of(values)
     for part in (values, text, values.get("vision_config") or {}):
         part.pop("quantization_config", None)
@@ -87,7 +88,7 @@ def trained_config(source: Values, trained: Values, settings: Values) -> Values:
         text["max_position_embeddings"] = positions
     if not settings["model"]["mtp_num_layers"]:
         text |= {key: 0 for key in _PREDICTION_KEYS if text.get(key)}
-    return dict(values)
+    return values
 
 
 def write_configs(values: Values, source: str | None, stop_tokens: list[int], folder: Path) -> None:

@@ -89,7 +89,7 @@ def main() -> None:
     train, forward_step = load(job["train_function"]), load(settings["model"]["forward_step"])
     if not arguments.dry_run:
         callbacks = job["export"] and job_export.callbacks(
-            job, config, handoff.hf_values(settings["model"]), stop_token, alone=arguments.export
+            job, config, stop_token, alone=arguments.export
         )
         try:
             with orderly_stop(settings, job["unfinished_file"] if is_first_rank else None):

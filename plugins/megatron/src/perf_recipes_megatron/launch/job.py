@@ -13,7 +13,7 @@ from typing import Any
 import attrs
 
 from perf_recipes import ConfigContainer, RecipeError, RecipeName, Tokenizer, dumps, registry
-from perf_recipes_megatron.bridge import engine_settings, hf_shape, weights_need
+from perf_recipes_megatron.bridge import engine_settings, exported_values, hf_shape, weights_need
 from perf_recipes_megatron.launch import storage
 from perf_recipes_megatron.launch.downloads import downloads_of
 from perf_recipes_megatron.launch.exporting import (
@@ -192,6 +192,7 @@ class Job:
             and {
                 "folder": self.export,
                 "merge": self.merge,
+                "values": exported_values(self.config),
                 "command": EXPORT_COMMANDS[site.launcher],
             },
             "environment": self.environment,

@@ -23,7 +23,7 @@ def _graphs_whole_layers(cfg: ConfigContainer) -> bool:
 
 
 def _has_special_rope(cfg: ConfigContainer) -> bool:
-    """The engine captures ordinary attention with its angles, unless they are YaRN's or for images."""
+    """The engine captures attention with its angles, unless they are YaRN's or multimodal."""
     known = architecture_of(cfg)
     is_built_so = known and known.builds.get("position_embedding_type") in ("yarn", "mrope")
     is_yarn = rope_of(text_values(cfg.model)).get("rope_type") == "yarn"
