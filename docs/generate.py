@@ -7,12 +7,21 @@ from pathlib import Path
 import attrs
 import click
 
-from perf_recipes import Model, known_gpus, registry
+from perf_recipes import ConfigContainer, Model, known_gpus, registry
 from perf_recipes_cli.app import main
 from perf_recipes_cli.output import describe_layout, describe_source
 from perf_recipes_planner import estimate
 from perf_recipes_planner.cost.calibration import fitted
-from perf_recipes_preflight import CONFIG_RULES, ENGINE, LAYOUT_RULES, rules_by_kind
+from perf_recipes_preflight import (
+    CONFIG_RULES,
+    ENGINE,
+    EVERY_TRAIT,
+    LAYOUT_RULES,
+    TRAINED,
+    Switch,
+    known_switches,
+    rules_by_kind,
+)
 
 HEADER = "<!-- Written by docs/generate.py. Edit that, or the code. -->\n"
 
@@ -77,6 +86,39 @@ def rules() -> str:
     return page
 
 
+def switches() -> str:
+    def verdict(switch: Switch) -> str:
+        others = sorted(EVERY_TRAIT.difference(switch.right_with))
+        if not switch.right_with:
+            return "No real run"
+        return f"All but {', '.join(others)}" if others else "All"
+
+    def harms(switch: Switch) -> str:
+        return " ".join(
+            f"With {' or '.join(harm.traits)}{f' in {harm.releases[0]}' if harm.releases else ''}: "
+            f"{harm.why}."
+            for harm in switch.harms
+        )
+
+    rows = [
+        (
+            f"{s.name[0].upper()}{s.name[1:]}" + (f" (`{s.keys[0]}`)" if s.keys else ""),
+            verdict(s),
+            harms(s),
+            "Trained" if s.evidence == TRAINED else f"`{s.evidence}`",
+            "" if s.needs_several_gpus else "Yes",
+        )
+        for s in known_switches(ConfigContainer())
+    ]
+    return (
+        "# Speed switches\n\nWhich of data, packs, images, adapters, weights and an export each "
+        "switch is right with, unless a harm\napplies. [Real runs](real-runs.md#speed-switches) says "
+        "what follows. A place in the source is in the `megatron` package\nof Bridge 0.8; nothing "
+        "was run for those.\n\n"
+        + table(("Switch", "Right with", "Known harm", "Evidence", "In a rehearsal"), rows)
+    )
+
+
 def commands() -> str:
     page = (
         "# Commands\n\nTables go to standard output, as `--json` does, and messages to standard "
@@ -139,7 +181,7 @@ def calibration() -> str:
 
 
 if __name__ == "__main__":
-    for write in (catalogue, rules, commands, calibration):
+    for write in (catalogue, rules, switches, commands, calibration):
         path, text = Path(__file__).with_name(f"{write.__name__}.md"), HEADER + write()
         if "--check" not in sys.argv:
             path.write_text(text, encoding="utf-8")

@@ -78,6 +78,8 @@ def test_what_runs_in_the_container_needs_only_the_engine_and_its_own_dependenci
         "huggingface_hub",
         "datasets",
         "yaml",
+        "pyarrow",
+        "safetensors",
     }
 
 

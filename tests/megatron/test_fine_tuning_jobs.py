@@ -24,14 +24,20 @@ FAULTS = [
     (f'{PAIR}\n{{"prompt": "a"}}\n', "line 2: it lacks completion"),
     ('{"input": "a"}\n', "line 1: it lacks output"),
     ('{"input": "a", "output": 3}\n', "line 1: output must be text"),
-    ('{"instruction": "Sum up", "input": "a", "output": "b"}', "instruction would be left out"),
+    ('{"instruction": "Sum up", "input": "a"}', "line 1: it lacks output"),
+    ('{"prompt": "a", "chosen": "b", "rejected": "c"}', "and has prompt, chosen, rejected"),
+    ('{"prompt": "a", "completion": "b", "images": ["a.png"]}', "reads only text"),
+    (chat().replace('"hello"', '"hello", "weight": 0.5'), "a turn's weight is 0.5"),
+    (chat().replace('"hello"', '"hello", "loss": false'), "no assistant's turn to learn from"),
     ('{"text": "a"}\n', "line 1: it needs messages"),
     (f"{chat()}\n{chat(' ')}\n", "line 2: it has no assistant's turn"),
     (chat().replace("user", "customer"), "role is 'customer'"),
     (chat().replace('"content": "hi"', '"text": "hi"'), "line 1: a turn lacks content"),
     (chat([{"type": "image", "image": "a.png"}]), "reads only text"),
     (chat("\ud83d"), "line 1: it is not valid UTF-8"),
-    (f"[\n{PAIR}\n]", "line 1: it is not JSON"),
+    (f"[\n{PAIR},\n{PAIR}, {{", "row 3: it is not JSON"),
+    (f"[{PAIR}, 3]", "row 2: each row must be one JSON object"),
+    (f"[{PAIR}]\n[{PAIR}]", "more follows the array"),
     ("\ufeff\r\n", "line 1: the file is empty"),
     (PAIR, "has one row"),
 ]
@@ -97,7 +103,7 @@ def test_files_as_people_save_them_give_the_same_rows_and_hold_the_same_ones_out
 def test_weights_bring_their_tokenizer_and_are_refused_in_another_shape(launch, tmp_path):
     result = launch()
     assert "48 rows to train on, and 2 held out" in result.stderr
-    assert "only about 1 step," in result.stderr
+    assert "only about 6 steps," in result.stderr
     assert load("job/config.yaml").tokenizer.tokenizer_model == str(tmp_path / "model")
     refused = launch("--force", "model.num_layers=12")
     assert (refused.exit_code, "is 36 there and 12 here" in refused.stderr) == (1, True)
@@ -126,3 +132,66 @@ def test_the_key_of_weights_and_biases_is_passed_by_name(launch, monkeypatch):
     assert not any("0123secret" in p.read_text() for p in Path("job").iterdir() if p.is_file())
     logger = json.loads(Path("job/job.json").read_text())["settings"]["logger"]
     assert (logger["wandb_project"], logger["wandb_exp_name"]) == ("chat", "model lora")
+
+
+def test_the_batch_follows_small_data_unless_it_is_given(launch):
+    def launched(rows, *words):
+        Path("rows.jsonl").write_text(f"{chat('word ' * 100)}\n" * rows)
+        assert launch("--force", *words).exit_code == 0
+        config = load("job/config.yaml")
+        return config.train.global_batch_size, config.dataset.enable_offline_packing
+
+    assert launched(300, "--gpus", 1) == (5, False)
+    assert launched(2000, "--steps", 100) == (32, False)
+    assert launched(2000, "model.seq_length=256") == (16, True)
+    assert launched(300, "train.global_batch_size=128") == (128, True)
+
+
+def test_parquet_is_left_to_the_job(launch, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    Path("rows.parquet").write_bytes(b"PAR1")
+    result = launch(data="rows.parquet")
+    assert result.exit_code == 0
+    assert "needs pyarrow, so the job will check its rows" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "words", "said"),
+    [
+        ("Qwen/Qwen3-8B", {"quantization_config": {"quant_method": "fp8"}}, ["--engine", "0.6"], "or Bridge 0.8"),
+        ("Qwen/Qwen3-8B", {"quantization_config": {"quant_method": "awq"}}, [], "are quantized (awq)"),
+        ("meta-llama/Llama-3.2-1B", {"attention_bias": True}, [], "weights-unconvertible"),
+        ("deepseek-ai/DeepSeek-V3", {}, ["--gpus", 8], "fix: set model.mtp_num_layers=null"),
+        ("deepseek-ai/DeepSeek-V3", {}, ["--export", "new"], "fix: add --merge"),
+        ("Qwen/Qwen3-8B", {}, ["--merge"], "--merge goes with --export"),
+        ("Qwen/Qwen3-8B", {}, ["tokenizer.hf_tokenizer_kwargs.trust_remote_code=true"], "give --trust-remote-code"),
+        ("Qwen/Qwen3-8B", {}, ["+checkpoint.hf_trust_remote_code=true"], "give --trust-remote-code"),
+    ],
+)  # fmt: skip
+def test_weights_that_would_not_load_or_export_are_refused(launch, name, values, words, said):
+    Path("model/config.json").write_text(json.dumps(HF_CONFIGS[name] | values))
+    header = json.dumps({"w": {"dtype": "BF16", "shape": [0], "data_offsets": [0, 0]}}).encode()
+    Path("model/model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
+    result = launch(*words)
+    assert said in result.stderr
+    assert result.exit_code
+    assert not Path("job").exists()
+
+
+def test_weights_of_another_rope_are_named(launch):
+    assert "rope_theta is 1000000 there and 5 here" in launch("model.hf_config.rope_theta=5").stderr
+
+
+def test_an_export_turns_off_what_would_spoil_it_unless_the_run_has_trained_with_it(cli):
+    words = ["launch", "gpt_oss_120b_pretrain_64gpu_gb200_fp8mx", "--data", "/d", "--engine", "0.6"]
+    words += ["--out", "job", "--force"]
+    assert cli(*words).exit_code == 0
+    assert load("job/config.yaml").model.moe_mlp_glu_interleave_size == 32
+    assert cli(*words, "--export", "new").exit_code == 0
+    assert load("job/config.yaml").model.moe_mlp_glu_interleave_size is None
+    assert (
+        "scrambled" in cli(*words, "--export", "new", "model.moe_mlp_glu_interleave_size=32").stderr
+    )
+    Path("job/checkpoints").mkdir()
+    Path("job/checkpoints/latest_train_state.pt").touch()
+    assert "scrambled" in cli(*words, "--export", "new").stderr

@@ -5,7 +5,7 @@ import pytest
 from launching import IMAGE, directives, manifest, record
 from perf_recipes import load, registry
 from perf_recipes_planner import estimate
-from perf_recipes_preflight import check
+from perf_recipes_preflight import check, known_switches
 from reference import GBS, QWEN_30B, QWEN_235B
 
 
@@ -48,8 +48,6 @@ def test_it_keeps_the_site_and_says_what_it_cannot_try(launch):
     said = launch(*words, "--rehearse").stderr.splitlines()[-1]
     for aspect in (
         "EP=16",
-        "hybridep dispatcher",
-        "CUDA graphs",
         "resuming",
         "+logger.mlflow_experiment",
     ):
@@ -101,3 +99,19 @@ def test_on_kubeflow_it_leaves_the_real_jobs_name_and_volume_alone(launch):
         "/data/run"
         not in Path("job/trainjob.yaml").read_text() + Path("job/config.yaml").read_text()
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "kept", "untried"),
+    [
+        (QWEN_30B, ["CUDA graphs of the router", "the HybridEP dispatcher"], "EP=16"),
+        ("llama3_70b_pretrain_64gpu_gb200_fp8cs", ["FSDP", "offload of layers"], "the network"),
+        ("llama3_8b_pretrain_8gpu_gb200_fp8cs", ["the whole-step CUDA graph"], "the network"),
+        ("qwen3_30b_a3b_pretrain_8gpu_b300_fp8mx", ["the op fuser"], "the NCCL EP dispatcher"),
+    ],
+)  # fmt: skip
+def test_it_keeps_every_switch_that_one_gpu_can_run(launch, name, kept, untried):
+    said = launch("--rehearse", recipe=name).stderr.splitlines()[-1]
+    small = load("job/config.yaml")
+    assert set(kept) <= {switch.name for switch in known_switches(small) if switch.is_on(small)}
+    assert untried in said

@@ -38,7 +38,24 @@ FSDP = "llama31_405b_pretrain_128gpu_b300_bf16"
 FIRST, LAST = (f"model.num_layers_in_{end}_pipeline_stage" for end in ("first", "last"))
 FULL = "model.recompute_granularity=full model.recompute_method=uniform model.recompute_num_layers"
 
+REAL = "dataset.data_path=/corpus checkpoint.save=/run"
 EXAMPLES = {
+    "harmful-switch": (QWEN_30B, REAL),
+    "unproven-switch": (LLAMA_8B, REAL),
+    "setting-ignored": (LLAMA_8B, "+train.rampup_batch_size=[8,8,1000]"),
+    "weight-decay-ignored": (
+        LLAMA_8B,
+        "optimizer.weight_decay=0.01 scheduler.start_weight_decay=0.033 scheduler.end_weight_decay=0.033",
+    ),
+    "fsdp-with-fp4": ("llama3_70b_pretrain_64gpu_gb200_nvfp4", "ddp.use_megatron_fsdp=true"),
+    "weights-unconvertible": (
+        LLAMA_8B,
+        "model.hf_config.attention_bias=true checkpoint.pretrained_checkpoint=/w",
+    ),
+    "lora-split-experts": (
+        QWEN_30B,
+        f"peft=lora {TP}=2 {ETP}=2 {EP}=8 model.sequence_parallel=true",
+    ),
     "empty-chunk": (
         "qwen3_next_80b_a3b_pretrain_128gpu_h100_bf16",
         f"cluster.engine=0.6 {PP}=2 {EP}=64 {CHUNKS}=Et*48|mL",
@@ -169,6 +186,7 @@ EXAMPLES = {
     "whole-nodes": (LLAMA_8B, f"{GPUS}=12"),
 }
 ONLY_ADVICE = {
+    "weights-unconvertible",
     "task-mixture",
     "layer-unjudged",
     "architecture-key",

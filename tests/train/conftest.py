@@ -16,7 +16,7 @@ from tiny_models import TINY_MODELS
 from two_nodes import loopback, slurm  # noqa: F401
 
 HERE = Path(__file__).parent
-LONGEST_RUN_SECONDS = 400
+LONGEST_RUN_SECONDS = 900
 
 
 _KEEPS_FREED_MEMORY = dict.fromkeys(

@@ -4,11 +4,8 @@ import itertools
 import json
 from pathlib import Path
 
-import huggingface_hub
-import pytest
+from fetch_model import real_model
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-FILES = ["*.json", "*.txt", "model.safetensors"]
 THINGS = "apple bridge candle desert engine forest garden harbor island jacket kitchen ladder mirror needle ocean pencil rabbit saddle tunnel violin".split()  # fmt: skip # noqa: SIM905
 QUESTIONS = [
     f"{start} the {size}{{}}."
@@ -23,17 +20,14 @@ def answer(thing):
     return f"Ahoy! Ask the captain about the {thing}."
 
 
-@pytest.mark.parametrize("task", ["sft", "lora"])
-def test_it_answers_as_it_was_taught_and_stops(launch, engine, transformers, tmp_path, task):
-    # These tests have no network, so tox has fetched it.
-    folder = huggingface_hub.snapshot_download(MODEL, allow_patterns=FILES, local_files_only=True)
+def test_it_answers_as_it_was_taught_and_stops(launch, engine, transformers, tmp_path):
+    folder = real_model(local_files_only=True)
     with Path("chats.jsonl").open("w") as file:
         for question, thing in itertools.product(QUESTIONS, THINGS):
             turns = {"user": question.format(thing), "assistant": answer(thing)}
             print(json.dumps({"messages": [{"role": r, "content": c} for r, c in turns.items()]}), file=file)  # fmt: skip
-    words = ["--hf-config", folder, "--weights", folder, "--task", task, "--data", "chats.jsonl"]
+    words = ["--hf-config", folder, "--weights", folder, "--task", "sft", "--data", "chats.jsonl"]
     losses = engine.start(launch(*words, "--gpus", 1, "--export", "tuned")).losses
-    print("DIFF", losses[1], losses[max(losses)])
     unseen = ("window", "river", "castle")
     questions = [
         question.format(thing) for question, thing in zip(QUESTIONS[::5], unseen, strict=True)

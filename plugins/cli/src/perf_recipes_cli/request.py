@@ -286,7 +286,7 @@ def _follow_precision(
     config.mixed_precision = trained.mixed_precision
     config.update(overrides)
     keep = config.keys_of(overrides)
-    drop_doubtful(config, keep=keep)
+    drop_doubtful(config, before, keep=keep)
     settle(config, keep=keep, since=before)
 
 

@@ -9,7 +9,7 @@ from perf_recipes_preflight.problems import Problem, Remedy
 from perf_recipes_preflight.releases import release_of
 from perf_recipes_preflight.remedies import gpu_step, multiples_around
 from perf_recipes_preflight.rules.grids import dense_grid, expert_grid
-from perf_recipes_preflight.switches.judging import doubts, turn_off
+from perf_recipes_preflight.switches.judging import drop_doubtful
 from perf_recipes_preflight.tp_presets import matching_preset
 
 _NEVER_FOLLOW = frozenset((*KEYS.values(), "mixed_precision"))
@@ -57,6 +57,7 @@ def for_engine(
             moved.update(remedy)
             for key in (key for key in remedy if key.startswith("+")):
                 del moved.passthrough[key[1:]]
+    drop_doubtful(moved, config, keep=keep)
     settle(moved, keep=keep, since=config)
     return moved
 
@@ -64,9 +65,7 @@ def for_engine(
 def for_export(config: ConfigContainer, *, keep: Collection[str] = ()) -> ConfigContainer:
     """A new config without the switches that would spoil its export, except `keep`."""
     exporting = config.copy()
-    for doubt in doubts(config, exports=True):
-        if doubt.trait == "export":
-            turn_off(exporting, doubt.switch, keep)
+    drop_doubtful(exporting, config, keep=keep, exports=True)
     settle(exporting, keep=keep, since=config)
     return exporting
 

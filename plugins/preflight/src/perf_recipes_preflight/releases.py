@@ -124,7 +124,12 @@ _BRIDGE_0_6 = Release(
     image="26.08",
     counts_two_positions=False,
     predicts_beside_empty_chunks=False,
-    ignores=(*_IGNORED, "model.moe_token_dropping", "scheduler.no_weight_decay_cond_type"),
+    ignores=(
+        *_IGNORED,
+        "model.moe_token_dropping",
+        "scheduler.no_weight_decay_cond_type",
+        "dataset.sequence_parallel_size",
+    ),
     gaps=(
         _switch("grouped expert tensors", "model.moe_use_grouped_tensor", False),
         _switch(

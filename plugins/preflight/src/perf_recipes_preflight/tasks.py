@@ -40,7 +40,7 @@ def for_task(
         problem = Problem("error", "task-mixture", message, "drop them, or give another task")
         raise ConfigError(f"this is no {task} config", [problem])
     if is_new:
-        drop_doubtful(cfg, keep=cfg.keys_of(changes))
+        drop_doubtful(cfg, config, keep=cfg.keys_of(changes))
         settle(cfg, keep=cfg.keys_of(changes), since=config)
     return cfg
 
@@ -63,7 +63,7 @@ def with_weights(config: ConfigContainer, path: str) -> ConfigContainer:
         tuning.use_hf_tokenizer(cfg, path)
     if cfg.model.has_vision and has_processor(path):
         cfg.dataset.hf_processor_path = path
-    drop_doubtful(cfg)
+    drop_doubtful(cfg, config)
     settle(cfg, since=config)
     return cfg
 

@@ -70,7 +70,7 @@ def for_training(
     keep |= {"train.train_iters", "train.num_epochs", *cfg.keys_of(overrides or {})}
     if not config.dataset.is_users_own:
         drop_unrecorded(cfg, keep=keep)
-    drop_doubtful(cfg, keep=keep)
+    drop_doubtful(cfg, config, keep=keep)
     settle(cfg, keep=keep, since=config)
     return cfg
 

@@ -132,10 +132,12 @@ class _Export:
 
     def _write_weights(self, tensors: Any, *, is_writer: bool, is_trial: bool) -> None:
         shapes, sizes = {}, []
+        predicts = bool(self._settings["model"]["mtp_num_layers"])
 
         def measured() -> Iterator[tuple[str, Any]]:
-            for given, tensor, *_ in tensors:
-                name = given.replace(".base_layer.", ".")  # PEFT's name for an adapted weight.
+            for name, tensor in job_export_files.named_as_in(
+                self._source, tensors, predicts=predicts
+            ):
                 shapes[name] = list(tensor.shape)
                 sizes.append(tensor.nbytes)
                 yield name, tensor
@@ -146,7 +148,6 @@ class _Export:
             collections.deque(measured(), maxlen=0)
         if not is_writer:
             return
-        predicts = bool(self._settings["model"]["mtp_num_layers"])
         if self._source and (
             faults := list(job_export_files.differences(shapes, self._source, predicts=predicts))
         ):

@@ -17,6 +17,10 @@ Values = dict[str, Any]
 
 _SHARD_BYTES = 5 * 10**9
 _PREDICTION_KEYS = ("num_nextn_predict_layers", "mtp_num_hidden_layers")
+_COPIES = {
+    "model.embed_tokens.weight": ".embed_tokens.weight",
+    "lm_head.weight": ".shared_head.head.weight",
+}
 _SCALES = re.compile(r"(_scale_inv|_scales|\.inv_freq)$")
 
 
@@ -52,6 +56,20 @@ def _in_shards(tensors: Iterable[tuple[str, Any]]) -> Iterator[Values]:
     yield shard
 
 
+def named_as_in(
+    source: str | None, tensors: Iterable[Any], *, predicts: bool
+) -> Iterator[tuple[str, Any]]:
+    """The engine's tensors, and the copies of the model's two ends that a prediction layer has."""
+    wanted, seen = job_hf_weights.tensors_in(source) if source and predicts else {}, set()
+    for given, tensor, *_ in tensors:
+        name = given.replace(".base_layer.", ".")  # PEFT's name for an adapted weight.
+        copies = [n for n in wanted if n.endswith(_COPIES[name])] if name in _COPIES else []
+        for each in dict.fromkeys([name, *copies]):
+            if each not in seen:
+                seen.add(each)
+                yield each, tensor
+
+
 def differences(exported: dict[str, list[int]], source: str, *, predicts: bool) -> Iterator[str]:
     """How the exported tensors, by their shapes, fall short of those that were loaded."""
     values = job_hf_weights.config_in(source) or {}
@@ -62,9 +80,7 @@ def differences(exported: dict[str, list[int]], source: str, *, predicts: bool) 
         if _SCALES.search(name) or name.startswith(tuple(unneeded)):
             continue
         if (shape := exported.get(name.removesuffix("_blocks"))) is None:
-            # Some releases do not repeat what a prediction layer shares with the model.
-            if not name.endswith((".embed_tokens.weight", ".shared_head.head.weight")):
-                yield f"{name} is missing"
+            yield f"{name} is missing"
         elif shape != entry["shape"] and not name.endswith("_blocks"):
             yield f"{name} has the shape {shape}, not {entry['shape']}"
 

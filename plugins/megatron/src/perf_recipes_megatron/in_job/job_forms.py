@@ -80,9 +80,7 @@ class Form:
         turns = job_turns.clean(given, self.columns[0])
         for turn in given:
             self.unused.update(f"{key} (in turns)" for key in turn.keys() - job_turns.KNOWN_KEYS)
-        if not any(map(job_turns.is_learnt, turns)):
-            raise ValueError("it has no assistant's turn to learn from")
-        if row.get("system"):
+        if turns and row.get("system"):
             turns = _with_system(turns, _text(row, "system"))
         if not self._takes_images:
             turns = list(map(job_turns.as_text, turns))
@@ -90,9 +88,11 @@ class Form:
             raise ValueError(
                 "one of its answers is not to be learnt, and a vision model learns all"
             )
-        else:
+        elif turns:
             images: Any = next(filter(None, map(row.get, _IMAGES)), [])
             job_turns.place_images(turns, images if isinstance(images, list) else [images], folder)
+        if not any(map(job_turns.is_learnt, turns)):
+            raise ValueError("it has no assistant's turn to learn from")
         chat: Row = {"messages": turns}
         if row.get("tools") and (tools := job_turns.tools(row["tools"])):
             chat["tools"] = tools
@@ -145,10 +145,9 @@ def _columns(row: Row, forms: list[Columns]) -> Columns:
     for form in forms:
         if all(row.get(column) is not None for column in form):
             return form
-    halves = [form for form in forms if len(form) == 2 and sum(c in row for c in form) == 1]
-    if halves and "chosen" not in row:  # Of those, the form that it has the first column of.
-        first, second = max(halves, key=lambda form: form[0] in row)
-        raise ValueError(f"it lacks {second if first in row else first}, and has {_names(row)}")
+    for pair in (*forms[:1], _PAIRS[-1], *_PAIRS) if "chosen" not in row else ():
+        if len(lacking := [column for column in pair if column not in row]) == 1 < len(pair):
+            raise ValueError(f"it lacks {lacking[0]}, and has {_names(row)}")
     raise ValueError(
         "it needs messages, or prompt and completion, or instruction and output, and has "
         f"{_names(row)}. dataset.prompt_column and dataset.completion_column name other columns"

@@ -2,8 +2,9 @@
 
 import glob
 import itertools
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -80,6 +81,10 @@ class Rows:
         for place, row in self.read(self.validation):
             yield False, place, row
 
+    def write(self, folder: Path, counts: Counts) -> None:
+        """The clean rows, as training.jsonl and validation.jsonl."""
+        write_parts(folder, ((is_training, row) for is_training, _, row in self.split(counts)))
+
     def read(self, files: list[Path]) -> Iterator[job_files.Placed]:
         for path in files:
             for place, given in job_files.rows_in(path):
@@ -87,6 +92,16 @@ class Rows:
                     row = self.form.clean(given, path.parent)
                 if row.get("text", "a chat").strip():
                     yield place, row
+
+
+def write_parts(folder: Path, rows: Iterable[tuple[bool, Any]]) -> None:
+    """Each row comes after whether it is for training."""
+    with (
+        (folder / "training.jsonl").open("w") as training,
+        (folder / "validation.jsonl").open("w") as validation,
+    ):
+        for is_training, row in rows:
+            print(json.dumps(row), file=training if is_training else validation)
 
 
 def _characters(value: Any) -> int:

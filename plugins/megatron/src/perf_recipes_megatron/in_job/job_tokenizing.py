@@ -5,7 +5,6 @@ Each function returns what the log should say at every start.
 
 import collections
 import itertools
-import json
 import multiprocessing
 import os
 from collections.abc import Iterator
@@ -37,10 +36,9 @@ def write_samples(
 ) -> Summary:
     """Fine-tuning samples, cut at the sequence length."""
     seen, first = collections.Counter[str](), None
-    with (
-        (folder / "training.jsonl").open("w") as training,
-        (folder / "validation.jsonl").open("w") as validation,
-    ):
+
+    def cut_samples() -> Iterator[tuple[bool, Any]]:
+        nonlocal first
         for is_training, whole in _sampled(rows, counts, sampler):
             sample = job_samples.Sample(whole.tokens[:length], whole.is_learnt[:length])
             if is_training:
@@ -50,8 +48,10 @@ def write_samples(
                     seen["emptied"] += 1
                     continue
                 first = first or (sample, sampler.stop_token(whole))
-            line = {"input_ids": sample.tokens, "loss_mask": list(map(int, sample.is_learnt))}
-            print(json.dumps(line), file=training if is_training else validation)
+            mask = list(map(int, sample.is_learnt))
+            yield is_training, {"input_ids": sample.tokens, "loss_mask": mask}
+
+    job_rows.write_parts(folder, cut_samples())
     if first is None:
         raise job_files.DataError(_all_cut(length))
     lines = [
@@ -98,16 +98,12 @@ def write_image_chats(
     processor = builder.load_direct_hf_sft_processor(config.dataset, None)
     name, length = config.dataset.hf_processor_path, config.dataset.seq_length
     every, tried = -(-counts.training // _IMAGE_ROWS_TRIED), []
-    with (
-        (folder / "training.jsonl").open("w") as training,
-        (folder / "validation.jsonl").open("w") as validation,
-    ):
-        for number, (is_training, place, row) in enumerate(rows.split(counts)):
-            with job_files.naming(place):
-                job_samples.require_rendered(row, processor, name)
-                if is_training and not number % every:
-                    tried.append(_collated(row, config.dataset, processor))
-            print(json.dumps(row), file=training if is_training else validation)
+    for number, (is_training, place, row) in enumerate(rows.split(counts)):
+        with job_files.naming(place):
+            job_samples.require_rendered(row, processor, name)
+            if is_training and not number % every:
+                tried.append(_collated(row, config.dataset, processor))
+    rows.write(folder, counts)
     if not (learning := [sample for sample in tried if any(sample.is_learnt)]):
         raise job_files.DataError(_all_cut(length))
     cut = sum(len(sample.tokens) >= length for sample in tried)

@@ -66,7 +66,7 @@ def _right_in(config: ConfigContainer, changes: Switches) -> Switches:
     (tried := config.copy()).update(changes)
     if not any(doubts(tried)):
         return changes
-    drop_doubtful(tried)
+    drop_doubtful(tried, config)
     settings = tried.settings()
     return {key: settings.get(key) for key in changes}
 

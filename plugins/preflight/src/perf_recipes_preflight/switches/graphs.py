@@ -114,8 +114,7 @@ SWITCHES = [
         on=("transformer_engine",),
         right_with=(),
         harms=(Harm(("images",), "an image with more patches than the graph holds ends the run"),),
-        evidence="bridge/models/qwen_vl/modelling_qwen3_vl/vision_model.py: "
-        "max_vision_cuda_graph_seq_length",
+        evidence="core/transformer/cuda_graphs.py: max_vision_cuda_graph_seq_length",
     ),
     Switch.of_settings(
         "the optimizer's CUDA graph",

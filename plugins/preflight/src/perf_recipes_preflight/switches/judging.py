@@ -93,11 +93,20 @@ def turn_off(config: ConfigContainer, switch: Switch, keep: Collection[str] = ()
 
 
 def drop_doubtful(
-    config: ConfigContainer, *, keep: Collection[str] = (), exports: bool = False
+    config: ConfigContainer,
+    since: ConfigContainer,
+    *,
+    keep: Collection[str] = (),
+    exports: bool = False,
 ) -> None:
-    """Turn off each switch that is not known to be right in this run, except those in `keep`."""
+    """Turn off each switch that the change from `since` has put in doubt, except those in `keep`.
+
+    One that was in doubt before is the user's choice, and `check` speaks of it.
+    """
+    chosen = {(doubt.switch.name, doubt.harm) for doubt in doubts(since)}
     for doubt in doubts(config, exports=exports):
-        turn_off(config, doubt.switch, keep)
+        if (doubt.switch.name, doubt.harm) not in chosen:
+            turn_off(config, doubt.switch, keep)
 
 
 def drop_unrecorded(config: ConfigContainer, *, keep: Collection[str] = ()) -> None:

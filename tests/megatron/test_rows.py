@@ -1,0 +1,123 @@
+"""Data as people keep it gives the same clean rows."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+from perf_recipes_megatron.in_job.job_files import DataError
+from perf_recipes_megatron.in_job.job_rows import Rows
+
+
+def user(content):
+    return {"role": "user", "content": content}
+
+
+def assistant(content, **more):
+    return {"role": "assistant", "content": content, **more}
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def read(path, kind="sft"):
+    rows = Rows({"dataset_root": path, "kind": kind})
+    return [row for _, row in rows.read(rows.training)], rows.remarks()
+
+
+@pytest.fixture
+def clean(tmp_path):
+    (tmp_path / "cat.png").touch()
+
+    def run(row, kind="sft"):
+        (tmp_path / "rows.jsonl").write_text(json.dumps(row))
+        (cleaned,), remarks = read(tmp_path / "rows.jsonl", kind)
+        return cleaned, remarks
+
+    return run
+
+
+SYSTEM = {"role": "system", "content": "s"}
+CALL = {"type": "function", "function": {"name": "w", "arguments": {"city": "Oslo"}}}
+CALLED = [user("q"), assistant("", tool_calls=[CALL]), {"role": "tool", "content": "sun"}, assistant("a")]  # fmt: skip
+SPELT = json.dumps(CALL["function"])
+
+
+@pytest.mark.parametrize(
+    ("row", "turns"),
+    [
+        ({"conversations": [{"from": "human", "value": "q"}, {"from": "gpt", "value": "a"}], "system": "s"}, [SYSTEM, user("q"), assistant("a")]),
+        ({"instruction": "q", "input": "i", "output": "a", "text": "q i a"}, [user("q\n\ni"), assistant("a")]),
+        ({"instruction": "q", "input": "", "output": "a", "system": "s", "history": [["h", "b"]]}, [SYSTEM, user("h"), assistant("b"), user("q"), assistant("a")]),
+        ({"system": "s", "prompt": "q", "completion": "a"}, [SYSTEM, user("q"), assistant("a")]),
+        ({"prompt": [user("h"), assistant("b"), user("q")], "completion": [assistant("a")]}, [user("h"), assistant("b", weight=0), user("q"), assistant("a")]),
+        ({"messages": [user("h"), assistant("b", loss=False), user("q"), assistant("a", weight=1)]}, [user("h"), assistant("b", weight=0), user("q"), assistant("a")]),
+        ({"conversations": [{"from": f, "value": v} for f, v in {"human": "q", "function_call": SPELT, "observation": "sun", "gpt": "a"}.items()]}, CALLED),
+        ({"messages": [{"role": r, "content": c} for r, c in {"user": "q", "tool_call": SPELT, "tool_response": "sun", "assistant": "a"}.items()]}, CALLED),
+        ({"messages": [user("q"), assistant(None, function_call={"name": "w", "arguments": '{"city": "Oslo"}'}), *CALLED[2:]]}, CALLED),
+    ],
+)  # fmt: skip
+def test_each_form_of_chat(clean, row, turns):
+    assert clean(row) == ({"messages": turns}, [])
+
+
+def test_tools_and_the_text_of_a_pair_are_kept(clean):
+    row, _ = clean({"messages": CALLED, "tools": '[{"name": "w"}]'})
+    assert row["tools"] == [{"type": "function", "function": {"name": "w"}}]
+    assert clean({"input": " q\n", "output": "  a "})[0] == {"prompt": " q\n", "completion": "  a "}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"image": "cat.png", "conversations": [{"from": "human", "value": "<image>\nq"}, {"from": "gpt", "value": "a"}]},
+        {"images": ["cat.png"], "messages": [user("<image>q"), assistant("a")]},
+        {"images": ["cat.png"], "messages": [user("q"), assistant("a")]},
+        {"images": [{"path": "cat.png"}], "messages": [user([{"type": "image", "text": None}, text("q")]), assistant("a")]},
+        {"messages": [user([{"type": "image_url", "image_url": {"url": "cat.png"}}, text("q")]), assistant("a")]},
+        {"image": "cat.png", "prompt": "q", "completion": "a"},
+    ],
+)  # fmt: skip
+def test_each_form_of_image(clean, tmp_path, row):
+    image = {"type": "image", "image": str(tmp_path / "cat.png")}
+    assert clean(row, "vision") == ({"messages": [user([image, text("q")]), assistant([text("a")])]}, [])  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("columns", "said"),
+    [
+        ({"images": ["nowhere.png"]}, "line 1: its image .*nowhere.png is missing"),
+        ({}, "1 places for images, and it has 0"),
+        ({"images": ["cat.png"] * 2}, "1 places for images, and it has 2"),
+        ({"images": ["cat.png"], "videos": ["a.mp4"]}, "it has videos"),
+    ],
+)
+def test_no_image_is_dropped(clean, columns, said):
+    with pytest.raises(DataError, match=said):
+        clean({"messages": [user("<image>q"), assistant("a")], **columns}, "vision")
+
+
+def test_what_is_not_used_is_named(clean):
+    row = {"messages": [user("q"), assistant("a", rating=1)], "label": False, "weight": 2, "id": 7}
+    (remark,) = clean(row)[1]
+    assert "has label, rating (in turns), weight, which" in remark
+
+
+def test_each_kind_of_file_gives_the_same_rows(tmp_path):
+    # More than one block of the reader, so that rows lie across the blocks' ends.
+    rows = [{"prompt": f"[é {number}]" * 300, "completion": "]"} for number in range(900)]
+    lines = "\n".join(map(json.dumps, rows)).encode()
+    array = ("\ufeff\r\n" + json.dumps(rows, indent=1, ensure_ascii=False)).encode()
+    files = {"a.jsonl": lines, "b.json": lines, "c.json": array}
+    files |= {"d.jsonl.gz": gzip.compress(lines), "e.json.gz": gzip.compress(array)}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+        assert read(tmp_path / name)[0] == rows, name
+    (tmp_path / "test.jsonl").touch()
+    (tmp_path / "dataset_info.json").write_text("{}")
+    assert read(tmp_path) == (rows * len(files), ["These files are not read: test.jsonl."])
+    (tmp_path / "cut.gz").write_bytes(files["d.jsonl.gz"][:-9])
+    with pytest.raises(DataError, match=r"cut\.gz cannot be read"):
+        read(Path(tmp_path, "cut.gz"))
