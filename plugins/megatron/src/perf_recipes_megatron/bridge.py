@@ -105,7 +105,7 @@ def exported_values(config: ConfigContainer) -> dict[str, Any]:
     model, known = config.model.to_dict(), preflight.architecture_of(config)
     if pattern := config.model.hybrid_layer_pattern:
         model["hybrid_layer_pattern"] = preflight.main_pattern(pattern).replace("|", "")
-    values = hf_values(model) | {"_name_or_path": ""}
+    values: dict[str, Any] = hf_values(model) | {"_name_or_path": ""}
     for key, field in known.exports.items() if known else ():
         values |= {key: model[field]} if model[field] else {}
     values.get("text_config", values)["vocab_size"] = config.vocab_size

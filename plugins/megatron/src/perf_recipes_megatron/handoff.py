@@ -142,6 +142,11 @@ def _container(settings: Settings, environment: dict[str, str]) -> Any:
     config.train.train_iters = settings["train"]["train_iters"]
     # Slurm signals every process of a job, and a data loader that dies takes its rank with it.
     config.train.exit_signal_handler_for_dataloader = config.train.exit_signal_handler
+    is_packed = getattr(config.dataset, "enable_offline_packing", False)
+    uses_nccl_ep = settings["model"]["moe_flex_dispatcher_backend"] == "ncclep"
+    if is_packed and uses_nccl_ep and "max_seq_length_per_sample" in _field_names(config.model):
+        # That dispatcher sizes its buffers by this, and refuses a pack without it.
+        config.model.max_seq_length_per_sample = settings["model"]["seq_length"]
     for key, value in settings["passthrough"].items():
         _pass_through(config, key, value, settings)
     return config

@@ -46,12 +46,12 @@ def weight_problems(settings: Settings) -> Iterator[str]:
 
 
 def format_fault(kind: str | None, *, uses_fsdp: bool) -> str | None:
-    if kind != ("torch_dist" if uses_fsdp else "fsdp_dtensor"):
+    """FSDP loads only checkpoints of its own, and nothing else loads those."""
+    if kind is None or uses_fsdp == (kind == "fsdp_dtensor"):
         return None
-    switch = "off" if uses_fsdp else "on"
     return (
         f"has the {kind} format, which the engine cannot load {'with' if uses_fsdp else 'without'} "
-        f"FSDP. Give Hugging Face weights, or turn ddp.use_megatron_fsdp {switch}"
+        f"FSDP. Turn ddp.use_megatron_fsdp {'off' if uses_fsdp else 'on'}, and `plan` again"
     )
 
 

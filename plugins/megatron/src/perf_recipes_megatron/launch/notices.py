@@ -108,8 +108,8 @@ def _weights(job: Job) -> Iterator[str]:
     if not (here := on_this_machine(path, job.site, job.folder)):
         if uses_fsdp:
             yield (
-                f"warning: FSDP cannot load Megatron's usual torch_dist format, so {path} must "
-                "hold Hugging Face weights or an fsdp_dtensor checkpoint."
+                f"warning: FSDP cannot load Hugging Face weights or Megatron's usual torch_dist "
+                f"format, so {path} must hold an fsdp_dtensor checkpoint."
             )
         return
     try:

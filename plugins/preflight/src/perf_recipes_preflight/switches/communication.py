@@ -1,6 +1,6 @@
 """The records of sharding, and of communication that hides behind compute."""
 
-from perf_recipes_preflight.switches.record import EVERY_TRAIT, TRAINED, Switch, all_but
+from perf_recipes_preflight.switches.record import EVERY_TRAIT, TRAINED, Harm, Switch, all_but
 
 _FSDP = "core/distributed/fsdp/mcore_fsdp_adapter.py"
 _OF_FSDP = (
@@ -79,7 +79,9 @@ SWITCHES = [
             "checkpoint.ckpt_format": "torch_dist",
             **dict.fromkeys(f"+ddp.{name}" for name in _OF_FSDP),
         },
-        right_with=EVERY_TRAIT,
+        # It loads only checkpoints of its own, and `launch` refuses any other weights.
+        right_with=all_but("adapters", "weights"),
+        harms=(Harm(("adapters",), "under FSDP the base weights are lost as they are loaded"),),
         evidence=f"{_FSDP}: FullyShardedDataParallel",
     ),
     Switch.of_settings(

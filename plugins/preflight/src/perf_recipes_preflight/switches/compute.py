@@ -105,7 +105,8 @@ SWITCHES = [
     Switch.of_settings(
         "a quantized output layer",
         {"mixed_precision.fp8_output_proj": None},
-        right_with=EVERY_TRAIT,
+        right_with=all_but("weights", "export"),
+        harms=(Harm(("weights", "export"), "the engine cannot convert such a layer"),),
         evidence="core/fp8_utils.py: fp8_output_proj",
     ),
     Switch.of_settings(
