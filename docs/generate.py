@@ -113,8 +113,8 @@ def switches() -> str:
     return (
         "# Speed switches\n\nWhich of data, packs, images, adapters, weights and an export each "
         "switch is right with, unless a harm\napplies. [Real runs](real-runs.md#speed-switches) "
-        "says what follows. A place in the source is in the `megatron` package\nof Bridge 0.8; nothing "
-        "was run for those.\n\n"
+        "says what follows. A place in the source is in the `megatron` package\nof Bridge 0.8; "
+        "nothing was run for those.\n\n"
         + table(("Switch", "Right with", "Known harm", "Evidence", "In a rehearsal"), rows)
     )
 

@@ -121,3 +121,20 @@ def test_each_kind_of_file_gives_the_same_rows(tmp_path):
     (tmp_path / "cut.gz").write_bytes(files["d.jsonl.gz"][:-9])
     with pytest.raises(DataError, match=r"cut\.gz cannot be read"):
         read(Path(tmp_path, "cut.gz"))
+
+
+def test_a_files_name_says_what_it_is_for(tmp_path):
+    (tmp_path / "more").mkdir()
+    for name in ("chat_train.jsonl", "unit_test_gen.jsonl", "chat-val.json", "testset.jsonl", "e.csv", "more/a.jsonl"):  # fmt: skip
+        (tmp_path / name).write_text(json.dumps({"prompt": f"{name}:", "completion": "a"}))
+    rows, remarks = read(tmp_path)
+    assert [row["prompt"] for row in rows] == ["chat_train.jsonl:", "unit_test_gen.jsonl:"]
+    assert remarks == ["Validation reads chat-val.json.", "These files are not read: e.csv, more, testset.jsonl."]  # fmt: skip
+
+
+def test_plain_text_and_chats_do_not_mix(clean, tmp_path):
+    assert "in the middle of a word" in clean({"prompt": "q", "completion": "a"})[1][0]
+    with (tmp_path / "rows.jsonl").open("a") as file:
+        file.write('\n{"prompt": "q", "completion": "a", "system": "s"}')
+    with pytest.raises(DataError, match="line 2: its system would make it a chat"):
+        read(tmp_path / "rows.jsonl")

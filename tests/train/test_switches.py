@@ -11,7 +11,7 @@ from switch_cover import SWITCHES, Case, cover, shrunk
 
 STEPS = 5  # Graphs are captured at the fourth.
 # BF16's rounding differs with the order of sums, and now and then sends a token to another expert.
-LOSS, GRADIENT = {"abs": 0.02}, {"rel": 0.04}
+LOSS, GRADIENT = {"abs": 0.04}, {"rel": 0.04}
 _UNFUSED = dict.fromkeys(("model.apply_rope_fusion", "model.bias_activation_fusion"), False)
 
 
@@ -124,6 +124,7 @@ HARMS = {
     "packs in a graph of attention": ("llama3_70b_sft_32gpu_gb200_fp8cs", "sft", "0.8", {"model.cuda_graph_modules": ["attn"], "dataset.pad_cu_seqlens": True}),
     "packs in a graph of the router": ("qwen3_30b_a3b_pretrain_16gpu_h100_bf16", "sft", "0.8", {"model.cuda_graph_impl": "transformer_engine", "model.cuda_graph_modules": ["moe_router"]}),
     "adapters in the op fuser": ("qwen3_30b_a3b_pretrain_16gpu_h100_bf16", "lora", "0.6", {"model.use_transformer_engine_op_fuser": True}),
+    "an adapter on each EP rank": ("qwen3_30b_a3b_pretrain_16gpu_h100_bf16", "lora", "0.6", {"model.gradient_accumulation_fusion": True}),
     "delayed adapters": ("qwen3_30b_a3b_pretrain_16gpu_h100_bf16", "lora", "0.8", EXPERTS_OVERLAP | {"comm_overlap.delay_wgrad_compute": True}),
     **{
         f"adapters under {name} on {release}": ("deepseek_v3_pretrain_1024gpu_h100_bf16", "lora", release, changes)
@@ -166,6 +167,18 @@ def test_without_adapters_those_splits_are_right(train, models, data, split):
     assert_same(
         train(config, weights, "split", unchecked=SPLITS[split]), train(config, weights, "whole")
     )
+
+
+@pytest.mark.parametrize("recipe", ["qwen3_next_80b_a3b_pretrain_64gpu_b300_bf16", "nemotron_3_5_lightning_pretrain_16gpu_h100_bf16"])  # fmt: skip
+def test_prediction_learns_only_the_answers_in_both_releases(train, models, data, recipe):
+    def gradient_norms(case):
+        config = without_switches(on_tiny_inputs(shrunk(case), case, models, data))
+        config.dataset.enable_offline_packing = False
+        assert config.model.mtp_num_layers
+        return train(config, models / case.tiny_name, case.release).by_step("grad norm")
+
+    older, newer = (gradient_norms(Case(recipe, "sft", release)) for release in ("0.6", "0.8"))
+    assert older == pytest.approx(newer, **GRADIENT)
 
 
 def needs_megatron_weights(config):

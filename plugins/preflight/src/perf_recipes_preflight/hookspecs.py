@@ -30,5 +30,5 @@ def perf_recipes_switches() -> Iterable[Switch] | None:
 def perf_recipes_check_memory(config: ConfigContainer) -> Iterable[Problem] | None:
     """Return or yield warnings on whether a config without errors fits its GPUs.
 
-    Fires in `launch`, and in `check --data`.
+    Fires in `launch`, and in `check` of a real run.
     """

@@ -6,7 +6,7 @@ from perf_recipes import save
 from perf_recipes_cli import output
 from perf_recipes_cli.arguments import config_arguments, save_option
 from perf_recipes_cli.request import ConfigRequest
-from perf_recipes_preflight import check, check_memory, release_of
+from perf_recipes_preflight import check, check_memory, is_real_run, release_of
 
 
 @click.command("check")
@@ -18,9 +18,8 @@ def check_command(request: ConfigRequest, as_json: bool, strict: bool, save_to: 
     config = request.config()
     problems = check(config)
     errors = sum(problem.is_error for problem in problems)
-    if (
-        request.data or request.task
-    ) and not errors:  # Training holds more than the benchmark that was tuned to fit.
+    # Training holds more than the benchmark that was tuned to fit.
+    if (request.task or is_real_run(config)) and not errors:
         problems += check_memory(config)
     rules = str(release_of(config))
     passes = not (problems if strict else errors)

@@ -1,5 +1,6 @@
 """Making the engine read the samples in the cache, and cope with few of them."""
 
+import functools
 import json
 import random
 from pathlib import Path
@@ -17,6 +18,8 @@ def read_cached_samples(config: Any, *, has_images: bool) -> None:
         _read_tokens()
         _pad_small_validation()
         _refuse_less_than_a_batch()
+        if config.model.mtp_num_layers:
+            _give_prediction_the_mask()
     _skip_warm_up_within_one_step(type(config))
 
 
@@ -58,6 +61,31 @@ def _read_image_chats() -> None:
 
     builder.load_direct_hf_sft_examples = read
     builder.prepare_hf_dataset_sources = lambda sources: None
+
+
+def _give_prediction_the_mask() -> None:
+    """Some releases keep the loss mask from multi-token prediction, which then learns padding."""
+    from megatron.bridge.training import gpt_step
+    from megatron.core.models.gpt.gpt_model import GPTModel
+    from megatron.core.models.hybrid.hybrid_model import HybridModel
+
+    get_batch, latest = gpt_step.get_batch, {}
+
+    def keeping_mask(*arguments: Any, **options: Any) -> Any:
+        batch = get_batch(*arguments, **options)
+        _, _, latest["loss_mask"], *_ = batch
+        return batch
+
+    def with_mask(forward: Any) -> Any:
+        @functools.wraps(forward)
+        def masked(model: Any, *arguments: Any, **options: Any) -> Any:
+            return forward(model, *arguments, **latest | options)
+
+        return masked
+
+    gpt_step.get_batch = keeping_mask
+    GPTModel.forward = with_mask(GPTModel.forward)
+    HybridModel.forward = with_mask(HybridModel.forward)
 
 
 def _pad_small_validation() -> None:

@@ -19,6 +19,7 @@ LONGEST_ROW_BYTES = 2**24
 _SUFFIX = re.compile(r"\.((jsonl?|ndjson)(\.gz)?|parquet)$", re.IGNORECASE)
 _DESCRIPTIONS = ("dataset_info", "dataset_infos", "dataset_dict", "state", "metadata", "config")
 _TRAINING, _VALIDATION = ("training", "train"), ("validation", "valid", "val", "dev", "eval")
+_OTHER_DATA = (".csv", ".tsv", ".txt", ".arrow", ".zst", ".zip", ".xz", ".bz2")
 _BLANK = b" \t\r\n\xef\xbb\xbf"
 _BETWEEN_ROWS = re.compile(r"[\s,]*")
 _BLOCK = 2**20
@@ -43,20 +44,35 @@ def find(root: Path) -> Files:
     """A file is trained on. In a folder, the names say what each file is for."""
     if not root.is_dir():
         return Files([root], [], [])
-    purposes = {
-        path: re.split(r"[-_.]", path.name.lower())[0]
-        for path in sorted(root.iterdir())
-        if _SUFFIX.search(path.name)
-        and not path.name.startswith(".")
-        and path.name.removesuffix(".json") not in _DESCRIPTIONS
-    }
-    validation = [path for path, word in purposes.items() if word in _VALIDATION]
-    training = [path for path, word in purposes.items() if word in _TRAINING] or [
-        path for path, word in purposes.items() if word not in (*_VALIDATION, "test")
+    entries = sorted(path for path in root.iterdir() if not path.name.startswith("."))
+    purposes = {path: _purpose(path) for path in entries if _holds_rows(path)}
+    validation = [path for path, purpose in purposes.items() if purpose == "validation"]
+    training = [path for path, purpose in purposes.items() if purpose == "training"] or [
+        path for path, purpose in purposes.items() if purpose is None
     ]
+    folders = [p for p in entries if p.is_dir() and any(map(_holds_rows, p.iterdir()))]
     if not training:
-        raise DataError(f"{root} holds no .jsonl, .json, .gz or .parquet file to train on")
-    return Files(training, validation, sorted(purposes.keys() - {*training, *validation}))
+        hint = f", but {folders[0]} does" if folders else ""
+        raise DataError(f"{root} holds no .jsonl, .json, .gz or .parquet file to train on{hint}")
+    others = [path for path in entries if path.suffix.lower() in _OTHER_DATA]
+    unused = {*purposes, *folders, *others} - {*training, *validation}
+    return Files(training, validation, sorted(unused))
+
+
+def _holds_rows(path: Path) -> bool:
+    return bool(_SUFFIX.search(path.name)) and path.name.removesuffix(".json") not in _DESCRIPTIONS
+
+
+def _purpose(path: Path) -> str | None:
+    """By its name's first word. The last one, too, can keep a file out of training."""
+    stem = re.sub(r"-\d+-of-\d+.*", "", _SUFFIX.sub("", path.name.lower()))
+    words = [word.removesuffix("set") for word in re.findall(r"[a-z]+", stem)] or [""]
+    if words[0] in _TRAINING:
+        return "training"
+    for word in (words[0], words[-1]):
+        if word in _VALIDATION or word == "test":
+            return "test" if word == "test" else "validation"
+    return None
 
 
 def rows_in(path: Path) -> Iterator[Placed]:
@@ -108,7 +124,8 @@ def _line_rows(path: Path, file: io.BufferedReader) -> Iterator[Placed]:
                 row = _checked(json.loads(text), text)
             except json.JSONDecodeError as error:
                 raise ValueError(
-                    f"it is not JSON ({error.msg}); each line must be one whole object"
+                    f"it is not JSON ({error.msg}); each line must be one whole object, or the "
+                    "file one array of them"
                 ) from None
         yield place, row
 
@@ -155,7 +172,7 @@ def _parquet_rows(path: Path) -> Iterator[Placed]:
     with naming(str(path)), pyarrow.parquet.ParquetFile(path) as file:
         rows = (row for batch in file.iter_batches(256) for row in batch.to_pylist())
         for number, row in enumerate(rows, 1):
-            yield f"{path}, row {number}", _without_nulls(row)
+            yield f"{path}, row {number}", {name: _without_nulls(v) for name, v in row.items()}
 
 
 def _without_nulls(value: Any) -> Any:

@@ -19,7 +19,7 @@ _ALPACA = (("instruction", "output"), ("instruction", "response"))
 _PAIRS = (("prompt", "completion"), *_ALPACA, ("input", "output"))
 _IMAGES = ("images", "image")
 _OTHER_MEDIA = ("video", "videos", "audio", "audios")
-_OF_A_CHAT = ("system", "tools", "chat_template_kwargs", *_IMAGES)
+_OF_A_CHAT = ("system", "tools", "functions", "chat_template_kwargs", *_IMAGES)
 _OF_ALPACA = ("input", "context", "history", "text")  # Its text only repeats the others.
 _BOOKKEEPING = frozenset((
     "id", "idx", "index", "uid", "uuid", "hash", "source", "dataset", "split", "category", "topic",
@@ -45,10 +45,11 @@ class Form:
         self.may_be_plain = is_pair and not self._takes_images
         """Whether a tokenizer that has no chat template can do without one."""
         self.is_chat = not self.is_text and (
-            not self.may_be_plain or self.is_alpaca or "system" in first
+            not self.may_be_plain or self.is_alpaca or "system" in first or "tools" in first
         )
         self._used = {*self.columns, *(() if self.is_text else _OF_A_CHAT)}
         self._used.update(_OF_ALPACA if self.is_alpaca else ())
+        self._has_separator, self.fused_words = bool(dataset.get("separator")), False
         self.unused: set[str] = set()
         """The columns, and the keys of turns, that were seen and could bear on what is learnt."""
 
@@ -68,11 +69,20 @@ class Form:
         if media := [column for column in refused if row.get(column)]:
             reads = "images" if self._takes_images else "text"
             raise ValueError(f"it has {media[0]}, and this model reads only {reads}")
-        if self.is_chat or any(map(row.get, _OF_A_CHAT)):
+        if self.is_chat:
             return self._chat(row, folder)
+        if column := next(filter(row.get, _OF_A_CHAT), None):
+            raise ValueError(
+                f"its {column} would make it a chat, and the first row is plain text. Give the "
+                "first row the column system, which may be empty"
+            )
         prompt, completion = (_text(row, column) for column in self.columns)
         if not completion.strip():
             raise ValueError(f"its {self.columns[1]} is empty, so it has nothing to learn from")
+        seam = prompt[-1:] + completion[0]
+        self.fused_words |= (
+            len(seam) == 2 and seam.isascii() and seam.isalnum() and not self._has_separator
+        )
         return {"prompt": prompt, "completion": completion}
 
     def _chat(self, row: Row, folder: Path) -> Row:
@@ -92,9 +102,11 @@ class Form:
             images: Any = next(filter(None, map(row.get, _IMAGES)), [])
             job_turns.place_images(turns, images if isinstance(images, list) else [images], folder)
         if not any(map(job_turns.is_learnt, turns)):
-            raise ValueError("it has no assistant's turn to learn from")
+            is_empty = len(self.columns) == 2 and not row[self.columns[1]]
+            cause = f": its {self.columns[1]} is empty" if is_empty else _of_preferences(row)
+            raise ValueError(f"it has no assistant's turn to learn from{cause}")
         chat: Row = {"messages": turns}
-        if row.get("tools") and (tools := job_turns.tools(row["tools"])):
+        if tools := job_turns.tools(row.get("tools") or row.get("functions") or []):
             chat["tools"] = tools
         if options := row.get("chat_template_kwargs"):
             chat["chat_template_kwargs"] = options
@@ -152,7 +164,12 @@ def _columns(row: Row, forms: list[Columns]) -> Columns:
         "it needs messages, or prompt and completion, or instruction and output, and has "
         f"{_names(row)}. dataset.prompt_column and dataset.completion_column name other columns"
         + (". To train on rows of text, give --task pretrain" if "text" in row else "")
+        + _of_preferences(row)
     )
+
+
+def _of_preferences(row: Row) -> str:
+    return ". Training on preferences (chosen and rejected) is not supported" * ("chosen" in row)
 
 
 def _text_column(row: Row, column: str) -> Columns:

@@ -67,6 +67,13 @@ class Rows:
                 f"warning: the data has {_listed(unused)}, which training takes no notice of. If "
                 "that says which rows to learn or how, filter or rewrite the rows first."
             )
+        if self.form.fused_words:
+            found.append(
+                "warning: some prompts and completions meet in the middle of a word, as they are "
+                "joined with nothing between. For a space, set dataset.separator=\"' '\"."
+            )
+        if self.validation:
+            found.append(f"Validation reads {_listed([path.name for path in self.validation])}.")
         if self._unused_files:
             names = [path.name for path in self._unused_files]
             found.append(f"These files are not read: {_listed(names)}.")

@@ -128,7 +128,8 @@ def is_learnt(turn: Turn) -> bool:
 
 def as_text(turn: Turn) -> Turn:
     if kinds := [part.get("type") for part in turn["content"] if part.get("type") != "text"]:
-        raise ValueError(f"a turn holds {kinds[0]}, and this model reads only text")
+        hint = "; put its reasoning in the turn's reasoning_content" * (kinds[0] in REASONING_KEYS)
+        raise ValueError(f"a turn holds {kinds[0]}, and this model reads only text{hint}")
     return turn | {"content": text_of(turn)}
 
 

@@ -91,7 +91,7 @@ SWITCHES = [
             "+ddp.outer_dp_sharding_strategy": None,
         },
         right_with=EVERY_TRAIT,
-        evidence=f"{_FSDP}: num_distributed_optimizer_instances",
+        evidence="core/distributed/fsdp/mcore_adapter_v1.py: num_distributed_optimizer_instances",
         needs_several_gpus=True,
     ),
     Switch.of_settings(
