@@ -104,10 +104,10 @@ def test_on_kubeflow_it_leaves_the_real_jobs_name_and_volume_alone(launch):
 @pytest.mark.parametrize(
     ("name", "kept", "untried"),
     [
-        (QWEN_30B, ["CUDA graphs of the router", "the HybridEP dispatcher"], "EP=16"),
+        (QWEN_30B, ["CUDA graphs of the router", "the fused router"], "the hybridep dispatcher"),
         ("llama3_70b_pretrain_64gpu_gb200_fp8cs", ["FSDP", "offload of layers"], "the network"),
         ("llama3_8b_pretrain_8gpu_gb200_fp8cs", ["the whole-step CUDA graph"], "the network"),
-        ("qwen3_30b_a3b_pretrain_8gpu_b300_fp8mx", ["the op fuser"], "the NCCL EP dispatcher"),
+        ("qwen3_30b_a3b_pretrain_8gpu_b300_fp8mx", ["the op fuser"], "the ncclep dispatcher"),
     ],
 )  # fmt: skip
 def test_it_keeps_every_switch_that_one_gpu_can_run(launch, name, kept, untried):

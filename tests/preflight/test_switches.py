@@ -72,7 +72,7 @@ def test_no_real_run_of_any_recipe_keeps_a_doubtful_switch():
 @pytest.mark.parametrize(
     ("recipe", "words", "gone", "kept", "setting"),
     [
-        (QWEN_30B, SFT, "CUDA graphs of the router", "the HybridEP dispatcher", "model.cuda_graph_impl=transformer_engine model.cuda_graph_modules=[moe_router]"),
+        (QWEN_30B, SFT, "CUDA graphs of the router", "the hybridep dispatcher", "model.cuda_graph_impl=transformer_engine model.cuda_graph_modules=[moe_router]"),
         (NANO, f"{SFT} --engine 0.6", "CUDA graphs of Mamba", "fused squared ReLU", "model.cuda_graph_impl=transformer_engine model.cuda_graph_modules=[mamba]"),
         (OSS, f"{SFT} --engine 0.6", "interleaved expert weights", "the op fuser", "model.moe_mlp_glu_interleave_size=32"),
         (OSS, f"{SFT} --engine 0.6", "expert-parallel overlap", "the op fuser", "comm_overlap.overlap_moe_expert_parallel_comm=true"),

@@ -23,10 +23,10 @@ class TestEveryArchitecture:
         self, launch, engines, transformers, untrained, models, data, tmp_path, release, task, name
     ):
         words = [*fine_tuning(name, task, models / name, data, release), "optimizer.lr=0"]
-        words += ["model.mtp_num_layers=1"] * (name == "qwen3_next")  # Its config does not name it.
+        if name == "qwen3_next":  # Its config does not name the layer, whose rows are not packed.
+            words += ["model.mtp_num_layers=1", "train.global_batch_size=8"]
         job = launch(*words, "validation.eval_iters=0", *["--merge"] * (task == "lora"))
         assert list(engines(release).record(job).losses) == [1]
-        print("DIFF", name, difference(recorded(job), untrained(name)))
         assert difference(recorded(job), untrained(name)) < TOLERANCE
         found = transformers("compare_weights.py", job, models / name, tmp_path / "tuned")
         assert found == {"changed": [], "missing": [], "added": []}
@@ -53,12 +53,6 @@ class TestEveryArchitecture:
             assert (export / "adapter_config.json").exists() == (task == "lora" and way == "job")
             chats = rows_for(name, data) / "training.jsonl"
             tuned = by_answer(transformers("token_losses.py", job, chats, models / name, export))
-            print(
-                "DIFF",
-                name,
-                difference(recorded(job), tuned),
-                difference(recorded(job), untrained(name)),
-            )
             assert difference(recorded(job), tuned) < TOLERANCE
             assert difference(recorded(job), untrained(name)) > 5 * TOLERANCE  # It has learnt.
 

@@ -67,6 +67,12 @@ def test_what_only_the_engine_can_tell_is_named_before_the_first_step(
 
 def test_too_few_packs_for_a_batch_are_found(launch, engine, data, unchecked_weights):
     run = engine.start(
-        launch(SFT, *tiny.text(data, "sft"), tiny.weights(unchecked_weights)), "--dry-run"
+        launch(
+            SFT,
+            *tiny.text(data, "sft"),
+            tiny.weights(unchecked_weights),
+            "train.global_batch_size=32",
+        ),
+        "--dry-run",
     )
     assert (run.exit_codes, "a global batch is 32" in run.log) == ([1], True), run.log[-3000:]

@@ -71,9 +71,9 @@ class Form:
             raise ValueError(f"it has {media[0]}, and this model reads only {reads}")
         if self.is_chat:
             return self._chat(row, folder)
-        if column := next(filter(row.get, _OF_A_CHAT), None):
+        if of_a_chat := next(filter(row.get, _OF_A_CHAT), None):
             raise ValueError(
-                f"its {column} would make it a chat, and the first row is plain text. Give the "
+                f"its {of_a_chat} would make it a chat, and the first row is plain text. Give the "
                 "first row the column system, which may be empty"
             )
         prompt, completion = (_text(row, column) for column in self.columns)

@@ -1,5 +1,9 @@
 """The records of sharding, and of communication that hides behind compute."""
 
+from typing import Any
+
+from perf_recipes import ConfigContainer
+from perf_recipes_preflight.problems import Remedy
 from perf_recipes_preflight.switches.record import EVERY_TRAIT, TRAINED, Harm, Switch, all_but
 
 _FSDP = "core/distributed/fsdp/mcore_fsdp_adapter.py"
@@ -7,6 +11,26 @@ _OF_FSDP = (
     "expert_data_parallel_sharding_strategy", "fsdp_all_gather_in_start_param_sync",
     "megatron_fsdp_cuda_graph_mode", "megatron_fsdp_use_decoupled_grad", "megatron_fsdp_version",
 )  # fmt: skip
+_NO_FSDP: dict[str, Any] = {
+    "ddp.use_megatron_fsdp": False,
+    "ddp.fsdp_double_buffer": False,
+    "ddp.suggested_communication_unit_size": None,
+    "model.init_model_with_meta_device": False,
+    "checkpoint.ckpt_format": "torch_dist",
+    **dict.fromkeys(f"+ddp.{name}" for name in _OF_FSDP),
+    # Its hybrid form, which shards within groups of replicas.
+    "+ddp.num_distributed_optimizer_instances": None,
+    "+ddp.outer_dp_sharding_strategy": None,
+    "+ddp.nccl_ub": None,
+    "+ddp.fsdp_manual_registration": None,
+}
+
+
+def _without_fsdp(cfg: ConfigContainer) -> Remedy:
+    """Only FSDP gathers MXFP8 parameters without the gradients' buffer."""
+    precision = cfg.mixed_precision
+    reuses = precision.name == "fp8mx" and precision.fp8_param_gather
+    return _NO_FSDP | {"mixed_precision.reuse_grad_buf_for_mxfp8_param_ag": reuses}
 
 
 def _overlap(name: str, setting: str) -> Switch:
@@ -69,16 +93,11 @@ SWITCHES = [
         evidence=TRAINED,
         needs_several_gpus=True,
     ),
-    Switch.of_settings(
-        "FSDP",
-        {
-            "ddp.use_megatron_fsdp": False,
-            "ddp.fsdp_double_buffer": False,
-            "ddp.suggested_communication_unit_size": None,
-            "model.init_model_with_meta_device": False,
-            "checkpoint.ckpt_format": "torch_dist",
-            **dict.fromkeys(f"+ddp.{name}" for name in _OF_FSDP),
-        },
+    Switch(
+        name="FSDP",
+        is_on=lambda cfg: cfg.ddp.use_megatron_fsdp,
+        off=_without_fsdp,
+        keys=tuple(_NO_FSDP),
         # It loads only checkpoints of its own, and `launch` refuses any other weights.
         right_with=all_but("adapters", "weights"),
         harms=(Harm(("adapters",), "under FSDP the base weights are lost as they are loaded"),),

@@ -1,6 +1,5 @@
 """The records of fused kernels, narrow formats and ways to save memory."""
 
-from perf_recipes import ConfigContainer
 from perf_recipes_preflight.rules.memory import NO_MODULE_OFFLOAD, NO_RECOMPUTE
 from perf_recipes_preflight.switches.record import EVERY_TRAIT, TRAINED, Harm, Switch, all_but
 
@@ -14,31 +13,23 @@ def _always_right(name: str, key: str, evidence: str = TRAINED) -> Switch:
     return Switch.of_settings(name, {key: False}, right_with=EVERY_TRAIT, evidence=evidence)
 
 
-def _fused_accumulation(name: str, *harms: Harm, with_ep: bool) -> Switch:
-    def is_on(cfg: ConfigContainer) -> bool:
-        has_ep = cfg.model.expert_model_parallel_size > 1
-        return cfg.model.gradient_accumulation_fusion is not False and has_ep == with_ep
-
-    key = "model.gradient_accumulation_fusion"
-    return Switch(
-        name=name,
-        is_on=is_on,
-        off=lambda cfg: {key: False},
-        right_with=EVERY_TRAIT,
-        harms=harms,
-        evidence=TRAINED,
-        keys=(key,),
-    )
-
-
 SWITCHES = [
     _always_right("fused RoPE", "model.apply_rope_fusion"),
     _always_right("fused activations", "model.bias_activation_fusion"),
-    _fused_accumulation("fused gradient accumulation", with_ep=False),
-    _fused_accumulation(
-        "fused gradient accumulation under EP",
-        Harm(("adapters",), "each EP rank would train an experts' adapter of its own", ("0.6",)),
-        with_ep=True,
+    Switch.of_settings(
+        "fused gradient accumulation",
+        {"model.gradient_accumulation_fusion": False},
+        on=(True, None),
+        right_with=EVERY_TRAIT,
+        harms=(
+            Harm(
+                ("adapters",),
+                "under EP, each rank would train an experts' adapter of its own",
+                ("0.6",),
+                when=lambda cfg: cfg.model.expert_model_parallel_size > 1,
+            ),
+        ),
+        evidence=TRAINED,
     ),
     Switch.of_settings(
         "the fused loss",

@@ -24,14 +24,14 @@ def overlaps_shared_expert(cfg: ConfigContainer) -> bool:
     return bool(has_one and (is_usual if is_set is None else is_set))
 
 
-def _dispatcher(name: str, backend: str, manager: str, *, needs_several_gpus: bool) -> Switch:
+def _dispatcher(backend: str, manager: str) -> Switch:
     return Switch(
-        name=f"the {name} dispatcher",
+        name=f"the {backend} dispatcher",
         is_on=lambda cfg: cfg.model.dispatcher == backend,
         off=lambda cfg: _ALL_TO_ALL,
         right_with=EVERY_TRAIT,
         evidence=f"{_DISPATCH}: {manager}",
-        needs_several_gpus=needs_several_gpus,
+        needs_several_gpus=True,
         keys=(*_ALL_TO_ALL, *_TUNING),
     )
 
@@ -65,9 +65,9 @@ SWITCHES = [
         right_with=(),
         evidence="core/transformer/moe/paged_stash.py: PagedStashManager",
     ),
-    _dispatcher("HybridEP", "hybridep", "_HybridEPManager", needs_several_gpus=False),
-    _dispatcher("NCCL EP", "ncclep", "_NCCLEPManager", needs_several_gpus=True),
-    _dispatcher("DeepEP", "deepep", "_DeepepManager", needs_several_gpus=True),
+    _dispatcher("hybridep", "_HybridEPManager"),
+    _dispatcher("ncclep", "_NCCLEPManager"),
+    _dispatcher("deepep", "_DeepepManager"),
     Switch.of_settings(
         "dispatch in MXFP8",
         {"+model.moe_dispatch_fwd_dtype": None, "+model.moe_combine_bwd_dtype": None},
@@ -143,7 +143,14 @@ SWITCHES = [
             "comm_overlap.delay_wgrad_compute": False,
         },
         right_with=all_but("images"),
-        harms=(Harm(("packs",), "the samples of a pack would attend to each other", ("0.6",)),),
+        harms=(
+            Harm(("packs",), "the samples of a pack would attend to each other", ("0.6",)),
+            Harm(
+                ("packs",),
+                "it cannot run multi-token prediction on them",
+                when=lambda cfg: cfg.model.mtp_num_layers,
+            ),
+        ),
         evidence=TRAINED,
         needs_several_gpus=True,
     ),

@@ -51,25 +51,28 @@ def traits_of(config: ConfigContainer, *, exports: bool = False) -> list[Trait]:
 def doubts(config: ConfigContainer, *, exports: bool = False) -> Iterator[Doubt]:
     if not (traits := traits_of(config, exports=exports)):
         return
-    for doubt in _possible_doubts(config, tuple(traits)):
-        if doubt.switch.is_on(config):
+    for switch in _suspects(config, tuple(traits)):
+        if switch.is_on(config) and (doubt := _doubt(switch, traits, config)):
             yield doubt
 
 
-def _possible_doubts(config: ConfigContainer, traits: tuple[Trait, ...]) -> list[Doubt]:
-    key = (Doubt, traits, config.cluster.engine)
-    if (found := config.plugins.cache.get(key)) is None:
-        judged = (_doubt(s, traits, config.cluster.engine) for s in known_switches(config))
-        found = config.plugins.cache[key] = [doubt for doubt in judged if doubt]
+def _suspects(config: ConfigContainer, traits: tuple[Trait, ...]) -> list[Switch]:
+    """Most switches are right in every run, and need no look."""
+    if (found := config.plugins.cache.get(key := (Doubt, traits))) is None:
+        switches = known_switches(config)
+        found = [s for s in switches if s.harms or not set(traits).issubset(s.right_with)]
+        config.plugins.cache[key] = found
     return found
 
 
-def _doubt(switch: Switch, traits: tuple[Trait, ...], release: str) -> Doubt | None:
+def _doubt(switch: Switch, traits: list[Trait], config: ConfigContainer) -> Doubt | None:
+    release = config.cluster.engine
     for harm in switch.harms:
         # A release that has no record may have the faults of any other.
-        if harm.releases is None or release in harm.releases or release not in RELEASES:
-            for trait in (trait for trait in traits if trait in harm.traits):
-                return Doubt(switch, trait, harm.why)
+        is_in_release = harm.releases is None or release in harm.releases or release not in RELEASES
+        harmed = [trait for trait in traits if trait in harm.traits]
+        if harmed and is_in_release and harm.when(config):
+            return Doubt(switch, harmed[0], harm.why)
     unproven = [trait for trait in traits if trait not in switch.right_with]
     return Doubt(switch, unproven[-1], None) if unproven and "data" in traits else None
 

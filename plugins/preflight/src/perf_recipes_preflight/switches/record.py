@@ -27,6 +27,8 @@ class Harm:
     why: str
     releases: tuple[str, ...] | None = None
     """None means every release."""
+    when: Callable[[ConfigContainer], object] = lambda config: True
+    """What else the config must have for it."""
 
 
 @attrs.frozen(kw_only=True)
