@@ -17,6 +17,8 @@ def rows_for(name, data):
 def fine_tuning(name, task, folder, data, release="0.8"):
     """An epoch is one step. Text is packed, two or three rows to a pack."""
     length, batch = (256, 4) if "vision_config" in TINY_MODELS[name] else (128, 6)
+    if name == "qwen3_next":  # Its rows are not packed.
+        batch = 8
     words = ["--hf-config", folder, "--weights", folder, "--task", task, "--engine", release]
     words += ["--data", rows_for(name, data), "--gpus", 1, "--export", "tuned"]
     words += [f"model.seq_length={length}", f"train.global_batch_size={batch}"]

@@ -23,8 +23,7 @@ class TestEveryArchitecture:
         self, launch, engines, transformers, untrained, models, data, tmp_path, release, task, name
     ):
         words = [*fine_tuning(name, task, models / name, data, release), "optimizer.lr=0"]
-        if name == "qwen3_next":  # Its config does not name the layer, whose rows are not packed.
-            words += ["model.mtp_num_layers=1", "train.global_batch_size=8"]
+        words += ["model.mtp_num_layers=1"] * (name == "qwen3_next")  # Its config does not name it.
         job = launch(*words, "validation.eval_iters=0", *["--merge"] * (task == "lora"))
         assert list(engines(release).record(job).losses) == [1]
         assert difference(recorded(job), untrained(name)) < TOLERANCE
