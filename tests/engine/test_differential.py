@@ -23,7 +23,17 @@ CASES = [
 @pytest.mark.parametrize(("name", "number"), CASES)
 def test_check_and_engine_agree(name, number):
     config = for_engine(registry.get(name), RELEASE)
-    config.update(changes := seeded_edit(config, number))
+    assert_they_agree(config, seeded_edit(config, number))
+
+
+@pytest.mark.parametrize("module", ["mlp", "moe", "moe_router", "moe_preprocess"])
+def test_a_pattern_without_experts_is_graphed_as_a_dense_model(module):
+    config = for_engine(registry.get("nemotronh_56b_pretrain_64gpu_b300_fp8cs"), RELEASE)
+    assert_they_agree(config, {"model.cuda_graph_modules": [module]})
+
+
+def assert_they_agree(config, changes):
+    config.update(changes)
     errors = {problem.code for problem in check(config) if problem.is_error}
     try:
         resolved = start(config)

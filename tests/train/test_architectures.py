@@ -11,8 +11,9 @@ from tiny_models import TINY_MODELS
 
 
 def test_every_architecture_has_a_tiny_model():
+    plain = "MegatronForCausalLM"  # It stands for an imported model that Transformers lacks.
     vouched = {a.name for _, a in registry.plugins.collect(hookspecs.perf_recipes_architectures)}
-    assert {values["architectures"][0] for values in TINY_MODELS.values()} == vouched
+    assert {values["architectures"][0] for values in TINY_MODELS.values()} == vouched - {plain}
 
 
 @pytest.mark.parametrize("name", TINY_MODELS)

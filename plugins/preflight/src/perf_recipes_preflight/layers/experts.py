@@ -164,9 +164,6 @@ def expert_megakernel(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 def _refused_recompute(model: Model) -> dict[str, str]:
     reasons = {}
-    if model.hybrid_layer_pattern and not model.has_experts:
-        # Hugging Face gives every pattern a shared expert that overlaps.
-        reasons["shared_experts"] = "without experts"
     is_graphed = model.graphs_whole_iteration or {"moe", "moe_router"} & {*model.graphed_modules}
     if model.moe_shared_expert_intermediate_size and model.moe_shared_expert_overlap:
         reasons["shared_experts"] = "while they overlap the token exchange"

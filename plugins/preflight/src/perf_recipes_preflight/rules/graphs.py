@@ -47,8 +47,7 @@ def graph_modules(cfg: ConfigContainer, layout: Layout) -> Finding | None:
         return None
     reasons = {}
     is_padded = model.moe_expert_capacity_factor and model.moe_pad_expert_input_to_capacity
-    # Hugging Face gives every hybrid pattern an expert count, and the engine goes by that.
-    if model.has_experts or layout.pattern:
+    if model.has_experts:
         if layout.pattern or not (is_built_as_hybrid(cfg) or "mlp" in model.kinds):
             reasons["mlp"] = "on a model with a hybrid pattern, or with experts in every layer"
         if "moe_router" in modules:
