@@ -25,6 +25,10 @@ FAULTS = [
     ('{"input": "a"}\n', "line 1: it lacks output"),
     ('{"input": "a", "output": 3}\n', "line 1: output must be text"),
     ('{"instruction": "Sum up", "input": "a"}', "line 1: it lacks output"),
+    (
+        '{"input": "a", "output": "b"}\n{"instruction": "Sum up", "input": "a", "output": "b"}',
+        "line 2: its instruction would be left out",
+    ),
     ('{"prompt": "a", "chosen": "b", "rejected": "c"}', "and has prompt, chosen, rejected"),
     ('{"prompt": "a", "completion": "b", "images": ["a.png"]}', "reads only text"),
     (chat().replace('"hello"', '"hello", "weight": 0.5'), "a turn's weight is 0.5"),

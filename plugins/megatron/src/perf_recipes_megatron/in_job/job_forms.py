@@ -69,6 +69,11 @@ class Form:
         if media := [column for column in refused if row.get(column)]:
             reads = "images" if self._takes_images else "text"
             raise ValueError(f"it has {media[0]}, and this model reads only {reads}")
+        if len(self.columns) == 2 and row.get("instruction") and "instruction" not in self.columns:
+            raise ValueError(
+                f"its instruction would be left out. Join it to {self.columns[0]}, or give the "
+                "first row an instruction too"
+            )
         if self.is_chat:
             return self._chat(row, folder)
         if of_a_chat := next(filter(row.get, _OF_A_CHAT), None):
