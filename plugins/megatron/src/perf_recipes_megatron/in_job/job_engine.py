@@ -59,7 +59,7 @@ def load_tokenizer(config: Any) -> tuple[Any, list[str]]:
     except Exception as error:  # Each kind of tokenizer raises its own.
         has_code = "trust_remote_code" in str(error) or "custom code" in str(error)
         fix = "\n  fix: if you trust its code, launch with --trust-remote-code" * has_code
-        return None, [f"the tokenizer {name} does not load: {_cause(error)}{fix}"]
+        return None, [f"the tokenizer {name} does not load: {cause_of(error)}{fix}"]
     if (size := config.model.vocab_size) and size < tokenizer.vocab_size:
         return tokenizer, [
             f"the tokenizer {name} has {tokenizer.vocab_size:,} tokens, and model.vocab_size is "
@@ -97,11 +97,11 @@ def data_problems(config: Any, tokenizer: Any) -> Iterator[str]:
             training, *_ = provider([batch, 1, 1], dataset, **arguments)
             training[0]
         except Exception as error:  # Any of them would end the real job too.
-            yield f"the engine cannot read the data: {_cause(error)}"
+            yield f"the engine cannot read the data: {cause_of(error)}"
             return
         if fault := job_feeding.batch_fault(config, len(training)):
             yield fault
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"

@@ -9,8 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING or __package__:
-    from perf_recipes_megatron.in_job import job_export_files, job_hf_weights, job_merging
+    from perf_recipes_megatron.in_job import (
+        job_engine,
+        job_export_files,
+        job_hf_weights,
+        job_merging,
+    )
 else:
+    import job_engine
     import job_export_files
     import job_hf_weights
     import job_merging
@@ -50,8 +56,9 @@ def callbacks(job: Any, config: Any, stop_token: int | None, *, alone: bool) -> 
         try:
             export.write(context.model, is_trial=True)
         except Exception as error:
+            cause = job_engine.cause_of(error)
             raise ExportError(
-                f"perf-recipes: the job cannot start. error: its export would fail: {_cause(error)}"
+                f"perf-recipes: the job cannot start. error: its export would fail: {cause}"
             ) from error
 
     def export_if_finished(context: Any) -> None:
@@ -60,8 +67,9 @@ def callbacks(job: Any, config: Any, stop_token: int | None, *, alone: bool) -> 
         try:
             export.write(context.model, is_trial=False)
         except Exception as error:  # Whatever it is, the user must hear that the run is saved.
+            cause = job_engine.cause_of(error)
             raise ExportError(
-                f"{FAILED}. error: {_cause(error)}. The checkpoint in {export.checkpoints} is "
+                f"{FAILED}. error: {cause}. The checkpoint in {export.checkpoints} is "
                 f"safe. To export it alone: {job['export']['command']}"
             ) from error
 
@@ -72,10 +80,6 @@ def callbacks(job: Any, config: Any, stop_token: int | None, *, alone: bool) -> 
         config.checkpoint.load, config.checkpoint.save = config.checkpoint.save, None
         config.validation.eval_iters, config.logger.wandb_project = 0, None
     return manager
-
-
-def _cause(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
 
 
 class _Export:

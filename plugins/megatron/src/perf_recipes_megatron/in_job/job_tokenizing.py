@@ -22,9 +22,8 @@ Summary = dict[str, Any]
 """`lines` for the log, and perhaps the `stop_token` that the answers end with."""
 
 _ROWS_AT_A_TIME, _MOST_PROCESSES, _IMAGE_ROWS_TRIED = 4096, 16, 100
-_sampler: (
-    job_samples.Sampler
-)  # Forked workers inherit it, where pickling it for each would be slow.
+# Forked workers inherit it, where pickling it for each would be slow.
+_sampler: job_samples.Sampler
 
 
 def write_samples(

@@ -94,9 +94,8 @@ def _is_cut_short(path: Path) -> bool:
     entries = job_hf_weights.header_of(path).values()
     with path.open("rb") as file:
         start = 8 + int.from_bytes(file.read(8), "little")
-    return any(
-        start + entry.get("data_offsets", [0, 0])[1] > path.stat().st_size for entry in entries
-    )
+    size = path.stat().st_size
+    return any(start + entry.get("data_offsets", [0, 0])[1] > size for entry in entries)
 
 
 def shape_problems(path: str | None, shape: Settings) -> Iterator[str]:
