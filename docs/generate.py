@@ -11,7 +11,7 @@ from perf_recipes import ConfigContainer, Model, known_gpus, registry
 from perf_recipes_cli.app import main
 from perf_recipes_cli.output import describe_layout, describe_source
 from perf_recipes_planner import estimate
-from perf_recipes_planner.cost.calibration import fitted
+from perf_recipes_planner.cost.constants import fitted
 from perf_recipes_preflight import (
     CONFIG_RULES,
     ENGINE,

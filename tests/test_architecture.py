@@ -63,9 +63,7 @@ def test_no_tool_names_a_family(member):
 
 
 def test_what_runs_in_the_container_needs_only_the_engine_and_its_own_dependencies():
-    sources = [
-        s for s in sources_of("megatron") if s.name == "handoff.py" or s.parent.name == "in_job"
-    ]
+    sources = [s for s in sources_of("megatron") if s.parent.name == "in_job"]
     imported = {module for source in sources for module in imports_of(source)}
     imported.remove(
         "perf_recipes_megatron.in_job"

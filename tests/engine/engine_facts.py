@@ -14,10 +14,10 @@ from pathlib import Path
 
 import torch
 
-from perf_recipes_megatron.importing.run import digest_of
+from perf_recipes_megatron.translate.importing.run import digest_of
 
 RELEASE = ".".join(importlib.metadata.version("megatron-bridge").split(".")[:2])
-FOLDER = Path(__file__).parents[2] / "plugins/megatron/src/perf_recipes_megatron/engines"
+FOLDER = Path(__file__).parents[2] / "plugins/megatron/src/perf_recipes_megatron/translate/engines"
 SECTIONS = {
     "model": "models.transformer_config.TransformerConfig models.gpt.gpt_builder.GPTModelConfig "
     "models.transformer_config.MLATransformerConfig models.hybrid.HybridModelConfig models.gpt_provider.GPTModelProvider "

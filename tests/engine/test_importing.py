@@ -21,7 +21,7 @@ from hf_configs import HF_CONFIGS
 from importing import GPT3, HYBRID, MIXTRAL, assert_same_run, imported
 from perf_recipes import registry
 from perf_recipes_megatron import to_bridge
-from perf_recipes_megatron.flags import export
+from perf_recipes_megatron.translate.flags import export
 from perf_recipes_preflight import check, for_engine, release_of
 from reference import one_recipe_per_model
 

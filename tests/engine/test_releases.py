@@ -10,9 +10,10 @@ from megatron.bridge.training import comm_overlap
 import container
 from driver import ANY_FOLDER, start
 from perf_recipes import RecipeError, registry
-from perf_recipes_megatron import handoff, to_bridge
+from perf_recipes_megatron import to_bridge
+from perf_recipes_megatron.in_job import handoff
 from perf_recipes_preflight import RELEASES, check, for_engine, for_training
-from perf_recipes_preflight.tp_presets import PRESETS
+from perf_recipes_preflight.engine.presets import PRESETS
 from reference import LLAMA_8B, QWEN35, SUPER_B300, edited, one_recipe_per_model
 
 VERSION = container.bridge_version()

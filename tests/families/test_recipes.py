@@ -5,7 +5,7 @@ import pytest
 
 from perf_recipes import RecipeError, registry
 from perf_recipes.testing import assert_recipes_match_names
-from perf_recipes_megatron.handoff import hf_values
+from perf_recipes_megatron.in_job.handoff import hf_values
 from reference import MODELS, PUBLISHED, QWEN35, RECIPES, one_recipe_per_model, recipes_of
 
 # Settings that are constants of the hand-off, or that count Qwen3.5's layers twice.

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from logs import BRIDGE_MEMORY, run_lines
-from perf_recipes_megatron.report import log as log_reader
+from perf_recipes_megatron.reporting import log as log_reader
 from reference import GBS, LORA, QWEN_30B
 
 CLEAN = run_lines()

@@ -6,7 +6,7 @@ import pytest
 
 from measured import read_runs
 from perf_recipes_planner import estimate
-from perf_recipes_planner.cost.calibration import fitted
+from perf_recipes_planner.cost.constants import fitted
 from reference import ROOT
 from refit import refit
 

@@ -14,8 +14,7 @@ _PLAIN_KINDS = {"attention", "mlp", "experts", "mamba"}
 
 def to_bridge(config: ConfigContainer) -> Any:
     """Megatron Bridge's own ConfigContainer, not yet finalized. Works offline."""
-    from perf_recipes_megatron import handoff
-    from perf_recipes_megatron.in_job import job_rows
+    from perf_recipes_megatron.in_job import handoff, job_rows
 
     settings = engine_settings(config)
     try:
@@ -29,8 +28,8 @@ def to_bridge(config: ConfigContainer) -> Any:
 def engine_settings(config: ConfigContainer) -> dict[str, Any]:
     """The config as plain data, with what needs preflight's knowledge worked out."""
     import perf_recipes_preflight as preflight
-    from perf_recipes_megatron.built_model import is_plain
-    from perf_recipes_megatron.names import NAMES
+    from perf_recipes_megatron.translate.built_model import is_plain
+    from perf_recipes_megatron.translate.names import NAMES
 
     if is_plain(config.model) and (others := sorted(config.model.kinds - _PLAIN_KINDS)):
         raise preflight.ConfigError(
@@ -100,7 +99,7 @@ def weights_need(config: ConfigContainer, *, is_trusted: bool) -> dict[str, Any]
 def exported_values(config: ConfigContainer) -> dict[str, Any]:
     """The Hugging Face config of the model as it is trained."""
     import perf_recipes_preflight as preflight
-    from perf_recipes_megatron.handoff import hf_values
+    from perf_recipes_megatron.in_job.handoff import hf_values
 
     model, known = config.model.to_dict(), preflight.architecture_of(config)
     if pattern := config.model.hybrid_layer_pattern:

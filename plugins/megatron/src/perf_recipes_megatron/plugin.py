@@ -7,8 +7,8 @@ from perf_recipes import hookimpl
 
 @hookimpl(optionalhook=True)
 def perf_recipes_commands() -> list[Any]:
-    from perf_recipes_megatron.launch.command import launch_command
-    from perf_recipes_megatron.report.command import report_command
+    from perf_recipes_megatron.launching.command import launch_command
+    from perf_recipes_megatron.reporting.command import report_command
     from perf_recipes_megatron.sweep.command import sweep_command
 
     return [launch_command, report_command, sweep_command]
@@ -16,27 +16,27 @@ def perf_recipes_commands() -> list[Any]:
 
 @hookimpl(optionalhook=True)
 def perf_recipes_measured_runs(request: Any, logs: list[str]) -> list[Any]:
-    from perf_recipes_megatron.report.runs import measured_runs
+    from perf_recipes_megatron.reporting.runs import measured_runs
 
     return measured_runs(request, logs)
 
 
 @hookimpl
 def perf_recipes_architectures() -> list[Any]:
-    from perf_recipes_megatron.built_model import PLAIN
+    from perf_recipes_megatron.translate.built_model import PLAIN
 
     return [PLAIN]
 
 
 @hookimpl(optionalhook=True)
 def perf_recipes_importers() -> list[Any]:
-    from perf_recipes_megatron.importing import command_line, log_arguments, run_config
+    from perf_recipes_megatron.translate.importing import command_line, log_arguments, run_config
 
     return [run_config.IMPORTER, log_arguments.IMPORTER, command_line.IMPORTER]
 
 
 @hookimpl(optionalhook=True)
 def perf_recipes_exporters() -> list[Any]:
-    from perf_recipes_megatron.flags import EXPORTER
+    from perf_recipes_megatron.translate.flags import EXPORTER
 
     return [EXPORTER]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from perf_recipes_planner.advice import ways_to_fit
+    from perf_recipes_planner.calibration import Calibration, calibrate
     from perf_recipes_planner.cost.blocks import (
         Block,
         LayerCost,
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from perf_recipes_planner.cost.kinds import block_of
     from perf_recipes_planner.deadline import plan_deadline
     from perf_recipes_planner.estimates import Estimate, estimate
-    from perf_recipes_planner.learning import Calibration, calibrate
     from perf_recipes_planner.planning import Candidate, Plan, plan, plan_smallest
 
 __all__ = [
@@ -42,7 +42,7 @@ _MODULES = {
     **dict.fromkeys(("Estimate", "estimate"), "estimates"),
     **dict.fromkeys(("Candidate", "Plan", "plan", "plan_smallest"), "planning"),
     "plan_deadline": "deadline",
-    **dict.fromkeys(("Calibration", "calibrate"), "learning"),
+    **dict.fromkeys(("Calibration", "calibrate"), "calibration"),
     **dict.fromkeys(
         ("Block", "LayerCost", "Saved", "norm_and_residual_width", "normed_input"), "cost.blocks"
     ),

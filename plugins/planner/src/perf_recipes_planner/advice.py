@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from perf_recipes import ConfigContainer, tuning
+from perf_recipes_planner.calibration import Calibration
 from perf_recipes_planner.estimates import estimate
-from perf_recipes_planner.learning import Calibration
 from perf_recipes_planner.planning import Candidate, Progress, on_cluster, plan, plan_smallest
 from perf_recipes_planner.search.choices import Choice, configure, own_saver, savers
-from perf_recipes_planner.search.sweep import Sweep
+from perf_recipes_planner.search.evaluating import Sweep
 from perf_recipes_preflight import ConfigError, Layout, Problem, balanced_split, divisors
 
 _MOST_WAYS = 3

@@ -3,7 +3,7 @@
 import math
 
 from perf_recipes import ConfigContainer
-from perf_recipes_planner.cost.calibration import fitted
+from perf_recipes_planner.cost.constants import fitted
 from perf_recipes_planner.cost.kinds import costs_of
 from perf_recipes_planner.cost.memory import offloaded_share
 from perf_recipes_planner.cost.step_time import StepTime

@@ -7,8 +7,8 @@ import attrs
 import numpy as np
 
 from perf_recipes import ConfigContainer, RecipeError
+from perf_recipes_planner.calibration import Calibration
 from perf_recipes_planner.estimates import SECONDS_A_DAY
-from perf_recipes_planner.learning import Calibration
 from perf_recipes_planner.planning import (
     LARGEST_CLUSTER,
     Plan,

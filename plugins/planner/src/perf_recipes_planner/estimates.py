@@ -4,13 +4,13 @@ import attrs
 import numpy as np
 
 from perf_recipes import ConfigContainer
-from perf_recipes_planner.cost.calibration import fitted
+from perf_recipes_planner.calibration import Calibration
+from perf_recipes_planner.cost.constants import fitted
 from perf_recipes_planner.cost.layouts import Layouts
 from perf_recipes_planner.cost.memory import StageMemory, Verdict, verdict
 from perf_recipes_planner.cost.model import CostModel
 from perf_recipes_planner.cost.step_time import StepTime
 from perf_recipes_planner.coverage import speed_band, unaccounted_for, uncalibrated_traits
-from perf_recipes_planner.learning import Calibration
 from perf_recipes_preflight import Layout, require_no_errors
 
 SECONDS_A_DAY = 86_400

@@ -7,12 +7,12 @@ import attrs
 import numpy as np
 
 from perf_recipes import ConfigContainer, RecipeError
+from perf_recipes_planner.calibration import Calibration
 from perf_recipes_planner.cost.arrays import Value
 from perf_recipes_planner.estimates import Estimate, estimate
-from perf_recipes_planner.learning import Calibration
 from perf_recipes_planner.search.choices import configure
-from perf_recipes_planner.search.sweep import Progress as Progress
-from perf_recipes_planner.search.sweep import Sweep
+from perf_recipes_planner.search.evaluating import Progress as Progress
+from perf_recipes_planner.search.evaluating import Sweep
 from perf_recipes_planner.search.trials import Trials
 from perf_recipes_preflight import KEYS, ConfigError, Layout, check, move, settle
 

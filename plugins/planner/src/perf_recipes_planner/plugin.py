@@ -49,7 +49,7 @@ def perf_recipes_layouts_to_try(request: Any, count: int, calibration: str | Non
 
 @hookimpl(optionalhook=True)
 def perf_recipes_flops_per_token(config: ConfigContainer) -> float | None:
-    from perf_recipes_planner.cost.architecture import Architecture
+    from perf_recipes_planner.cost.stack import Architecture
     from perf_recipes_preflight import ConfigError
 
     try:

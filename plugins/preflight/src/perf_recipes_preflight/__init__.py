@@ -1,13 +1,31 @@
 """Megatron Bridge's rules, without the engine: check a config, and adapt it."""
 
 from perf_recipes_preflight import hookspecs
-from perf_recipes_preflight.adapting import (
+from perf_recipes_preflight.adapt.moving import (
     follow_tp_preset,
     for_engine,
     for_export,
     move,
     scale,
     settle,
+)
+from perf_recipes_preflight.adapt.real_runs import (
+    DEFAULT_CHECKPOINT_DIR,
+    DEFAULT_STEPS,
+    FINE_TUNING_BATCH,
+    fine_tuning_batch,
+    for_training,
+    set_epochs,
+    set_steps,
+    use_training_numerics,
+)
+from perf_recipes_preflight.adapt.tasks import (
+    TASKS,
+    for_task,
+    has_processor,
+    has_task,
+    has_tokenizer,
+    with_weights,
 )
 from perf_recipes_preflight.checks import (
     ConfigError,
@@ -18,12 +36,14 @@ from perf_recipes_preflight.checks import (
     persists,
     require_no_errors,
 )
+from perf_recipes_preflight.engine.images import implied_engine, nemo_tag
+from perf_recipes_preflight.engine.presets import matching_preset
+from perf_recipes_preflight.engine.releases import NEMO_IMAGES, RELEASES, release_of
 from perf_recipes_preflight.hf_values import architecture_of, rope_of, text_values
 from perf_recipes_preflight.hookspecs import perf_recipes_check as check_hookspec
-from perf_recipes_preflight.images import implied_engine, nemo_tag
-from perf_recipes_preflight.kinds import kinds_of, matmuls_of, rules_by_kind, unjudged_kinds
-from perf_recipes_preflight.layer_rules import LayerRules, Matmul
 from perf_recipes_preflight.layers.attention import ATTENTION, kernel_rules
+from perf_recipes_preflight.layers.kinds import kinds_of, matmuls_of, rules_by_kind, unjudged_kinds
+from perf_recipes_preflight.layers.record import LayerRules, Matmul
 from perf_recipes_preflight.layout import KEYS, Layout, as_settings
 from perf_recipes_preflight.pipeline import (
     balanced_split,
@@ -33,7 +53,6 @@ from perf_recipes_preflight.pipeline import (
 )
 from perf_recipes_preflight.problems import Problem, as_overrides, spell
 from perf_recipes_preflight.published import published_for
-from perf_recipes_preflight.releases import NEMO_IMAGES, RELEASES, release_of
 from perf_recipes_preflight.remedies import divisors, multiples_around
 from perf_recipes_preflight.rulebook import (
     ENGINE,
@@ -61,25 +80,6 @@ from perf_recipes_preflight.switches.judging import (
     turn_off,
 )
 from perf_recipes_preflight.switches.record import EVERY_TRAIT, TRAINED, Harm, Switch
-from perf_recipes_preflight.tasks import (
-    TASKS,
-    for_task,
-    has_processor,
-    has_task,
-    has_tokenizer,
-    with_weights,
-)
-from perf_recipes_preflight.tp_presets import matching_preset
-from perf_recipes_preflight.training import (
-    DEFAULT_CHECKPOINT_DIR,
-    DEFAULT_STEPS,
-    FINE_TUNING_BATCH,
-    fine_tuning_batch,
-    for_training,
-    set_epochs,
-    set_steps,
-    use_training_numerics,
-)
 
 __all__ = [
     "ATTENTION",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from perf_recipes import ConfigContainer, hookspec
-from perf_recipes_preflight.layer_rules import LayerRules
+from perf_recipes_preflight.layers.record import LayerRules
 from perf_recipes_preflight.problems import Problem
 from perf_recipes_preflight.switches.record import Switch
 

@@ -1,7 +1,7 @@
 """The published result that a config can be held against."""
 
 from perf_recipes import ConfigContainer, Published, registry
-from perf_recipes_preflight.adapting import for_engine
+from perf_recipes_preflight.adapt.moving import for_engine
 
 
 def published_for(config: ConfigContainer) -> Published | None:

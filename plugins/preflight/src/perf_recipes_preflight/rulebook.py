@@ -7,9 +7,9 @@ from typing import Any
 import attrs
 
 from perf_recipes import ConfigContainer, Model
+from perf_recipes_preflight.engine.releases import NEWEST
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Remedy, Severity
-from perf_recipes_preflight.releases import NEWEST
 
 ENGINE = str(NEWEST)
 

@@ -4,7 +4,7 @@ import contextlib
 from typing import NamedTuple
 
 from perf_recipes import Model
-from perf_recipes_preflight.kinds import BUILT_IN_KINDS, kinds_of
+from perf_recipes_preflight.layers.kinds import BUILT_IN_KINDS, kinds_of
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.rulebook import Finding, LayoutTest, Rule, rules_in
 from perf_recipes_preflight.rules import (

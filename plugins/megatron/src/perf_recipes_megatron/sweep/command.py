@@ -8,13 +8,13 @@ import click
 
 from perf_recipes import ConfigContainer, RecipeError, dumps, registry
 from perf_recipes_cli import ConfigRequest, calibration_option, config_arguments, hookspecs, output
-from perf_recipes_megatron.launch.folder import write_folder
-from perf_recipes_megatron.launch.job import RECORD_FILE, use_mock_tokenizer
-from perf_recipes_megatron.launch.notices import notices
-from perf_recipes_megatron.launch.options import site_options
-from perf_recipes_megatron.launch.rows import with_rows_checked
-from perf_recipes_megatron.launch.site import Site
-from perf_recipes_megatron.launch.starting import files_of, start_command, submit_to_slurm
+from perf_recipes_megatron.launching.folder import write_folder
+from perf_recipes_megatron.launching.job import RECORD_FILE, use_mock_tokenizer
+from perf_recipes_megatron.launching.notices import notices
+from perf_recipes_megatron.launching.options import site_options
+from perf_recipes_megatron.launching.rows import with_rows_checked
+from perf_recipes_megatron.launching.site import Site
+from perf_recipes_megatron.launching.starting import files_of, start_command, submit_to_slurm
 from perf_recipes_megatron.sweep.folder import FULL_CONFIG_FILE, trial_name, write_list
 from perf_recipes_megatron.sweep.trials import STEPS, trial_of
 

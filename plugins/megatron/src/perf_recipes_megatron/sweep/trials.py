@@ -7,9 +7,9 @@ from pathlib import Path
 import attrs
 
 from perf_recipes import ConfigContainer
-from perf_recipes_megatron.launch.job import Job
-from perf_recipes_megatron.launch.shortening import shorten
-from perf_recipes_megatron.launch.site import Site
+from perf_recipes_megatron.launching.job import Job
+from perf_recipes_megatron.launching.shortening import shorten
+from perf_recipes_megatron.launching.site import Site
 from perf_recipes_preflight import Layout
 
 STEPS = 32

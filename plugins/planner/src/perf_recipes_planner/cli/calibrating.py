@@ -18,8 +18,8 @@ from perf_recipes_cli import (
     profile_options,
     read_profile,
 )
+from perf_recipes_planner.calibration import Calibration, calibrate
 from perf_recipes_planner.estimates import estimate
-from perf_recipes_planner.learning import Calibration, calibrate
 from perf_recipes_preflight import ConfigError
 
 

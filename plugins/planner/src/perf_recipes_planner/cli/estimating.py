@@ -9,12 +9,12 @@ import click
 from perf_recipes import ConfigContainer
 from perf_recipes_cli import ConfigRequest, Profile, cluster_options, config_arguments, output
 from perf_recipes_planner.advice import ways_to_fit
+from perf_recipes_planner.calibration import Calibration
 from perf_recipes_planner.cli import display
 from perf_recipes_planner.cli.budget import PRICE, budget, tokens_option
 from perf_recipes_planner.cli.calibrating import open_calibration
 from perf_recipes_planner.cli.pictures import draw_estimate
 from perf_recipes_planner.estimates import Estimate, estimate
-from perf_recipes_planner.learning import Calibration
 from perf_recipes_planner.planning import Candidate
 from perf_recipes_preflight import as_overrides, check, published_for
 

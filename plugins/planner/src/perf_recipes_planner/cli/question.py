@@ -10,10 +10,10 @@ import rich.progress
 from perf_recipes import ConfigContainer
 from perf_recipes_cli import ConfigRequest, output
 from perf_recipes_planner.advice import changes_that_fit
+from perf_recipes_planner.calibration import Calibration
 from perf_recipes_planner.cli.calibrating import open_calibration
 from perf_recipes_planner.cli.ranking import about_the_batch
 from perf_recipes_planner.deadline import plan_deadline
-from perf_recipes_planner.learning import Calibration
 from perf_recipes_planner.planning import Plan, Progress, plan, plan_smallest
 from perf_recipes_planner.search.variety import varied
 from perf_recipes_preflight import FINE_TUNING_BATCH, ConfigError, as_overrides

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 from perf_recipes import ConfigContainer
-from perf_recipes_planner.cost.architecture import Architecture
 from perf_recipes_planner.cost.arrays import Value
 from perf_recipes_planner.cost.blocks import BF16_BYTES, Block, Saved
-from perf_recipes_planner.cost.calibration import Constants
+from perf_recipes_planner.cost.constants import Constants
 from perf_recipes_planner.cost.formats import Formats
 from perf_recipes_planner.cost.shard import Shard
+from perf_recipes_planner.cost.stack import Architecture
 
 
 class Weights(NamedTuple):

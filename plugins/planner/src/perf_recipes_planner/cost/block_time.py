@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 from perf_recipes import ConfigContainer
-from perf_recipes_planner.cost.architecture import Architecture
 from perf_recipes_planner.cost.arrays import Value, where
 from perf_recipes_planner.cost.block_traffic import BlockTraffic
 from perf_recipes_planner.cost.blocks import BF16_BYTES, Block, activation_width
-from perf_recipes_planner.cost.calibration import Constants
+from perf_recipes_planner.cost.constants import Constants
 from perf_recipes_planner.cost.formats import Formats
 from perf_recipes_planner.cost.kernels import count_kernels, has_dynamic_shapes
 from perf_recipes_planner.cost.shard import Shard
+from perf_recipes_planner.cost.stack import Architecture
 from perf_recipes_preflight import Matmul
 
 _UNFUSED_PERMUTE_FACTOR = 3

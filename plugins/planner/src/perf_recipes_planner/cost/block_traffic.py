@@ -3,7 +3,7 @@
 from perf_recipes import ConfigContainer
 from perf_recipes_planner.cost.arrays import Value, exposed, larger, where
 from perf_recipes_planner.cost.blocks import BF16_BYTES, Block
-from perf_recipes_planner.cost.calibration import Constants
+from perf_recipes_planner.cost.constants import Constants
 from perf_recipes_planner.cost.formats import Formats
 from perf_recipes_planner.cost.network import Network
 from perf_recipes_planner.cost.shard import Shard

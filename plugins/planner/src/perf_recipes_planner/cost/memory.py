@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from perf_recipes import ConfigContainer
 from perf_recipes_planner.cost.arrays import Value, larger, where
-from perf_recipes_planner.cost.calibration import Constants
+from perf_recipes_planner.cost.constants import Constants
 from perf_recipes_planner.cost.formats import Formats
 from perf_recipes_planner.cost.parts import Load
 

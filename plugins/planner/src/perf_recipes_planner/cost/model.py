@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from perf_recipes import ConfigContainer
-from perf_recipes_planner.cost.architecture import Architecture
 from perf_recipes_planner.cost.arrays import Value, distinct_keys, larger, picked, where
-from perf_recipes_planner.cost.calibration import Constants, fitted_constants
+from perf_recipes_planner.cost.constants import Constants, fitted_constants
 from perf_recipes_planner.cost.layouts import Layouts
 from perf_recipes_planner.cost.memory import MemoryModel, Replicas, StageMemory
 from perf_recipes_planner.cost.parts import PartCosts
 from perf_recipes_planner.cost.schedule import Stage, distinct, micro_batches_in_flight, stages_of
 from perf_recipes_planner.cost.shard import Shard
+from perf_recipes_planner.cost.stack import Architecture
 from perf_recipes_planner.cost.step_time import Place, StepTime, StepTimeModel
 from perf_recipes_preflight import Layout, chunk_sizes, nvlink_gpus, overlaps_tp, splits_sequence
 

@@ -2,7 +2,7 @@
 
 from perf_recipes import Cluster
 from perf_recipes_planner.cost.arrays import Value, larger, smaller, where
-from perf_recipes_planner.cost.calibration import Constants
+from perf_recipes_planner.cost.constants import Constants
 
 # Assumed, as no measured run has RoCE: more headers, and flows that collide on a path.
 _ROCE_BANDWIDTH, _ROCE_LATENCY = 0.9, 1.5

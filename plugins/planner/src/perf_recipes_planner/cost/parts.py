@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from perf_recipes import ConfigContainer
-from perf_recipes_planner.cost.architecture import Architecture, PlacedBlock
 from perf_recipes_planner.cost.arrays import Value, larger, picked, where
 from perf_recipes_planner.cost.block_size import BlockSizer
 from perf_recipes_planner.cost.block_time import BlockTimer
 from perf_recipes_planner.cost.blocks import BF16_BYTES
-from perf_recipes_planner.cost.calibration import Constants
+from perf_recipes_planner.cost.constants import Constants
 from perf_recipes_planner.cost.shard import Shard
+from perf_recipes_planner.cost.stack import Architecture, PlacedBlock
 
 
 class Load(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 
 from perf_recipes import Model
 from perf_recipes_planner.cost.arrays import Value, where
-from perf_recipes_planner.cost.calibration import Constants
+from perf_recipes_planner.cost.constants import Constants
 
 
 class Shard(NamedTuple):

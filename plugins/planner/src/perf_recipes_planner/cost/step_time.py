@@ -6,7 +6,7 @@ import numpy as np
 
 from perf_recipes import ConfigContainer
 from perf_recipes_planner.cost.arrays import Value, exposed, larger, smaller, where
-from perf_recipes_planner.cost.calibration import Constants
+from perf_recipes_planner.cost.constants import Constants
 from perf_recipes_planner.cost.formats import Formats, uses_muon
 from perf_recipes_planner.cost.kernels import has_dynamic_shapes
 from perf_recipes_planner.cost.memory import Replicas, offloaded_share, sharded_states

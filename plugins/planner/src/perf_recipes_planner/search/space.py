@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from perf_recipes import ConfigContainer
-from perf_recipes_planner.cost.architecture import Architecture, PlacedBlock
 from perf_recipes_planner.cost.arrays import Value
 from perf_recipes_planner.cost.layouts import Layouts
+from perf_recipes_planner.cost.stack import Architecture, PlacedBlock
 from perf_recipes_preflight import KEYS, Layout, balanced_split, divisors, layout_judge
 
 _T = TypeVar("_T")

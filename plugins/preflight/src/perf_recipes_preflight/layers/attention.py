@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 
 from perf_recipes import ConfigContainer, Model, hookimpl
-from perf_recipes_preflight.layer_rules import LayerRules, Matmul
+from perf_recipes_preflight.layers.record import LayerRules, Matmul
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Remedy
 from perf_recipes_preflight.rulebook import Finding, Rule, error, warning

@@ -3,11 +3,11 @@
 import sys
 
 from perf_recipes import ConfigContainer, Model, RecipeError, hookimpl
-from perf_recipes_preflight.layer_rules import LayerRules, Matmul
+from perf_recipes_preflight.engine.releases import release_of
+from perf_recipes_preflight.layers.record import LayerRules, Matmul
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.pipeline import chunk_sizes
 from perf_recipes_preflight.problems import Remedy
-from perf_recipes_preflight.releases import release_of
 from perf_recipes_preflight.rulebook import Finding, error, layout_error, rules_in
 from perf_recipes_preflight.rules.shapes import whole_groups
 

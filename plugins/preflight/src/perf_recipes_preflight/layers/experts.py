@@ -4,8 +4,8 @@ import sys
 
 from perf_recipes import ConfigContainer, Model, hookimpl
 from perf_recipes_preflight.hf_values import text_values
-from perf_recipes_preflight.layer_rules import LayerRules, Matmul
 from perf_recipes_preflight.layers.mlp import mlp_matmuls
+from perf_recipes_preflight.layers.record import LayerRules, Matmul
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Remedy
 from perf_recipes_preflight.rulebook import Finding, error, layout_error, rules_in, warning

@@ -3,7 +3,7 @@
 import sys
 
 from perf_recipes import ConfigContainer, Model, hookimpl
-from perf_recipes_preflight.layer_rules import LayerRules, Matmul
+from perf_recipes_preflight.layers.record import LayerRules, Matmul
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.rulebook import Finding, error, layout_error, rules_in
 from perf_recipes_preflight.rules.shapes import one_divides_the_other, whole_groups

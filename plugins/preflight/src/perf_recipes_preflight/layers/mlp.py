@@ -1,7 +1,7 @@
 """The dense MLP."""
 
 from perf_recipes import Model, hookimpl
-from perf_recipes_preflight.layer_rules import LayerRules, Matmul
+from perf_recipes_preflight.layers.record import LayerRules, Matmul
 
 
 def mlp_matmuls(model: Model, hidden: int, width: int, *, is_routed: bool = False) -> list[Matmul]:

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterator
 
 from perf_recipes import ConfigContainer, Model
-from perf_recipes_preflight.kinds import kinds_of
-from perf_recipes_preflight.layer_rules import Matmul
+from perf_recipes_preflight.layers.kinds import kinds_of
+from perf_recipes_preflight.layers.record import Matmul
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.remedies import multiples_around
 from perf_recipes_preflight.rulebook import Finding, error

@@ -14,7 +14,7 @@ from perf_recipes_preflight.hf_values import (
     text_values,
     vouched_for,
 )
-from perf_recipes_preflight.kinds import unjudged_kinds
+from perf_recipes_preflight.layers.kinds import unjudged_kinds
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import spell
 from perf_recipes_preflight.rulebook import Finding, error, warning

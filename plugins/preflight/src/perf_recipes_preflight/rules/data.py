@@ -3,8 +3,8 @@
 from operator import attrgetter
 
 from perf_recipes import ConfigContainer, Dataset, one_of
+from perf_recipes_preflight.engine.releases import release_of
 from perf_recipes_preflight.layout import Layout
-from perf_recipes_preflight.releases import release_of
 from perf_recipes_preflight.rulebook import Finding, error, warning
 
 _PRETRAIN_REQUIRED = (

@@ -1,9 +1,9 @@
 """The release of the engine."""
 
 from perf_recipes import ConfigContainer, one_of
+from perf_recipes_preflight.engine.releases import NEWEST, RELEASES, release_of
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Remedy
-from perf_recipes_preflight.releases import NEWEST, RELEASES, release_of
 from perf_recipes_preflight.rulebook import Finding, error, warning
 
 

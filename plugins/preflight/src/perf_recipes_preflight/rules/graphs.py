@@ -1,9 +1,9 @@
 """CUDA graphs."""
 
 from perf_recipes import ConfigContainer
+from perf_recipes_preflight.engine.releases import is_built_as_hybrid
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Remedy
-from perf_recipes_preflight.releases import is_built_as_hybrid
 from perf_recipes_preflight.rulebook import Finding, error, warning
 from perf_recipes_preflight.rules.memory import (
     INSIDE_EXPERTS,

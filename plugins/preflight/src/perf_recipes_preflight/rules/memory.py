@@ -3,10 +3,10 @@
 from collections.abc import Collection
 
 from perf_recipes import ConfigContainer
-from perf_recipes_preflight.kinds import rules_by_kind
+from perf_recipes_preflight.engine.releases import is_built_as_hybrid
+from perf_recipes_preflight.layers.kinds import rules_by_kind
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Remedy
-from perf_recipes_preflight.releases import is_built_as_hybrid
 from perf_recipes_preflight.rulebook import Finding, error
 
 NO_RECOMPUTE: Remedy = {

@@ -1,11 +1,11 @@
 """Overlapping communication with compute."""
 
 from perf_recipes import ConfigContainer, nearest
+from perf_recipes_preflight.engine.presets import PRESETS
+from perf_recipes_preflight.engine.releases import is_built_as_hybrid
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Remedy
-from perf_recipes_preflight.releases import is_built_as_hybrid
 from perf_recipes_preflight.rulebook import Finding, error, warning
-from perf_recipes_preflight.tp_presets import PRESETS
 
 _NO_EXPERT_OVERLAP: Remedy = {
     "comm_overlap.overlap_moe_expert_parallel_comm": False,

@@ -1,8 +1,8 @@
 """Number formats."""
 
 from perf_recipes import ConfigContainer, Gpu, Precision, known_precisions
+from perf_recipes_preflight.engine.releases import is_built_as_hybrid
 from perf_recipes_preflight.layout import Layout
-from perf_recipes_preflight.releases import is_built_as_hybrid
 from perf_recipes_preflight.rulebook import Finding, error
 
 _ONLY_ON_REQUEST = ("fp16", "fp8ds", "fp8sc")

@@ -1,9 +1,9 @@
 """Speed switches that do not suit the run, and settings that the engine would ignore."""
 
 from perf_recipes import ConfigContainer
+from perf_recipes_preflight.engine.releases import release_of
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Problem, describe_remedies
-from perf_recipes_preflight.releases import release_of
 from perf_recipes_preflight.rulebook import Finding, error, warning
 from perf_recipes_preflight.switches.judging import doubts, turning_off
 

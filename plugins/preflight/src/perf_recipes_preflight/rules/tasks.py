@@ -3,7 +3,7 @@
 import os
 
 from perf_recipes import ConfigContainer, one_of
-from perf_recipes_preflight.kinds import kinds_of, lora_targets_of, unjudged_kinds
+from perf_recipes_preflight.layers.kinds import kinds_of, lora_targets_of, unjudged_kinds
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.rulebook import Finding, error, warning
 from perf_recipes_preflight.switches.experts import overlaps_shared_expert

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from perf_recipes import ConfigContainer, RecipeError, Registry, registry
 from perf_recipes_preflight import hookspecs
+from perf_recipes_preflight.engine.releases import RELEASES
 from perf_recipes_preflight.problems import Remedy
-from perf_recipes_preflight.releases import RELEASES
 from perf_recipes_preflight.switches import communication, compute, experts, graphs
 from perf_recipes_preflight.switches.record import Switch, Trait
 

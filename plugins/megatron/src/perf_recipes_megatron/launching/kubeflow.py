@@ -1,0 +1,133 @@
+"""The manifests for Kubeflow Trainer: a TrainJob, and a ConfigMap that carries the job's files."""
+
+import re
+from typing import Any
+
+import yaml
+
+from perf_recipes import RecipeError
+from perf_recipes_megatron.launching.job import Job
+from perf_recipes_megatron.launching.mounts import parse_mount
+from perf_recipes_megatron.launching.quoting import kubernetes
+
+_JOB_MOUNT = "/perf-recipes"
+_LABEL = re.compile(r"[a-z]([-a-z0-9]*[a-z0-9])?")
+# Of Kubernetes' 63, JobSet needs 14 for a pod's suffix, and more for the digits of its index.
+_LONGEST_NAME = 49
+_GPU_RESOURCE = "nvidia.com/gpu"
+_QUANTITY = re.compile(r"\d+(\.\d+)?(m|[kMGTPE]|[KMGTPE]i)?", re.ASCII)
+_SECONDS_TO_SAVE = 900
+
+
+def kubeflow_files(job: Job) -> dict[str, str]:
+    site = job.site
+    if not site.container:
+        raise RecipeError("Kubeflow needs --container: a NeMo image with Megatron Bridge")
+    for resource, amount in site.resources.items():
+        if resource == _GPU_RESOURCE:
+            raise RecipeError(f"{resource} follows the config: use --gpus and --gpus-per-node")
+        if not (resource and _QUANTITY.fullmatch(amount)):
+            raise RecipeError(
+                f"--resource {resource}={amount}: write a quantity, such as 4 or 64Gi"
+            )
+    name = _name(job)
+    metadata = {"name": name} | ({"namespace": site.namespace} if site.namespace else {})
+    files = {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": metadata,
+        "data": job.shared_files(),
+    }
+    train_job = {
+        "apiVersion": "trainer.kubeflow.org/v1alpha1",
+        "kind": "TrainJob",
+        "metadata": metadata,
+        "spec": {
+            "runtimeRef": {"name": site.runtime},
+            "trainer": _trainer(job),
+            "runtimePatches": [_pod_patch(job, name)],
+        },
+    }
+    return {"configmap.yaml": _dump(files), "trainjob.yaml": _dump(train_job)}
+
+
+def _name(job: Job) -> str:
+    longest = _LONGEST_NAME - len(str(job.config.cluster.num_nodes - 1))
+    if (given := job.site.job_name) and not (_LABEL.fullmatch(given) and len(given) <= longest):
+        raise RecipeError(
+            f"--job-name {given!r}: for this job Kubeflow takes up to {longest} lower-case "
+            "letters, digits and hyphens, starting with a letter"
+        )
+    if given and not job.rehearses:
+        return given
+    return re.sub("[^a-z0-9]+", "-", job.name.lower()).lstrip("-0123456789")[:longest].rstrip("-")
+
+
+def _trainer(job: Job) -> dict[str, Any]:
+    variables: list[dict[str, Any]] = [
+        {"name": name, "value": kubernetes(value)}
+        for name, value in (job.environment | job.homes).items()
+    ]
+    python = job.site.python
+    torchrun = (
+        ["torchrun"] if python == "python" else [kubernetes(python), "-m", "torch.distributed.run"]
+    )
+    if job.config.checkpoint.save and "TORCH_ELASTIC_SHUTDOWN_TIMEOUT" not in job.environment:
+        variables.append({"name": "TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "value": str(_SECONDS_TO_SAVE)})
+    for name in job.passed_variables:
+        secret = {"name": job.site.secret, "key": name, "optional": name not in job.site.pass_env}
+        variables.append({"name": name, "valueFrom": {"secretKeyRef": secret}})
+    return {
+        "image": job.site.container,
+        "numNodes": job.config.cluster.num_nodes,
+        "numProcPerNode": job.gpus_per_node,
+        "resourcesPerNode": {"limits": {_GPU_RESOURCE: job.gpus_per_node, **job.site.resources}},
+        "command": [*torchrun, f"{_JOB_MOUNT}/train.py"],
+        "args": ["--keep-env"],
+        "env": variables,
+    }
+
+
+def _pod_patch(job: Job, config_map: str) -> dict[str, Any]:
+    volumes: list[dict[str, Any]] = [
+        {"name": "job-files", "configMap": {"name": config_map}},
+        # NCCL and the data loaders need more shared memory than a pod has by default.
+        {"name": "shared-memory", "emptyDir": {"medium": "Memory"}},
+    ]
+    mounts: list[dict[str, Any]] = [
+        {"name": "job-files", "mountPath": _JOB_MOUNT},
+        {"name": "shared-memory", "mountPath": "/dev/shm"},
+    ]
+    for index, (source, target, is_read_only) in enumerate(map(parse_mount, job.site.mounts)):
+        claim = {"persistentVolumeClaim": {"claimName": source}}
+        storage = {"hostPath": {"path": source}} if source.startswith("/") else claim
+        volumes.append({"name": f"mount-{index}", **storage})
+        mounts.append({"name": f"mount-{index}", "mountPath": target, "readOnly": is_read_only})
+    container: dict[str, Any] = {"name": "node", "volumeMounts": mounts}
+    if job.site.security_context:
+        container["securityContext"] = job.site.security_context
+    pod: dict[str, Any] = {"volumes": volumes, "containers": [container]}
+    if job.site.pull_secrets:
+        pod["imagePullSecrets"] = [{"name": name} for name in job.site.pull_secrets]
+    if job.config.checkpoint.save:  # On SIGTERM the ranks save first.
+        pod["terminationGracePeriodSeconds"] = _SECONDS_TO_SAVE
+    node_job = {"name": "node", "template": {"spec": {"template": {"spec": pod}}}}
+    return {
+        "manager": "perf-recipes/launch",
+        "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [node_job]}}},
+    }
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        # Kubernetes reads YAML with Go, which takes y, n and 1e3 for other types than PyYAML does.
+        is_plain = re.fullmatch(r"[A-Za-z/][\w./-]+", text)
+        style = "|" if "\n" in text else None if is_plain else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def _dump(manifest: dict[str, Any]) -> str:
+    return yaml.dump(manifest, Dumper=_Dumper, sort_keys=False, width=1000)

@@ -1,0 +1,85 @@
+"""Checking a job's rows where `launch` can see them, and fitting the batch to them."""
+
+import math
+from collections.abc import Iterator
+
+import attrs
+
+from perf_recipes_megatron.in_job import job_batches, job_corpus, job_files, job_rows
+from perf_recipes_megatron.launching.job import Job, batch_limits
+from perf_recipes_megatron.launching.storage import on_this_machine
+from perf_recipes_preflight import ConfigError
+
+_FEW_STEPS = 20
+_CHARACTERS_TO_PREPARE_AHEAD = 10**9
+
+
+def with_rows_checked(job: Job) -> tuple[Job, list[str]]:
+    """The job, with a batch that suits its data, and what the user should know of that data."""
+    config, remarks = job.config.copy(), list[str]()
+    for paths in _sources(job):
+        here = [on_this_machine(path, job.site, job.folder) for path in paths]
+        if None in here:
+            remarks.append(_left_to_the_job(job, f"{paths[0]} cannot be seen from here"))
+            continue
+        dataset = config.dataset.to_dict()
+        try:
+            if config.dataset.dataset_root:
+                rows = job_rows.Rows(dataset | {"dataset_root": here[0]})
+            else:
+                rows = job_rows.Rows(dataset, here)
+            counts = rows.check()
+        except job_files.NoParquetError:
+            remarks.append(_left_to_the_job(job, "Reading Parquet needs pyarrow"))
+            continue
+        except job_files.DataError as error:
+            raise ConfigError(str(error)) from None
+        remarks += [*_size(paths[0], counts), *rows.remarks()]
+        sizes = (counts.training, counts.training_characters)
+        if config.train.fit_batch_to_data and rows.validates:
+            changes = job_batches.changes(config.to_dict(), batch_limits(config), *sizes)
+            config.update(changes | {"train.fit_batch_to_data": None})
+            remarks += [job_batches.describe(changes)] if changes else []
+        if epochs := config.train.num_epochs:
+            samples = job_batches.samples(config.to_dict(), *sizes)
+            remarks += _few_steps(samples, epochs, config.train.global_batch_size)
+    return attrs.evolve(job, config=config), remarks
+
+
+def _sources(job: Job) -> Iterator[list[str]]:
+    """The paths of each set of rows."""
+    dataset = job.config.dataset
+    paths = [path for path in job_corpus.prefixes(dataset.data_path or []) if "://" not in path]
+    if dataset.dataset_root and "://" not in dataset.dataset_root:
+        yield [dataset.dataset_root]
+    elif dataset.kind == "vision" and paths:
+        yield paths
+    elif dataset.text_column:
+        yield from ([p] for p in paths if not on_this_machine(f"{p}.idx", job.site, job.folder))
+
+
+def _left_to_the_job(job: Job, reason: str) -> str:
+    fits = ", and lower the batch if they are few" * bool(job.config.train.fit_batch_to_data)
+    return f"{reason}, so the job will check its rows as it starts{fits}."
+
+
+def _size(path: str, counts: job_rows.Counts) -> Iterator[str]:
+    if counts.validation:
+        others = f"{counts.validation:,} {'held out ' if counts.is_held_out else ''}for validation"
+        yield f"The data has {counts.training:,} rows to train on, and {others}."
+    else:
+        yield f"{path} has {counts.training:,} rows."
+    if counts.training_characters > _CHARACTERS_TO_PREPARE_AHEAD:
+        yield (
+            "Every GPU would wait while one node tokenizes that. To do it beforehand, with no GPU, "
+            "run `python train.py --dry-run` in the container."
+        )
+
+
+def _few_steps(samples: int, epochs: float, batch: int) -> list[str]:
+    if (steps := math.ceil(epochs * math.ceil(samples / batch))) >= _FEW_STEPS:
+        return []
+    return [
+        f"warning: this data makes only about {steps} step{'' if steps == 1 else 's'}, at a batch "
+        f"of {batch}. For more, raise --epochs, or lower train.global_batch_size or --gpus."
+    ]

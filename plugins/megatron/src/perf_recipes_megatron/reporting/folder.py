@@ -1,0 +1,113 @@
+"""Which of a job folder's logs are those of its newest run."""
+
+import contextlib
+import re
+from datetime import datetime
+from pathlib import Path
+
+import attrs
+
+from perf_recipes import ConfigContainer, RecipeError
+from perf_recipes_megatron.launching.folder import read_record
+from perf_recipes_megatron.launching.job import CONFIG_FILE, LOG_FOLDER, RECORD_FILE, digest
+from perf_recipes_megatron.reporting.attempts import RunLog
+from perf_recipes_megatron.reporting.log import read_logs
+
+Group = list[Path]
+"""The logs of one start of the job: Slurm's one, or one from each node."""
+
+_SLURM = re.compile(r"slurm(?:\.(\d+))?\.log(\.gz)?", re.ASCII)
+_NODE = re.compile(r"(node\d+)\.([\d-]+)\.log(\.gz)?", re.ASCII)
+_NODES_START_WITHIN_SECONDS = 1800
+# Copying a folder gives its files new times, in no set order.
+_COPYING_SECONDS = 5
+
+
+PREDATES = "it predates the job that is in the folder now"
+
+
+class NotRunError(RecipeError):
+    """The job has left no log."""
+
+
+@attrs.frozen
+class JobFolder:
+    path: Path
+
+    def newest_run(
+        self, config: ConfigContainer, window: range | None
+    ) -> tuple[list[Group], RunLog]:
+        """The newest attempt, with those that it resumes. Dry runs are passed over."""
+        chosen: list[Group] = []
+        for group in reversed(self._groups()):
+            log = read_logs([group], window)
+            if log.attempt.stamp and log.attempt.stamp.is_dry_run:
+                continue
+            if chosen and self.mismatch(group, log):
+                break
+            chosen.insert(0, group)
+            if len(chosen) == 1:
+                newest = log
+            is_resumed = log.first_iteration > log.attempt.interval(config.logger.log_interval)
+            if not is_resumed and (log.runs or len(chosen) == 1):
+                break
+        if not chosen:
+            folder = self.path / LOG_FOLDER
+            raise NotRunError(f"{folder} has no log yet of a run; if it is elsewhere, give --log")
+        return chosen, newest if len(chosen) == 1 else read_logs(chosen, window)
+
+    def mismatch(self, group: Group, log: RunLog) -> str | None:
+        """Why these logs are not those of the folder's config, if they are not."""
+        record, stamp = read_record(self.path), log.attempt.stamp
+        own = digest((self.path / CONFIG_FILE).read_text(encoding="utf-8"))
+        if record.get("config_sha256", own) != own:
+            return f"{CONFIG_FILE} was edited after the job was written"
+        if stamp:
+            predates = not own.startswith(stamp.config)
+        elif "earlier_logs" in record:
+            predates = any(record["earlier_logs"].get(p.name) == p.stat().st_size for p in group)
+        elif record:  # A folder from before jobs recorded either.
+            written = (self.path / RECORD_FILE).stat().st_mtime
+            predates = any(p.stat().st_mtime < written - _COPYING_SECONDS for p in group)
+        else:
+            predates = False
+        return PREDATES if predates else None
+
+    def _groups(self) -> list[Group]:
+        """Oldest first: by job id or by the time in the name, since a file's own can change."""
+        files = sorted(filter(Path.is_file, (self.path / LOG_FOLDER).glob("*")))
+        ids = {p: int(m[1] or 0) for p in files if (m := _SLURM.fullmatch(p.name))}
+        kinds = [[[path] for path in sorted(ids, key=ids.__getitem__)], _node_groups(files)]
+        others = [p for p in files if p not in ids and not _NODE.fullmatch(p.name)]
+        # Those of the launcher that ran last. Other names count only where ours are missing.
+        known = [groups for groups in kinds if groups]
+        if known:
+            return max(known, key=lambda groups: max(p.stat().st_mtime for p in groups[-1]))
+        others.sort(key=lambda path: path.stat().st_mtime)
+        return (
+            [list({path.name.partition(".")[0]: path for path in others}.values())]
+            if others
+            else []
+        )
+
+
+def _node_groups(files: list[Path]) -> list[Group]:
+    starts = sorted(
+        ((_seconds(m[2]), m[1], p) for p in files if (m := _NODE.fullmatch(p.name))), reverse=True
+    )
+    groups: list[tuple[float, dict[str, Path]]] = []
+    for start, node, path in starts:
+        if (
+            not groups
+            or node in groups[-1][1]
+            or groups[-1][0] - start > _NODES_START_WITHIN_SECONDS
+        ):
+            groups.append((start, {}))
+        groups[-1][1][node] = path
+    return [sorted(nodes.values()) for _, nodes in reversed(groups)]
+
+
+def _seconds(time: str) -> float:
+    with contextlib.suppress(ValueError):
+        return (datetime.strptime(time, "%Y%m%d-%H%M%S") - datetime.min).total_seconds()
+    return float(time.replace("-", "") or 0)

@@ -1,0 +1,1 @@
+"""Translating between our configs and the names, flags and files of Megatron."""

@@ -1,0 +1,90 @@
+"""The block of arguments with which a Megatron-LM log opens."""
+
+import ast
+import contextlib
+import gzip
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from perf_recipes import MAX_FILE_BYTES, RecipeError
+from perf_recipes_cli import Imported, Importer, ImportRequest
+from perf_recipes_megatron.translate.importing.arguments import run_of
+from perf_recipes_megatron.translate.importing.building import build
+from perf_recipes_megatron.translate.importing.run import engine_for
+from perf_recipes_megatron.translate.names import Argument
+
+_START, _END = "--- arguments ---", "--- end of arguments ---"
+_LINE_CHARACTERS = 2**20
+_COLOUR = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
+# Dots fill each name up to one width, which tells these lines from other ranks'.
+_ARGUMENT = re.compile(r"(?<!\w)(?=[\w .]{33})(\w{1,99}) (\.{1,48}|(?<=\w{48} )) ?(?!\.)")
+_VOCABULARY = re.compile(r"padded vocab \(size: (\d{1,9})\)")
+_MEMBER = re.compile(r"<\w{1,40}\.(\w{1,40}): [^>]{1,40}>")
+_CHOICE = re.compile(r"(?:torch|[A-Z]\w{1,40})\.([A-Za-z]\w{0,40})")
+
+
+def _lines(path: Path) -> Iterator[str]:
+    opener: Any = gzip.open if path.suffix == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8", errors="replace") as file:
+            while line := file.readline(_LINE_CHARACTERS):
+                yield line
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise RecipeError(f"cannot be read: {error}") from None
+
+
+def recognizes(path: Path) -> bool:
+    return any(_START in line for line in _lines(path))
+
+
+def read(request: ImportRequest) -> Imported:
+    texts, vocabulary, runs = _newest_block(request.path)
+    engine = engine_for(request, texts.keys(), lambda engine: engine.arguments.keys())
+    given = {name: _value(text, engine.arguments.get(name)) for name, text in texts.items()}
+    given["vocab_size"] = given.get("vocab_size") or vocabulary
+    run = run_of(given, engine)
+    run.notes.append("a log has no environment variables; add yours as env_vars.NAME=value")
+    if runs > 1:
+        run.notes.append(f"the log has {runs} starts; this is the newest, which `report` judges")
+    return build(run, request)
+
+
+def _newest_block(path: Path) -> tuple[dict[str, str], int | None, int]:
+    """With the size of the vocabulary, which a later line has, and the number of blocks."""
+    newest: dict[str, str] = {}
+    block: dict[str, str] | None = None
+    vocabulary, runs, size = None, 0, 0
+    for line in _lines(path):
+        if _START in line:
+            block, size = {}, 0
+        elif block is None:
+            if "padded vocab" in line and (match := _VOCABULARY.search(line)):
+                vocabulary = int(match[1])
+        elif _END in line:
+            newest, block, runs = block, None, runs + 1
+        elif match := _ARGUMENT.search(line := _COLOUR.sub("", line).replace("\xa0", " ")):
+            block[match[1]] = line[match.end() :].strip()
+            if (size := size + len(line)) > MAX_FILE_BYTES:
+                raise RecipeError("a block of arguments above 1 MiB is refused")
+    if not newest:
+        raise RecipeError("its block of arguments is cut off before `end of arguments`")
+    return newest, vocabulary, runs
+
+
+def _value(text: str, argument: Argument | None) -> Any:
+    """From what Python prints of a value."""
+    if choice := _CHOICE.fullmatch(text):
+        is_code = text.startswith("torch.") or argument is None or argument.default is not None
+        return choice[1] if is_code else text
+    is_text = argument is not None and argument.takes == "text"
+    if not is_text or text in ("None", "True", "False") or text.startswith(("[", "(")):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            value = ast.literal_eval(_MEMBER.sub(r"'\1'", text))
+            return list(value) if isinstance(value, tuple) else value
+    return text
+
+
+IMPORTER = Importer("a Megatron-LM log", recognizes, read)

@@ -1,0 +1,1 @@
+"""Facts about Megatron Bridge: its releases, their container images, and its presets."""
