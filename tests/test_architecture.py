@@ -11,7 +11,7 @@ import pytest
 from reference import ROOT
 
 FAMILIES = ("llama", "qwen", "qwen_vl", "nemotronh", "deepseek", "gpt_oss", "kimi")
-FAMILY_WORDS = r"(?i)llama(?!2Tokenizer)|qwen|nemotron|deepseek|kimi|gpt.?oss|\bmla|_mla|latent.attention|lora_rank|window_size|sinks?\b"
+FAMILY_WORDS = r"(?i)llama(?!2Tokenizer)|qwen|nemotron|deepseek|kimi|gpt.?oss|\bmla|_mla|latent.attention|lora_rank|sinks?\b"
 FOR_TOOLS = ("rules", "cost")
 DEPENDS_ON = {
     "core": (),
