@@ -12,7 +12,7 @@ from perf_recipes.config.repeats import expand_repeats
 from perf_recipes.config.spellings import OWNERS
 from perf_recipes.config.training import Lora
 from perf_recipes.config.values import MAX_COUNT, Count, Natural, convert
-from perf_recipes.errors import PluginWarning, RecipeError, nearest, one_of
+from perf_recipes.errors import PluginError, PluginWarning, RecipeError, blaming, nearest, one_of
 from perf_recipes.files import (
     MAX_FILE_BYTES,
     SUFFIXES,
@@ -26,16 +26,58 @@ from perf_recipes.files import (
 from perf_recipes.hardware import Gpu, find_gpu, known_gpus
 from perf_recipes.hookspecs import hookimpl, hookspec
 from perf_recipes.kinds import LayerKind, known_kinds
-from perf_recipes.naming import RecipeName
+from perf_recipes.naming import TASKS, RecipeName
 from perf_recipes.plugins import Plugins, items_of
 from perf_recipes.recipes import Published, Recipe, recipe, recipes_by_gpu, recipes_in
 
 __all__ = [
-    "MAX_COUNT", "MAX_FILE_BYTES", "OWNERS", "SUFFIXES", "Architecture", "Cluster",
-    "ConfigContainer", "Count", "Dataset", "Gpu", "LayerKind", "Lora", "MixedPrecision", "Model",
-    "Natural", "PluginWarning", "Plugins", "Precision", "Published", "Recipe", "RecipeError",
-    "RecipeName", "Registry", "Tokenizer", "convert", "dumps", "expand_repeats", "find_gpu",
-    "hookimpl", "hookspec", "items_of", "known_gpus", "known_kinds", "known_precisions", "load",
-    "nearest", "one_of", "parse_overrides", "read_mapping", "recipe", "recipes_by_gpu",
-    "recipes_in", "registry", "save", "to_json", "write_whole",
-]  # fmt: skip
+    "MAX_COUNT",
+    "MAX_FILE_BYTES",
+    "OWNERS",
+    "SUFFIXES",
+    "TASKS",
+    "Architecture",
+    "Cluster",
+    "ConfigContainer",
+    "Count",
+    "Dataset",
+    "Gpu",
+    "LayerKind",
+    "Lora",
+    "MixedPrecision",
+    "Model",
+    "Natural",
+    "PluginError",
+    "PluginWarning",
+    "Plugins",
+    "Precision",
+    "Published",
+    "Recipe",
+    "RecipeError",
+    "RecipeName",
+    "Registry",
+    "Tokenizer",
+    "blaming",
+    "convert",
+    "dumps",
+    "expand_repeats",
+    "find_gpu",
+    "hookimpl",
+    "hookspec",
+    "items_of",
+    "known_gpus",
+    "known_kinds",
+    "known_precisions",
+    "load",
+    "nearest",
+    "one_of",
+    "parse_overrides",
+    "read_mapping",
+    "recipe",
+    "recipes_by_gpu",
+    "recipes_in",
+    "registry",
+    "save",
+    "to_json",
+    "write_whole",
+]

@@ -8,6 +8,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
+from types import ModuleType
 from typing import Any, TypeVar
 
 import importlib_metadata
@@ -27,8 +28,10 @@ _ALIKE = 0.8
 class Plugin:
     """One plugin, and what went wrong with it."""
 
-    def __init__(self, name: str, installed_as: Any = None) -> None:
-        self.name, self._installed_as = name, installed_as
+    def __init__(self, name: str, installed_as: Any = None, *, is_built_in: bool = False) -> None:
+        self.name = name
+        self.is_built_in = is_built_in
+        self._installed_as = installed_as
         self.blocked = False
         self.problems: list[str] = []
 
@@ -64,18 +67,34 @@ class Plugins:
         self._manager = pluggy.PluginManager(PROJECT)
         self._pending: deque[tuple[Plugin, Callable[[], object]]] | None = None
         self._by_key: dict[str, Plugin] = {}
+        self._included: set[ModuleType] = set()
 
     def __iter__(self) -> Iterator[Plugin]:
         self._load()
-        return iter(sorted(self._by_key.values(), key=str))
+        return iter(sorted((p for p in self._by_key.values() if not p.is_built_in), key=str))
+
+    def include(self, *modules: ModuleType) -> None:
+        """Register a tool's own modules of hooks, once. They answer before any plugin does."""
+        if self._included.issuperset(modules):
+            return
+        with self.lock:
+            for module in modules:
+                if module not in self._included:
+                    self._by_key[module.__name__] = Plugin(module.__name__, is_built_in=True)
+                    self._manager.register(module, module.__name__)
+                    self.cache.clear()
+                    self._included.add(module)
 
     def implementations(self, spec: Spec) -> list[tuple[Plugin, pluggy.HookImpl]]:
-        """Who implements a hook, in pluggy's calling order. A spec is added on its first use."""
+        """Who implements a hook: the built-ins, then the plugins in pluggy's calling order."""
         if (found := self.cache.get(spec)) is None:
             with self.lock:
                 self._load()
-                hooks = self._specified(spec).get_hookimpls()[::-1]
-                found = self.cache[spec] = [(self._by_key[h.plugin_name], h) for h in hooks]
+                hooks = self._specified(spec).get_hookimpls()
+                pairs = [(self._by_key[hook.plugin_name], hook) for hook in hooks]
+                found = [(plugin, hook) for plugin, hook in pairs if plugin.is_built_in]
+                found += [(plugin, hook) for plugin, hook in pairs[::-1] if not plugin.is_built_in]
+                self.cache[spec] = found
         return found
 
     def call(
@@ -131,7 +150,8 @@ class Plugins:
             yielded.extend(answer)
             return yielded, None
         except (Exception, SystemExit) as error:
-            if may_refuse and isinstance(error, RecipeError):
+            # No answer is right without a built-in's part in it.
+            if plugin.is_built_in or (may_refuse and isinstance(error, RecipeError)):
                 raise
             plugin.report(failure := f"{hook.__name__} failed: {type(error).__name__}: {error}")
             return yielded, failure
@@ -143,6 +163,8 @@ class Plugins:
                 continue
             for hook in (hook for hook in caller.get_hookimpls() if not hook.optionalhook):
                 plugin = self._by_key[hook.plugin_name]
+                if plugin.is_built_in:
+                    continue
                 if like and nearest(name[len(PROJECT) :], [like[len(PROJECT) :]], _ALIKE):
                     plugin.report(f"{name} is no known hook; the nearest is {like}")
                 elif not like and name not in str(plugin.problems):
