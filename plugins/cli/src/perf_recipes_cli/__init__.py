@@ -2,6 +2,7 @@
 
 from perf_recipes_cli import hookspecs, output
 from perf_recipes_cli.arguments import Number, config_arguments, json_option, save_option
+from perf_recipes_cli.help_groups import command, option
 from perf_recipes_cli.hookspecs import Export, Exporter, MeasuredRun
 from perf_recipes_cli.importers import Imported, Importer, ImportRequest
 from perf_recipes_cli.profiles import (
@@ -28,10 +29,12 @@ __all__ = [
     "Profile",
     "calibration_option",
     "cluster_options",
+    "command",
     "config_arguments",
     "differences",
     "hookspecs",
     "json_option",
+    "option",
     "output",
     "printable",
     "profile_options",

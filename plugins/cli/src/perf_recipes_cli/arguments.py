@@ -3,84 +3,119 @@
 import copy
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import click
 from click.shell_completion import CompletionItem
 
 from perf_recipes import MAX_COUNT, RecipeError, one_of, registry
+from perf_recipes_cli.help_groups import CLUSTER, CONFIG, OUTPUT, TRAINING, option
+from perf_recipes_cli.output import EXPLAINS
 from perf_recipes_cli.request import ConfigRequest
 from perf_recipes_preflight import DEFAULT_CHECKPOINT_DIR, DEFAULT_STEPS, RELEASES, TASKS
 
 Command = Callable[..., Any]
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
-save_option = click.option("--save", "save_to", metavar="FILE", help="Save the config to a file.")
+json_option = option(
+    "--json", "as_json", group=OUTPUT, is_flag=True, help="Print JSON, for scripts."
+)
+"""The option `--json`. The command receives `as_json`."""
+
+save_option = option(
+    "--save", "save_to", group=OUTPUT, metavar="FILE", help="Save the config to a file."
+)
+"""The option `--save FILE`. The command receives `save_to`."""
 
 
 class Number(click.FloatRange):
-    """click's own range lets NaN through."""
+    """An option's type for a number in a range. Unlike `click.FloatRange`, it refuses NaN."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         number = super().convert(value, param, ctx)
         return self.fail(f"{value} is no number.", param, ctx) if math.isnan(number) else number
 
 
-_GPU = click.option("--gpu", metavar="TYPE", help="Move to another GPU type, such as h200.")
-_SEVERAL_GPUS = click.option(
-    "--gpu",
-    multiple=True,
-    callback=lambda context, option, given: ",".join(given) or None,
-    metavar="TYPE[,TYPE]",
-    help="Move to another GPU type, or compare several.",
-)
-_OPTIONS = (
-    click.argument("overrides", nargs=-1, metavar="[section.key=value]..."),
-    click.option(
-        "--hf-config", metavar="PATH", help="In place of a recipe: a config.json, or its folder."
-    ),
-    click.option(
-        "--task",
-        type=click.Choice(TASKS, case_sensitive=False),
-        help="Set the data's kind, the rates, the batch and the adapters for this.",
-    ),
-    click.option(
-        "--weights", metavar="PATH", help="Start from a Hugging Face folder or Megatron checkpoint."
-    ),
-    click.option(
-        "--gpus",
-        type=click.IntRange(1, MAX_COUNT),
-        metavar="N",
-        help="Use N GPUs. The batch scales too, unless it is given.",
-    ),
-    _GPU,
-    click.option(
-        "--engine",
-        metavar="RELEASE",
-        help=f"Move to a release of Megatron Bridge: {one_of(RELEASES)}.",
-    ),
-    click.option(
-        "--data",
-        multiple=True,
-        metavar="PATH",
-        help="Train for real: on corpora, or on JSON Lines for fine-tuning.",
-    ),
-    click.option("--tokenizer", metavar="ID", help="With --data. Default: the model's own."),
-    click.option(
-        "--steps",
-        type=click.IntRange(1),
-        metavar="N",
-        help=f"With --data. Default: {DEFAULT_STEPS}, or after --task one epoch.",
-    ),
-    click.option(
-        "--epochs", type=Number(1e-6, 1e6), metavar="N", help="Passes over fine-tuning data."
-    ),
-    click.option(
-        "--checkpoint-dir", metavar="DIR", help=f"With --data. Default: {DEFAULT_CHECKPOINT_DIR}."
-    ),
-    json_option,
-)
+def _remember_explain(context: click.Context, parameter: click.Parameter, is_given: bool) -> None:
+    context.meta[EXPLAINS] = is_given
+
+
+_CONFIG_OPTIONS: dict[str, dict[str, Any]] = {
+    "--hf-config": {
+        "group": CONFIG,
+        "metavar": "PATH",
+        "help": "Take the model from a Hugging Face config.json, or its folder, not from a recipe.",
+    },
+    "--task": {
+        "group": CONFIG,
+        "type": click.Choice(TASKS, case_sensitive=False),
+        "help": "Switch to pretraining, full fine-tuning or LoRA, with that task's defaults.",
+    },
+    "--weights": {
+        "group": CONFIG,
+        "metavar": "PATH",
+        "help": "Start from the weights in a Hugging Face folder or a Megatron checkpoint.",
+    },
+    "--gpus": {
+        "group": CLUSTER,
+        "type": click.IntRange(1, MAX_COUNT),
+        "metavar": "N",
+        "help": "Use N GPUs. The global batch scales with them, unless you set it.",
+    },
+    "--gpu": {
+        "group": CLUSTER,
+        "metavar": "TYPE",
+        "help": "Move the config to another GPU type, such as h200.",
+    },
+    "--engine": {
+        "group": CLUSTER,
+        "metavar": "RELEASE",
+        "help": f"Move the config to a release of Megatron Bridge: {one_of(RELEASES)}.",
+    },
+    "--data": {
+        "group": TRAINING,
+        "multiple": True,
+        "metavar": "PATH",
+        "help": "Train on this corpus, or fine-tune on these JSON Lines. Can be repeated.",
+    },
+    "--tokenizer": {
+        "group": TRAINING,
+        "metavar": "ID",
+        "help": "Tokenizer of the data: a Hugging Face ID or a folder. Default: the model's own.",
+    },
+    "--steps": {
+        "group": TRAINING,
+        "type": click.IntRange(1),
+        "metavar": "N",
+        "help": f"Train for N steps. Default: {DEFAULT_STEPS}, or one epoch with --task sft or "
+        "--task lora.",
+    },
+    "--epochs": {
+        "group": TRAINING,
+        "type": Number(1e-6, 1e6),
+        "metavar": "N",
+        "help": "Fine-tune for N passes over the data.",
+    },
+    "--checkpoint-dir": {
+        "group": TRAINING,
+        "metavar": "DIR",
+        "help": f"Save checkpoints in this folder. Default: {DEFAULT_CHECKPOINT_DIR}.",
+    },
+    "--explain": {
+        "group": OUTPUT,
+        "is_flag": True,
+        "expose_value": False,
+        "callback": _remember_explain,
+        "help": "List every setting that was changed, in place of a summary.",
+    },
+}
+_SEVERAL_GPUS = {
+    "group": CLUSTER,
+    "multiple": True,
+    "callback": lambda context, parameter, given: ",".join(given) or None,
+    "metavar": "TYPE[,TYPE]",
+    "help": "Move the config to another GPU type, or compare several types.",
+}
 _TRAINING_OPTIONS = ("tokenizer", "steps", "epochs", "checkpoint_dir")
 _REQUEST_OPTIONS = ("gpus", "gpu", "engine", "data", "hf_config", "task", "weights")
 
@@ -91,16 +126,16 @@ def refuse_repeated_options(command: click.Command, words: list[str]) -> None:
     single = [
         p for p in parameters if isinstance(p, click.Option) and not (p.multiple or p.is_flag)
     ]
-    for option in single:
-        option.multiple = True
+    for parameter in single:
+        parameter.multiple = True
     twin = click.Command(command.name, params=parameters)
     context = click.Context(twin, resilient_parsing=True, ignore_unknown_options=True)
     given, _, _ = twin.make_parser(context).parse_args(list(words))
-    for option in single:
-        values = given.get(option.name or "")
+    for parameter in single:
+        values = given.get(parameter.name or "")
         if isinstance(values, list) and len(different := dict.fromkeys(values)) > 1:
             found = " and ".join(map(str, different))
-            raise RecipeError(f"{option.opts[0]} takes one value, and is given {found}")
+            raise RecipeError(f"{parameter.opts[0]} takes one value, and is given {found}")
 
 
 def complete_config(
@@ -111,12 +146,20 @@ def complete_config(
 
 
 def config_arguments(
-    *, required: bool = True, metavar: str = "RECIPE-OR-FILE", several_gpus: bool = False
+    *,
+    required: bool = True,
+    metavar: str = "RECIPE-OR-FILE",
+    several_gpus: bool = False,
+    hide: Collection[str] = (),
 ) -> Callable[[Command], Command]:
     """Give a command the standard arguments. It receives `request` and `as_json`.
 
     With `several_gpus`, the request's `gpu` can be a list with commas.
+    `hide` names the options that the command has no use for, such as `["--epochs"]`.
+    They still parse and act, but `--help` leaves them out.
     """
+    if unknown := [flag for flag in hide if flag not in _CONFIG_OPTIONS]:
+        raise ValueError(f"hide takes {one_of(_CONFIG_OPTIONS)}, not {unknown[0]}")
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
@@ -136,16 +179,22 @@ def config_arguments(
             )
             return command(request=request, **options)
 
-        source_argument = click.argument(
-            "source",
-            required=False,
-            metavar=f"[{metavar}]",
-            shell_complete=complete_config,
-        )
+        options = dict(_CONFIG_OPTIONS)
+        if several_gpus:
+            options["--gpu"] = _SEVERAL_GPUS
+        if any("--explain" in own.opts for own in getattr(command, "__click_params__", ())):
+            del options["--explain"]
+        decorators = [
+            click.argument(
+                "source", required=False, metavar=f"[{metavar}]", shell_complete=complete_config
+            ),
+            click.argument("overrides", nargs=-1, metavar="[section.key=value]..."),
+            *(option(flag, hidden=flag in hide, **options[flag]) for flag in options),
+            json_option,
+        ]
         decorated: Command = with_request
-        for parameter in reversed((source_argument, *_OPTIONS)):
-            is_replaced = several_gpus and parameter is _GPU
-            decorated = (_SEVERAL_GPUS if is_replaced else parameter)(decorated)
+        for decorator in reversed(decorators):
+            decorated = decorator(decorated)
         return decorated
 
     return decorate

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from perf_recipes import ConfigContainer, Published, RecipeError, to_json, write_whole
+from perf_recipes_cli.help_groups import OUTPUT, option
 from perf_recipes_cli.terminal import fitted, printable, table_width, width
 from perf_recipes_preflight import Layout, Problem, as_overrides
 
@@ -21,7 +22,8 @@ _WIDTH_IN_A_PIPE = 400
 _COLUMN_GAP = 2
 _TITLE_CHARACTERS = 100
 HAS_PRINTED_JSON = "perf_recipes.has_printed_json"
-"""A key of the click context's `meta`."""
+EXPLAINS = "perf_recipes.explains"
+"""Keys of the click context's `meta`."""
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -129,13 +131,14 @@ def describe_source(published: Published) -> str:
 
 
 def plot_option(what: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def require_format(context: click.Context, option: click.Parameter, path: Path | None) -> Any:
+    def require_format(context: click.Context, _: click.Parameter, path: Path | None) -> Any:
         if path and path.suffix.lower() not in (".png", ".svg"):
             raise click.BadParameter("the file's name must end in .png or .svg")
         return path
 
-    return click.option(
+    return option(
         "--plot",
+        group=OUTPUT,
         type=click.Path(dir_okay=False, path_type=Path),
         callback=require_format,
         help=f"Draw {what} in a PNG or SVG file.",
