@@ -10,6 +10,11 @@ from perf_recipes_megatron.reporting.signs import ENDINGS
 MAX_STEPS = 50_000
 
 
+def window_between(first: int, last: int) -> range | None:
+    """Return the iterations from `first` to `last`, or None if they are none or too many."""
+    return range(first, last + 1) if 0 <= first <= last < first + MAX_STEPS else None
+
+
 class Step(NamedTuple):
     iteration: int
     seconds: float

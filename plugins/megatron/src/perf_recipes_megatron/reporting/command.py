@@ -1,6 +1,5 @@
 """`perf-recipes report`."""
 
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -17,11 +16,11 @@ from perf_recipes_cli import (
     config_arguments,
     output,
 )
-from perf_recipes_megatron.reporting.attempts import MAX_STEPS
+from perf_recipes_megatron.reporting.attempts import MAX_STEPS, window_between
 from perf_recipes_megatron.reporting.picture import draw
 from perf_recipes_megatron.reporting.ranking import rank_trials
-from perf_recipes_megatron.reporting.runs import judge_request
-from perf_recipes_megatron.reporting.verdict import Report
+from perf_recipes_megatron.reporting.record import Report
+from perf_recipes_megatron.reporting.runs import MAX_RATIO, locate, report_on
 from perf_recipes_megatron.sweep.folder import is_sweep
 
 _MOST_LOGS_NAMED = 3
@@ -33,8 +32,8 @@ def _parse_window(
     if text is None:
         return None
     match = re.fullmatch(r"(\d{1,12}) ?(?:-|:|\.\.) ?(\d{1,12})", text.strip())
-    window = range(int(match[1]), int(match[2]) + 1) if match else None
-    if not window or len(window) > MAX_STEPS:
+    window = window_between(int(match[1]), int(match[2])) if match else None
+    if window is None:
         raise click.BadParameter(
             f"write FIRST-LAST, such as 35-44, over at most {MAX_STEPS:,} steps"
         )
@@ -49,7 +48,7 @@ def _parse_window(
 )
 @click.option(
     "--min-ratio",
-    type=Number(0, 100),
+    type=Number(0, MAX_RATIO),
     metavar="RATIO",
     help="Fail below this share of the reference, such as 0.95.",
 )
@@ -67,77 +66,106 @@ def report_command(
     profile: Profile,
 ) -> None:
     """Say how a run compares, or rank the trials of a sweep."""
-    if request.source and is_sweep(folder := Path(request.source)):
+    if request.source and is_sweep(sweep := Path(request.source)):
         if request.has_edits or logs or plot or min_ratio is not None:
             raise RecipeError("a sweep is ranked as it ran; for more, report on one of its trials")
-        rank_trials(folder, window, profile.calibration, save_to, as_json=as_json)
+        rank_trials(sweep, window, profile.calibration, save_to, as_json=as_json)
         return
     if save_to:
         raise RecipeError("--save goes with the folder of a sweep")
-    request, more = request.without_paths() if logs else (request, [])
-    if not os.path.isdir(request.source or ""):  # A job's folder says where it ran.
-        request = profile.applied_to(request)
-    report, paths = judge_request(request, (*logs, *more), window, profile.calibration)
-    passes = not any(problem.is_error for problem in report.problems)
-    if min_ratio is not None:
-        passes = passes and report.is_complete and (report.ratio or -1) >= min_ratio
+    request, more_logs = request.without_paths() if logs else (request, [])
+    request, folder = locate(request, profile)
+    report = report_on(
+        request.config(),
+        folder,
+        [Path(log) for log in (*logs, *more_logs)],
+        window=window,
+        min_ratio=min_ratio,
+        calibration=profile.calibration,
+    )
     if as_json:
-        output.print_json({"ok": passes, "logs": list(map(str, paths)), **_as_data(report)})
+        output.print_json(_as_data(report))
     else:
-        names = ", ".join(path.name for path in paths[-_MOST_LOGS_NAMED:])
-        others = f" and {len(paths) - _MOST_LOGS_NAMED} before" if paths[_MOST_LOGS_NAMED:] else ""
-        output.print_facts({"Logs": names + others} | _facts(report))
-        output.print_problems(report.problems)
-        if min_ratio is not None:
-            output.show(
-                f"{'PASS' if passes else 'FAIL'}: needs a whole run at {min_ratio:.0%} or more."
-            )
+        _print_report(report)
     if plot:
         draw(report, plot)
-    click.get_current_context().exit(0 if passes else 1)
+    click.get_current_context().exit(0 if report.ok else 1)
 
 
 def _as_data(report: Report) -> dict[str, Any]:
-    measured, reference = report.measured, report.reference
-    names = ("tokens_per_second_per_gpu", "step_seconds", "mean_step_seconds", "step_seconds_stdev")
+    measured, reference = report.measurement, report.reference
     return {
-        **{name: getattr(measured, name, None) for name in (*names, "logged_tflops_per_gpu")},
+        "ok": report.ok,
+        "logs": [str(path) for path in report.logs],
+        "tokens_per_second_per_gpu": report.tokens_per_second_per_gpu,
+        "step_seconds": measured and measured.step_seconds,
+        "mean_step_seconds": measured and measured.mean_step_seconds,
+        "step_seconds_stdev": measured and measured.step_seconds_stdev,
+        "logged_tflops_per_gpu": measured and measured.logged_tflops_per_gpu,
         "model_tflops_per_gpu": report.model_tflops_per_gpu,
         "window": measured and [measured.window[0].iteration, measured.window[-1].iteration],
-        "peak_allocated_bytes": report.peak_bytes.get("allocated"),
-        "peak_reserved_bytes": report.peak_bytes.get("reserved"),
+        "peak_allocated_bytes": report.peak_allocated_bytes,
+        "peak_reserved_bytes": report.peak_reserved_bytes,
         "reference": reference and attrs.asdict(reference),
         "ratio": report.ratio,
-        "calibrated_tokens_per_second_per_gpu": report.calibrated_speed,
+        "calibrated_tokens_per_second_per_gpu": report.calibrated_tokens_per_second_per_gpu,
         "problems": output.problems_as_data(report.problems),
     }
 
 
-def _facts(report: Report) -> dict[str, Any]:
-    memory = ", ".join(f"{size / 2**30:.1f} GiB {kind}" for kind, size in report.peak_bytes.items())
-    if (measured := report.measured) is None:
-        return {"Result": "no valid result", "Peak memory": memory}
-    window, reference, tflops = measured.window, report.reference, report.model_tflops_per_gpu
-    seconds = [step.seconds for step in window]
-    facts = {
-        "Window": f"iterations {window[0].iteration}-{window[-1].iteration}",
+def _print_report(report: Report) -> None:
+    facts = {"Logs": _log_names(report), **_speed_facts(report), "Peak memory": _memory(report)}
+    output.print_facts(facts | _reference_facts(report))
+    output.print_problems(report.problems)
+    if report.min_ratio is not None:
+        verdict = "PASS" if report.ok else "FAIL"
+        output.show(f"{verdict}: needs a whole run at {report.min_ratio:.0%} or more.")
+
+
+def _log_names(report: Report) -> str:
+    names = ", ".join(path.name for path in report.logs[-_MOST_LOGS_NAMED:])
+    unnamed = len(report.logs) - _MOST_LOGS_NAMED
+    return f"{names} and {unnamed} before" if unnamed > 0 else names
+
+
+def _memory(report: Report) -> str:
+    peaks = {"allocated": report.peak_allocated_bytes, "reserved": report.peak_reserved_bytes}
+    return ", ".join(
+        f"{size / 2**30:.1f} GiB {kind}" for kind, size in peaks.items() if size is not None
+    )
+
+
+def _speed_facts(report: Report) -> dict[str, str]:
+    if (measured := report.measurement) is None:
+        return {"Result": "no valid result"}
+    seconds = [step.seconds for step in measured.window]
+    speed = f"{measured.tokens_per_second_per_gpu:,.0f} tokens/s a GPU"
+    if report.model_tflops_per_gpu:
+        speed += f", {report.model_tflops_per_gpu:,.0f} TFLOP/s"
+    return {
+        "Window": f"iterations {measured.window[0].iteration}-{measured.window[-1].iteration}",
         "Step time": f"{measured.step_seconds:.3f} s median; mean {measured.mean_step_seconds:.3f} "
         f"+/- {measured.step_seconds_stdev:.3f}, from {min(seconds):.3f} to {max(seconds):.3f}",
-        "Speed": f"{measured.tokens_per_second_per_gpu:,.0f} tokens/s a GPU"
-        + (f", {tflops:,.0f} TFLOP/s" if tflops else ""),
-        "Peak memory": memory,
-        "Calibrated": report.calibrated_speed
-        and f"an estimate of {report.calibrated_speed:,.0f} tokens/s a GPU on this cluster",
+        "Speed": speed,
     }
-    if reference is None:
-        return facts | {
+
+
+def _reference_facts(report: Report) -> dict[str, str]:
+    if report.measurement is None:
+        return {}
+    if (reference := report.reference) is None:
+        return {
             "Reference": "none: this config has no published result, and no estimate "
             "(perf-recipes-planner gives one for a config without errors)"
         }
+    facts = {}
+    if calibrated := report.calibrated_tokens_per_second_per_gpu:
+        facts["Calibrated"] = f"an estimate of {calibrated:,.0f} tokens/s a GPU on this cluster"
     speed = f"{reference.tokens_per_second_per_gpu:,.0f} tokens/s a GPU"
-    source = "the calibrated estimate" if report.calibrated_speed else "the planner's estimate"
-    source += ", not a measurement: this config has no published result"
-    return facts | {
-        "Verdict": f"{report.ratio:.0%} of the {reference.kind} {speed}",
-        "Reference": output.describe_source(reference.published) if reference.published else source,
-    }
+    facts["Verdict"] = f"{report.ratio:.0%} of the {reference.kind} {speed}"
+    if reference.published:
+        facts["Reference"] = output.describe_source(reference.published)
+    else:
+        estimate = "the calibrated estimate" if calibrated else "the planner's estimate"
+        facts["Reference"] = f"{estimate}, not a measurement: this config has no published result"
+    return facts

@@ -4,24 +4,20 @@ Records are searched for anywhere in the text, so prefixes, interleaving and sha
 handling of their own. Every pattern is bounded, so that no line can stall the search.
 """
 
-import gzip
 import math
 import re
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from perf_recipes import RecipeError
+from perf_recipes_megatron.logs import open_log, without_formatting
 from perf_recipes_megatron.reporting.attempts import RunLog, Stamp, Step
 from perf_recipes_megatron.reporting.signs import ENDINGS, TRACEBACK, UNEXPLAINED
 
 _BLOCK_BYTES = 2**20
 _RECORD_BYTES = 2000
 _STRAY_BYTES = bytes([*range(9), 11, 12, *range(14, 32), *range(127, 256)])
-_NO_BREAK_SPACE = b"\xc2\xa0"
-_COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,30}[A-Za-z]")
 
 _NUMBER = rb"(\d{1,15}(?:\.\d{1,15})?(?:[eE][-+]?\d{1,2})?|-?nan|-?inf|-?NAN|-?INF)"
 _STEP = re.compile(rb"iteration {1,20}(\d{1,12}) ?/ {0,20}(\d{1,12}) ?\|")
@@ -61,14 +57,10 @@ def read_logs(groups: Sequence[Sequence[Path]], wanted: range | None = None) -> 
     for group in groups:
         for index, path in enumerate(group):
             log.open_file(is_parallel=index > 0)
-            try:
-                for text, end in _blocks(path):
-                    for _, handle, record in sorted(_events(text, end), key=itemgetter(0)):
-                        handle(log, record)
-                    log.is_nemo2 |= b"train_step_timing in s" in text
-            except (OSError, EOFError, zlib.error) as error:
-                cause = getattr(error, "strerror", None) or error
-                raise RecipeError(f"{path}: cannot be read: {cause}") from None
+            for text, end in _blocks(path):
+                for _, handle, record in sorted(_events(text, end), key=itemgetter(0)):
+                    handle(log, record)
+                log.is_nemo2 |= b"train_step_timing in s" in text
     return log
 
 
@@ -147,10 +139,9 @@ def _finite(text: bytes | None) -> float | None:
 def _blocks(path: Path) -> Iterator[tuple[bytes, int]]:
     """Yield (clean text, end). A record that starts before `end` is whole; the rest comes again."""
     carried = b"\n"
-    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+    with open_log(path) as file:
         while block := file.read(_BLOCK_BYTES) + file.readline(_RECORD_BYTES):
-            clean = _COLOUR.sub(b"", block).replace(_NO_BREAK_SPACE, b" ")
-            clean = clean.translate(None, _STRAY_BYTES).replace(b"\r", b"\n")
+            clean = without_formatting(block).translate(None, _STRAY_BYTES).replace(b"\r", b"\n")
             text = _IGNORED.sub(_without_harmless_error, carried + clean)
             end = max(0, len(text) - _RECORD_BYTES)
             yield text, end

@@ -1,4 +1,4 @@
-"""The speed of a run, over its steady window."""
+"""The speed of a run, measured over the steps after it has settled."""
 
 import statistics
 
@@ -7,15 +7,16 @@ import attrs
 from perf_recipes import ConfigContainer
 from perf_recipes_megatron.reporting.attempts import RunLog, Step
 
-SETTLING_ITERATIONS = 25
+_FEWEST_STEPS = 3
 
 
 @attrs.frozen
 class Measurement:
-    """The step time is the median, so that a checkpoint inside the window does not move it."""
+    """The speed of a run over a window of its steps."""
 
-    window: list[Step]
+    window: list[Step] = attrs.field(repr=lambda steps: f"<{len(steps)} steps>")
     step_seconds: float
+    """The median, which a checkpoint inside the window does not move."""
     mean_step_seconds: float
     step_seconds_stdev: float
     global_batch: int
@@ -24,25 +25,23 @@ class Measurement:
 
 
 def steady_window(steps: list[Step]) -> list[Step]:
-    """The last fifth of a run: for a 50-step benchmark, the last ten, which Bridge publishes."""
+    """Return the last fifth of the steps. Of 50, that is the ten that Bridge's results use."""
     settled = [step for step in steps if not step.is_first] or steps
-    return settled[-max(len(steps) // 5, min(3, len(settled))) :]
+    return settled[-max(len(steps) // 5, _FEWEST_STEPS) :]
 
 
 def measure(config: ConfigContainer, log: RunLog, window: list[Step]) -> Measurement:
     seconds = [step.seconds for step in window]
     median = statistics.median(seconds)
     batch = window[-1].global_batch or config.train.global_batch_size
+    tokens_per_step = batch * config.model.seq_length
     return Measurement(
         window=window,
         step_seconds=median,
         mean_step_seconds=statistics.fmean(seconds),
         step_seconds_stdev=statistics.pstdev(seconds),
         global_batch=batch,
-        tokens_per_second_per_gpu=batch
-        * config.model.seq_length
-        / median
-        / config.cluster.num_gpus,
+        tokens_per_second_per_gpu=tokens_per_step / median / config.cluster.num_gpus,
         logged_tflops_per_gpu=_logged_tflops(log, window, median),
     )
 

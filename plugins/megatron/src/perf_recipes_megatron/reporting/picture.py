@@ -1,18 +1,18 @@
-"""Step time and loss, as a picture."""
+"""A plot of a run's step time and loss."""
 
 from pathlib import Path
 
 from perf_recipes_cli import output
-from perf_recipes_megatron.reporting.verdict import Report
+from perf_recipes_megatron.reporting.record import Report
 
 
 def draw(report: Report, path: Path) -> None:
-    figure = output.new_figure(9, 5.5)
+    figure = output.new_figure(width_inches=9, height_inches=5.5)
     times, losses = figure.subplots(2, 1, sharex=True, height_ratios=(3, 2))
-    steps, measured = report.steps, report.measured
+    steps, measured = report.steps, report.measurement
     times.plot([s.iteration for s in steps], [s.seconds for s in steps], ".-", label="measured")
-    with_loss = [step for step in steps if step.loss is not None]
-    losses.plot([s.iteration for s in with_loss], [s.loss or 0 for s in with_loss], ".-")
+    loss_at = {step.iteration: step.loss for step in steps if step.loss is not None}
+    losses.plot(list(loss_at), list(loss_at.values()), ".-")
     if measured:
         first, last = measured.window[0].iteration, measured.window[-1].iteration
         for axes in (times, losses):

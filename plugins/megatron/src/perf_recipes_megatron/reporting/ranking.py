@@ -1,14 +1,27 @@
-"""`report` on a sweep's folder."""
+"""`report` on a sweep's folder: its trials, ranked by their measured speed."""
 
 from pathlib import Path
-from typing import Any
+
+import attrs
 
 from perf_recipes import load, save
 from perf_recipes_cli import output
-from perf_recipes_megatron.reporting.runs import FINISHED, measure_folder
+from perf_recipes_megatron.reporting.runs import measure_folder
 from perf_recipes_megatron.reporting.verdict import calibrated_speed
-from perf_recipes_megatron.sweep.folder import FULL_CONFIG_FILE, read_trials
+from perf_recipes_megatron.sweep.folder import FULL_CONFIG_FILE, Trial, read_trials
 from perf_recipes_preflight import ConfigError
+
+
+@attrs.frozen(kw_only=True)
+class _Result:
+    """One trial's result. The fields are the keys of `--json`, and speeds are tokens/s a GPU."""
+
+    trial: str
+    layout: str
+    outcome: str
+    measured_speed: float | None
+    """None unless the trial finished: one that stopped early may have been about to fail."""
+    estimated_speed: float
 
 
 def rank_trials(
@@ -19,43 +32,41 @@ def rank_trials(
     *,
     as_json: bool,
 ) -> None:
-    """Only a trial that finished is ranked: one that stopped may have been about to fail."""
-    configs, rows = {}, list[dict[str, Any]]()
-    for trial in read_trials(folder):
-        name, run = trial.folder.name, measure_folder(trial.folder, window)
-        configs[name] = config = load(trial.folder / FULL_CONFIG_FILE)
-        rows.append(
-            {
-                "trial": name,
-                "layout": output.describe_layout(config),
-                "outcome": run.outcome,
-                "measured_speed": run.tokens_per_second_per_gpu
-                if run.outcome == FINISHED
-                else None,
-                "estimated_speed": calibrated_speed(config, calibration) or trial.estimated_speed,
-            }
-        )
-    rows.sort(key=lambda row: -(row["measured_speed"] or 0))
-    winner = next((row["trial"] for row in rows if row["measured_speed"]), None)
+    """Print the trials, fastest first, and save the winner's config if `save_to` is given."""
+    results = [_result_of(trial, window, calibration) for trial in read_trials(folder)]
+    results.sort(key=lambda result: result.measured_speed or 0, reverse=True)
+    winner = next((result.trial for result in results if result.measured_speed), None)
     if as_json:
-        output.print_json({"ok": winner is not None, "winner": winner, "trials": rows})
+        trials = [attrs.asdict(result) for result in results]
+        output.print_json({"ok": winner is not None, "winner": winner, "trials": trials})
     else:
-        _print_ranking(rows)
+        _print_ranking(results)
     if winner is None:
         raise ConfigError("no trial has finished, so there is no winner")
     if save_to:
-        save(configs[winner], save_to)
+        save(load(folder / winner / FULL_CONFIG_FILE), save_to)
         output.say(f"Saved the layout of {winner}, with your own steps and data, as {save_to}")
 
 
-def _print_ranking(rows: list[dict[str, Any]]) -> None:
+def _result_of(trial: Trial, window: range | None, calibration: str | None) -> _Result:
+    run = measure_folder(trial.folder, window)
+    config = load(trial.folder / FULL_CONFIG_FILE)
+    return _Result(
+        trial=trial.folder.name,
+        layout=output.describe_layout(config),
+        outcome=run.outcome,
+        measured_speed=run.tokens_per_second_per_gpu if run.outcome == "finished" else None,
+        estimated_speed=calibrated_speed(config, calibration) or trial.estimated_speed,
+    )
+
+
+def _print_ranking(results: list[_Result]) -> None:
     output.show("Tokens/s a GPU, the fastest that was measured first", bold=True)
-    table = []
-    for row in rows:
-        measured, estimated = row["measured_speed"], row["estimated_speed"]
-        shown = f"{measured:,.0f}" if measured else "-"
-        table.append((row["trial"], row["layout"], shown, f"{estimated:,.0f}"))
-    output.print_table(("trial", "layout", "measured", "estimated"), table, numbers="..##")
-    for row in rows:
-        if row["outcome"] != FINISHED:
-            output.show(f"{row['trial']}: {row['outcome']}.")
+    rows = []
+    for result in results:
+        measured = f"{result.measured_speed:,.0f}" if result.measured_speed else "-"
+        rows.append((result.trial, result.layout, measured, f"{result.estimated_speed:,.0f}"))
+    output.print_table(("trial", "layout", "measured", "estimated"), rows, numbers="..##")
+    for result in results:
+        if result.outcome != "finished":
+            output.show(f"{result.trial}: {result.outcome}.")

@@ -1,4 +1,4 @@
-"""Finding the run that a command line means, and whether it counts as a measurement."""
+"""Finding a run's config and logs, and deciding whether the run counts as a measurement."""
 
 import os
 from collections.abc import Sequence
@@ -6,75 +6,94 @@ from pathlib import Path
 
 import attrs
 
-from perf_recipes import RecipeError
-from perf_recipes_cli import ConfigRequest, MeasuredRun
+from perf_recipes import ConfigContainer, RecipeError, load
+from perf_recipes_cli import ConfigRequest, MeasuredRun, Profile
 from perf_recipes_megatron.launching.folder import read_record
 from perf_recipes_megatron.launching.job import CONFIG_FILE
 from perf_recipes_megatron.reporting.folder import PREDATES, JobFolder, NotRunError
 from perf_recipes_megatron.reporting.log import read_logs
-from perf_recipes_megatron.reporting.verdict import Report, judge_log
+from perf_recipes_megatron.reporting.record import Report
+from perf_recipes_megatron.reporting.verdict import judge
 from perf_recipes_megatron.sweep.folder import is_sweep, read_trials
 
-FINISHED, UNFINISHED, NOT_RUN = "finished", "unfinished", "has not run"
+MAX_RATIO = 100
+NOT_RUN = "has not run"
 _FEWEST_STEPS = 5
 
 
-def judge_request(
-    request: ConfigRequest,
-    logs: Sequence[str],
+def locate(
+    request: ConfigRequest, profile: Profile | None = None
+) -> tuple[ConfigRequest, Path | None]:
+    """Return the request for the run's config, and the job folder if the request names one.
+
+    A job folder's config already says which cluster it ran on, so the profile is not applied to it.
+    """
+    if request.source and os.path.isdir(request.source):
+        folder = Path(request.source)
+        return attrs.evolve(request, source=str(folder / CONFIG_FILE)), folder
+    return (profile.applied_to(request) if profile else request), None
+
+
+def report_on(
+    config: ConfigContainer,
+    folder: Path | None,
+    logs: Sequence[Path] = (),
+    *,
     window: range | None = None,
+    min_ratio: float | None = None,
     calibration: str | None = None,
-) -> tuple[Report, list[Path]]:
-    """With the logs that were read."""
-    paths, source = [Path(log) for log in logs], Path(request.source or "")
-    groups, mismatch = [[path] for path in paths], None
-    if not os.path.isdir(request.source or ""):
-        config = request.config()
-        if not paths:
-            raise RecipeError("give the run's log with --log FILE")
-        log = read_logs(groups, window)
+) -> Report:
+    """Judge the newest run in `logs` or, if none are given, in the job folder's own."""
+    if logs:
+        log = read_logs([[path] for path in logs], window)
+        mismatch = JobFolder(folder).mismatch([], log) if folder else None
+    elif folder:
+        groups, log = JobFolder(folder).newest_run(config, window)
+        logs = [path for group in groups for path in group]
+        mismatch = JobFolder(folder).mismatch(groups[-1], log)
     else:
-        config = attrs.evolve(request, source=str(source / CONFIG_FILE)).config()
-        folder = JobFolder(source)
-        if paths:
-            mismatch = folder.mismatch([], log := read_logs(groups, window))
-        else:
-            groups, log = folder.newest_run(config, window)
-            paths = [path for group in groups for path in group]
-            mismatch = folder.mismatch(groups[-1], log)
-    return judge_log(config, log, paths, mismatch, calibration), paths
+        raise RecipeError("give the run's log with --log FILE, or from Python with logs=")
+    return attrs.evolve(judge(config, log, logs, mismatch, calibration), min_ratio=min_ratio)
 
 
 def measured_runs(request: ConfigRequest, logs: Sequence[str]) -> list[MeasuredRun]:
-    source = Path(request.source or "")
-    if logs or not os.path.isdir(request.source or ""):
-        return [_as_measurement(logs[0] if logs else "", judge_request(request, logs)[0])]
-    if is_sweep(source):
-        return [measure_folder(trial.folder) for trial in read_trials(source)]
-    if not (source / CONFIG_FILE).exists():
-        raise RecipeError(f"{source} is no folder from `launch` or `sweep`")
-    return [measure_folder(source)]
+    """Return the run of a config and its logs, that of a job folder, or those of a sweep."""
+    request, folder = locate(request)
+    if logs or folder is None:
+        report = report_on(request.config(), folder, [Path(log) for log in logs])
+        return [_as_measurement(logs[0], report)]
+    if is_sweep(folder):
+        return [measure_folder(trial.folder) for trial in read_trials(folder)]
+    if not (folder / CONFIG_FILE).exists():
+        raise RecipeError(f"{folder} is no folder from `launch` or `sweep`")
+    return [measure_folder(folder)]
 
 
 def measure_folder(folder: Path, window: range | None = None) -> MeasuredRun:
+    """Return the speed of a job folder's newest run, or the reason why it has none."""
+    name = str(folder)
     if read_record(folder).get("rehearses"):
-        return MeasuredRun(str(folder), None, None, "is a rehearsal")
+        return _not_measured(name, "is a rehearsal")
     try:
-        report, _ = judge_request(ConfigRequest(source=str(folder)), (), window)
+        report = report_on(load(folder / CONFIG_FILE), folder, window=window)
     except NotRunError:
-        return MeasuredRun(str(folder), None, None, NOT_RUN)
+        return _not_measured(name, NOT_RUN)
     except RecipeError as error:
-        return MeasuredRun(str(folder), None, None, f"cannot be judged: {error}")
-    return _as_measurement(str(folder), report)
+        return _not_measured(name, f"cannot be judged: {error}")
+    return _as_measurement(name, report)
 
 
 def _as_measurement(name: str, report: Report) -> MeasuredRun:
     if error := next((problem for problem in report.problems if problem.is_error), None):
-        outcome = f"failed ({error.code}): {error.message.rstrip('.')}"
-        return MeasuredRun(name, None, None, NOT_RUN if PREDATES in error.message else outcome)
-    if report.measured is None or len(report.steps) < _FEWEST_STEPS:
-        return MeasuredRun(name, None, None, f"has logged fewer than {_FEWEST_STEPS} steps")
+        if PREDATES in error.message:
+            return _not_measured(name, NOT_RUN)
+        return _not_measured(name, f"failed ({error.code}): {error.message.rstrip('.')}")
+    if report.measurement is None or len(report.steps) < _FEWEST_STEPS:
+        return _not_measured(name, f"has logged fewer than {_FEWEST_STEPS} steps")
     config = report.config.copy()
-    config.train.global_batch_size = report.measured.global_batch
-    speed = report.measured.tokens_per_second_per_gpu
-    return MeasuredRun(name, config, speed, FINISHED if report.is_complete else UNFINISHED)
+    config.train.global_batch_size = report.measurement.global_batch
+    return MeasuredRun(name, config, report.tokens_per_second_per_gpu, outcome=report.status)
+
+
+def _not_measured(name: str, outcome: str) -> MeasuredRun:
+    return MeasuredRun(name, config=None, tokens_per_second_per_gpu=None, outcome=outcome)

@@ -1,114 +1,102 @@
-"""Holding a run against the published result of its recipe, or against an estimate."""
+"""Comparing a run with the published result of its recipe, or with an estimate."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 
-from perf_recipes import MAX_COUNT, ConfigContainer, Published, RecipeError, hookspecs, registry
+from perf_recipes import MAX_COUNT, ConfigContainer, RecipeError, hookspecs, registry
 from perf_recipes_cli import hookspecs as cli_hookspecs
 from perf_recipes_megatron.launching.job import summary
 from perf_recipes_megatron.reporting import diagnoses
-from perf_recipes_megatron.reporting.attempts import RunLog, Step
+from perf_recipes_megatron.reporting.attempts import RunLog
 from perf_recipes_megatron.reporting.endings import endings, is_complete
-from perf_recipes_megatron.reporting.log import read_logs
-from perf_recipes_megatron.reporting.measure import Measurement, measure, steady_window
+from perf_recipes_megatron.reporting.measure import measure, steady_window
+from perf_recipes_megatron.reporting.record import Reference, Report, Status
 from perf_recipes_megatron.reporting.signs import ENDINGS
 from perf_recipes_preflight import Problem, published_for
 
-_AS_FAST = {"published": 0.95, "estimated": 0.85}
-_TOO_FAST = {"published": 1.25, "estimated": 1.4}
+_UNFINISHED_CODES = ("stopped-early", "unclear-end")
 
 
-@attrs.frozen
-class Reference:
-    kind: Literal["published", "estimated"]
-    tokens_per_second_per_gpu: float
-    published: Published | None = None
-
-
-@attrs.frozen
-class Report:
-    config: ConfigContainer
-    steps: list[Step]
-    problems: list[Problem]
-    peak_bytes: dict[str, float]
-    is_complete: bool
-    measured: Measurement | None = None
-    """None when the run has no valid result."""
-    model_tflops_per_gpu: float | None = None
-    reference: Reference | None = None
-    calibrated_speed: float | None = None
-
-    @property
-    def ratio(self) -> float | None:
-        if self.measured is None or self.reference is None:
-            return None
-        return self.measured.tokens_per_second_per_gpu / self.reference.tokens_per_second_per_gpu
-
-
-def judge(config: ConfigContainer, paths: Sequence[Path], window: range | None = None) -> Report:
-    """The newest run in these logs, which are given oldest first."""
-    return judge_log(config, read_logs([[path] for path in paths], window), paths)
-
-
-def judge_log(
+def judge(
     config: ConfigContainer,
     log: RunLog,
     paths: Sequence[Path],
     mismatch: str | None = None,
     calibration: str | None = None,
 ) -> Report:
-    """`mismatch` says why the log is another config's, if the job's folder shows that it is."""
-    attempt, window, names = log.attempt, log.wanted, ", ".join(map(str, paths))
-    if not mismatch and attempt.stamp and attempt.stamp.summary != summary(config):
-        mismatch = f"it ran {attempt.stamp.summary}, and the config is {summary(config)}"
+    """Judge the run in `log`, which was read from `paths`.
+
+    `mismatch` says why the log is another config's, if the job's folder shows that it is.
+    """
+    stamp, names = log.attempt.stamp, ", ".join(map(str, paths))
+    if not mismatch and stamp and stamp.summary != summary(config):
+        mismatch = f"it ran {stamp.summary}, and the config is {summary(config)}"
     if mismatch:
-        problem = Problem(
-            "error",
-            "other-config",
-            f"{names} is not the log of this config: {mismatch}.",
-            "run the job, or give the config that did run, with --log",
+        problem = diagnoses.other_config(names, mismatch)
+        return Report(
+            status="failed",
+            ending=problem.code,
+            problems=(problem,),
+            config=config,
+            logs=tuple(paths),
         )
-        return Report(config, [], [problem], {}, is_complete=False)
+
     steps = log.steps(config.logger.log_interval)
-    problems = list(endings(config, log))
-    is_understood = attempt.stamp or log.runs or any(kind in ENDINGS for kind in attempt.signs)
-    has_failed = any(problem.is_error for problem in problems)
-    if not steps and (not is_understood or (attempt.has_steps and not has_failed)):
-        last = attempt.reached(config.logger.log_interval)
-        raise RecipeError(f"{names}: {_why_no_steps(log, window, last)}")
-    has_ended_well = is_complete(config, attempt) and not any(
-        problem.is_error or problem.code == "unclear-end" for problem in problems
+    problems = tuple(endings(config, log))
+    status, ending = _outcome(problems, ran_all_steps=is_complete(config, log.attempt))
+    if not steps and not _explains_no_steps(log, status):
+        raise RecipeError(f"{names}: {_why_no_steps(config, log)}")
+    report = Report(
+        status=status,
+        ending=ending,
+        problems=problems,
+        peak_allocated_bytes=log.peak_bytes.get("allocated"),
+        peak_reserved_bytes=log.peak_bytes.get("reserved"),
+        config=config,
+        logs=tuple(paths),
+        steps=tuple(steps),
     )
-    report = Report(config, steps, problems, log.peak_bytes, has_ended_well)
     if not steps or any(problem.code == "nan" for problem in problems):
         return report
+    return _with_speed(report, log, calibration)
 
-    measured = measure(config, log, steps if window else steady_window(steps))
+
+def _outcome(problems: Sequence[Problem], *, ran_all_steps: bool) -> tuple[Status, str | None]:
+    """Return the run's status, and the code of what ended it."""
+    if errors := [problem.code for problem in problems if problem.is_error]:
+        return "failed", errors[0]
+    doubts = [problem.code for problem in problems if problem.code in _UNFINISHED_CODES]
+    if doubts or not ran_all_steps:
+        return "unfinished", doubts[0] if doubts else "stopped-early"
+    return "finished", None
+
+
+def _with_speed(report: Report, log: RunLog, calibration: str | None) -> Report:
+    """Add the measured speed, its reference, and any reasons to doubt it."""
+    config, steps = report.config, list(report.steps)
+    measured = measure(config, log, steps if log.wanted else steady_window(steps))
     as_run = config.copy()
     as_run.train.global_batch_size = min(measured.global_batch, MAX_COUNT)
     calibrated = calibrated_speed(as_run, calibration)
     reference = _reference(as_run, calibrated)
     flops = _flops_per_token(as_run, reference)
-    tflops = flops and flops * measured.tokens_per_second_per_gpu / 1e12
-    problems += diagnoses.suspicions(config, log, steps, measured, tflops)
-    report = attrs.evolve(
+    tflops = flops * measured.tokens_per_second_per_gpu / 1e12 if flops else None
+    doubts = diagnoses.doubts(config, log, steps, measured, tflops, reference)
+    return attrs.evolve(
         report,
-        measured=measured,
+        problems=(*report.problems, *doubts),
+        measurement=measured,
         model_tflops_per_gpu=tflops or measured.logged_tflops_per_gpu,
         reference=reference,
-        calibrated_speed=calibrated,
+        calibrated_tokens_per_second_per_gpu=calibrated,
     )
-    if reference and report.ratio and report.ratio < _AS_FAST[reference.kind]:
-        problems.append(diagnoses.below_reference(report.ratio, reference.kind))
-    if reference and report.ratio and report.ratio > _TOO_FAST[reference.kind]:
-        problems.append(diagnoses.above_reference(report.ratio, reference.kind))
-    return report
 
 
 def calibrated_speed(config: ConfigContainer, calibration: str | None) -> float | None:
+    """Return the planner's estimate in tokens/s a GPU, as corrected by this calibration file."""
     if calibration is None:
         return None
     hook = cli_hookspecs.perf_recipes_calibrated_throughput
@@ -126,7 +114,7 @@ def _reference(config: ConfigContainer, calibrated: float | None) -> Reference |
 
 
 def _flops_per_token(config: ConfigContainer, reference: Reference | None) -> float | None:
-    """The published count keeps TFLOP/s comparable. Otherwise a plugin may have one."""
+    """Prefer the published run's count, which keeps TFLOP/s comparable, to a plugin's."""
     published = reference.published if reference else None
     if published and published.model_tflops_per_gpu:
         return published.model_tflops_per_gpu * 1e12 / published.tokens_per_second_per_gpu
@@ -134,11 +122,23 @@ def _flops_per_token(config: ConfigContainer, reference: Reference | None) -> fl
 
 
 def _ask_plugins(hook: Callable[..., Any], config: ConfigContainer) -> float | None:
-    answers = (answer for _, answer in registry.plugins.call(hook, config=config))
-    return next((float(a) for a in answers if isinstance(a, int | float) and a > 0), None)
+    """Return the first positive number that a plugin gives."""
+    for _, answer in registry.plugins.call(hook, config=config):
+        if isinstance(answer, int | float) and answer > 0:
+            return float(answer)
+    return None
 
 
-def _why_no_steps(log: RunLog, window: range | None, last: int) -> str:
+def _explains_no_steps(log: RunLog, status: Status) -> bool:
+    """Whether the log shows a run that had no steps to report, rather than an unreadable one."""
+    attempt = log.attempt
+    if attempt.has_steps and status != "failed":  # Its steps are all outside the window.
+        return False
+    return bool(attempt.stamp or log.runs or any(kind in ENDINGS for kind in attempt.signs))
+
+
+def _why_no_steps(config: ConfigContainer, log: RunLog) -> str:
+    window, last = log.wanted, log.attempt.reached(config.logger.log_interval)
     if window and last:
         return (
             f"no step is in the window {window[0]}-{window[-1]}; the log ends at iteration {last}"

@@ -2,23 +2,19 @@
 
 import ast
 import contextlib
-import gzip
 import re
-import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from perf_recipes import MAX_FILE_BYTES, RecipeError
 from perf_recipes_cli import Imported, Importer, ImportRequest
+from perf_recipes_megatron.logs import read_lines, without_formatting
 from perf_recipes_megatron.translate.importing.arguments import run_of
 from perf_recipes_megatron.translate.importing.building import build
 from perf_recipes_megatron.translate.importing.run import engine_for
 from perf_recipes_megatron.translate.names import Argument
 
 _START, _END = "--- arguments ---", "--- end of arguments ---"
-_LINE_CHARACTERS = 2**20
-_COLOUR = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
 # Dots fill each name up to one width, which tells these lines from other ranks'.
 _ARGUMENT = re.compile(r"(?<!\w)(?=[\w .]{33})(\w{1,99}) (\.{1,48}|(?<=\w{48} )) ?(?!\.)")
 _VOCABULARY = re.compile(r"padded vocab \(size: (\d{1,9})\)")
@@ -26,18 +22,8 @@ _MEMBER = re.compile(r"<\w{1,40}\.(\w{1,40}): [^>]{1,40}>")
 _CHOICE = re.compile(r"(?:torch|[A-Z]\w{1,40})\.([A-Za-z]\w{0,40})")
 
 
-def _lines(path: Path) -> Iterator[str]:
-    opener: Any = gzip.open if path.suffix == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8", errors="replace") as file:
-            while line := file.readline(_LINE_CHARACTERS):
-                yield line
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise RecipeError(f"cannot be read: {error}") from None
-
-
 def recognizes(path: Path) -> bool:
-    return any(_START in line for line in _lines(path))
+    return any(_START in line for line in read_lines(path))
 
 
 def read(request: ImportRequest) -> Imported:
@@ -57,7 +43,7 @@ def _newest_block(path: Path) -> tuple[dict[str, str], int | None, int]:
     newest: dict[str, str] = {}
     block: dict[str, str] | None = None
     vocabulary, runs, size = None, 0, 0
-    for line in _lines(path):
+    for line in read_lines(path):
         if _START in line:
             block, size = {}, 0
         elif block is None:
@@ -65,7 +51,7 @@ def _newest_block(path: Path) -> tuple[dict[str, str], int | None, int]:
                 vocabulary = int(match[1])
         elif _END in line:
             newest, block, runs = block, None, runs + 1
-        elif match := _ARGUMENT.search(line := _COLOUR.sub("", line).replace("\xa0", " ")):
+        elif match := _ARGUMENT.search(line := without_formatting(line.encode()).decode()):
             block[match[1]] = line[match.end() :].strip()
             if (size := size + len(line)) > MAX_FILE_BYTES:
                 raise RecipeError("a block of arguments above 1 MiB is refused")

@@ -1,0 +1,91 @@
+"""What `report` finds out about a run."""
+
+from pathlib import Path
+from typing import Literal
+
+import attrs
+
+from perf_recipes import ConfigContainer, Published
+from perf_recipes_megatron.reporting.attempts import Step
+from perf_recipes_megatron.reporting.measure import Measurement
+from perf_recipes_preflight import Problem
+
+Status = Literal["finished", "unfinished", "failed"]
+
+
+@attrs.frozen
+class Reference:
+    """The speed that a run is compared with: its recipe's published result, or an estimate."""
+
+    kind: Literal["published", "estimated"]
+    tokens_per_second_per_gpu: float
+    published: Published | None = None
+
+
+@attrs.frozen(kw_only=True, repr=False)
+class Report:
+    """How a run ended, how fast it was, and how that compares with its reference.
+
+    The speeds and the reference are None if the run has no valid result: it logged no step, had
+    NaNs, or ran another config.
+    """
+
+    status: Status
+    """`failed` if any problem is an error, `finished` if it ran to its end, else `unfinished`."""
+    ending: str | None = None
+    """The code of what ended the run, such as `out-of-memory`. None if it finished."""
+    problems: tuple[Problem, ...] = ()
+    """The diagnoses, each with a `severity`, a `code`, a `message` and a `fix`."""
+    measurement: Measurement | None = None
+    """The measured steps, as `window`, with their median `step_seconds` and its spread."""
+    model_tflops_per_gpu: float | None = None
+    """By the published run's count of FLOPs or the planner's; failing both, as logged."""
+    reference: Reference | None = None
+    """Its `kind` is `published` or `estimated`, and it has a `tokens_per_second_per_gpu`."""
+    calibrated_tokens_per_second_per_gpu: float | None = None
+    """The planner's estimate for this cluster, if a calibration was given that covers its GPU."""
+    peak_allocated_bytes: float | None = None
+    """The most GPU memory that any rank logged as allocated."""
+    peak_reserved_bytes: float | None = None
+    """The most GPU memory that any rank logged as reserved."""
+    min_ratio: float | None = None
+    """The share of the reference that the run must reach to be `ok`."""
+    config: ConfigContainer
+    """The config that the run was judged by."""
+    logs: tuple[Path, ...] = ()
+    """The logs that were read, oldest first."""
+    steps: tuple[Step, ...] = ()
+    """The logged steps, each with its `iteration`, `seconds` and `loss`."""
+
+    @property
+    def tokens_per_second_per_gpu(self) -> float | None:
+        """The measured speed."""
+        return self.measurement.tokens_per_second_per_gpu if self.measurement else None
+
+    @property
+    def ratio(self) -> float | None:
+        """The measured speed as a share of the reference's."""
+        if self.measurement is None or self.reference is None:
+            return None
+        return self.measurement.tokens_per_second_per_gpu / self.reference.tokens_per_second_per_gpu
+
+    @property
+    def ok(self) -> bool:
+        """Whether the run did not fail and, given `min_ratio`, finished at that ratio or above."""
+        if self.min_ratio is None:
+            return self.status != "failed"
+        return self.status == "finished" and self.ratio is not None and self.ratio >= self.min_ratio
+
+    def __repr__(self) -> str:
+        speed = self.tokens_per_second_per_gpu
+        facts = {
+            "status": self.status,
+            "ok": self.ok,
+            "ending": self.ending,
+            "tokens_per_second_per_gpu": speed and round(speed),
+            "reference": self.reference and self.reference.kind,
+            "ratio": self.ratio and round(self.ratio, 2),
+            "problems": [problem.code for problem in self.problems],
+        }
+        shown = (f"{name}={value!r}" for name, value in facts.items() if value is not None)
+        return f"Report({', '.join(shown)})"
