@@ -1,18 +1,17 @@
 """The shape of the code: imports go one way, and no tool names a model."""
 
-import ast
-import graphlib
+import importlib
 import importlib.metadata
 import re
 import sys
 
 import pytest
 
+from import_graph import find_cycle, modules_in
 from reference import ROOT
 
 FAMILIES = ("llama", "qwen", "qwen_vl", "nemotronh", "deepseek", "gpt_oss", "kimi")
 FAMILY_WORDS = r"(?i)llama(?!2Tokenizer)|qwen|nemotron|deepseek|kimi|gpt.?oss|\bmla|_mla|latent.attention|lora_rank|sinks?\b"
-FOR_TOOLS = ("rules", "cost")
 DEPENDS_ON = {
     "core": (),
     **dict.fromkeys((*FAMILIES, "preflight"), ("core",)),
@@ -20,56 +19,131 @@ DEPENDS_ON = {
     "cli": ("core", "preflight"),
     **dict.fromkeys(("megatron", "planner"), ("core", "preflight", "cli")),
 }
+TOOLS = [member for member in DEPENDS_ON if member not in FAMILIES]
+# A family's rules.py and cost.py are imported only by the hook of the tool that they are for, so
+# they may import that tool although the family does not depend on it.
+MODULES_FOR_TOOLS = {"rules": ("preflight",), "cost": ("preflight", "planner")}
+PUBLIC_MODULES = {
+    "perf_recipes.hookspecs",
+    "perf_recipes.testing",
+    "perf_recipes.tuning",
+    # Kimi is built on DeepSeek's architecture.
+    "perf_recipes_deepseek.common",
+    "perf_recipes_deepseek.models",
+    "perf_recipes_deepseek.plugin",
+}
 
 
 def package_of(member):
     return "perf_recipes" if member == "core" else f"perf_recipes_{member}"
 
 
-def sources_of(member):
-    sources = list(
-        (ROOT / ("core" if member == "core" else f"plugins/{member}") / "src").rglob("*.py")
-    )
-    assert sources
-    return sources
+def modules_of(member):
+    return modules_in(ROOT / ("core" if member == "core" else f"plugins/{member}") / "src")
 
 
-def imports_of(source):
-    for node in ast.walk(ast.parse(source.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield node.module
+def imports_from_other_members(module):
+    own_package = module.name.partition(".")[0]
+    return [
+        imported
+        for imported in module.imports()
+        if imported.package.startswith("perf_recipes") and imported.package != own_package
+    ]
+
+
+def is_public(imported):
+    if imported.module in PUBLIC_MODULES or str(imported) in PUBLIC_MODULES:
+        return True
+    if imported.module != imported.package:
+        return False
+    exported = getattr(importlib.import_module(imported.package), "__all__", ())
+    return imported.name is None or imported.name in exported
+
+
+def test_every_member_is_held_to_these_rules():
+    plugins = {project.parent.name for project in ROOT.glob("plugins/*/pyproject.toml")}
+    assert {"core", *plugins} == set(DEPENDS_ON)
 
 
 @pytest.mark.parametrize("member", DEPENDS_ON)
-def test_imports_go_one_way_through_public_names_as_the_metadata_says(member):
-    own = package_of(member)
-    # A kind of layer's rules and cost are imported only by the tool that they are for.
-    sources = [s for s in sources_of(member) if member not in FAMILIES or s.stem not in FOR_TOOLS]
-    imported = {name for source in sources for name in imports_of(source)}
-    imported = {re.sub(r"(deepseek)\.(common|models)$", r"\1", name) for name in imported}
-    foreign = {
-        name for name in imported if name.startswith("perf_recipes") and name.split(".")[0] != own
-    }
-    assert foreign == set(map(package_of, DEPENDS_ON[member]))
-    required = importlib.metadata.requires(f"perf-recipes-{member}")
-    assert set(re.findall(r"perf-recipes-(\w+)", " ".join(required))) == set(DEPENDS_ON[member])
+def test_imports_go_one_way(member):
+    dependencies = set(map(package_of, DEPENDS_ON[member]))
+    used = set()
+    for module in modules_of(member):
+        tools = MODULES_FOR_TOOLS.get(module.path.stem, ()) if member in FAMILIES else ()
+        packages = {imported.package for imported in imports_from_other_members(module)}
+        assert packages <= {*dependencies, *map(package_of, tools)}, module.name
+        used |= packages
+    assert dependencies <= used
 
 
-@pytest.mark.parametrize("member", [member for member in DEPENDS_ON if member not in FAMILIES])
+@pytest.mark.parametrize("member", DEPENDS_ON)
+def test_the_metadata_names_the_members_that_are_imported(member):
+    required = " ".join(importlib.metadata.requires(f"perf-recipes-{member}"))
+    assert set(re.findall(r"perf-recipes-(\w+)", required)) == set(DEPENDS_ON[member])
+
+
+@pytest.mark.parametrize("member", DEPENDS_ON)
+def test_only_public_names_are_imported_from_other_members(member):
+    private = [
+        f"{module.name} imports {imported}"
+        for module in modules_of(member)
+        for imported in imports_from_other_members(module)
+        if not is_public(imported)
+    ]
+    assert not private
+
+
+@pytest.mark.parametrize("member", DEPENDS_ON)
+def test_no_package_has_a_cycle_of_imports(member):
+    cycle = find_cycle(modules_of(member))
+    assert not cycle, " imports ".join(cycle)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "import shop.parts.catalog",
+        "from shop.parts.catalog import find",
+        "from shop.parts import catalog",
+        "from shop import find",
+        "from .parts import catalog",
+        "from .parts.catalog import find",
+        "from . import find",
+        "import shop.parts.other",  # This runs parts/__init__.py first.
+    ],
+)
+def test_a_cycle_is_found_however_it_is_written(tmp_path, statement):
+    package = tmp_path / "shop"
+    (package / "parts").mkdir(parents=True)
+    (package / "__init__.py").write_text("from shop.parts.catalog import find")
+    (package / "parts/__init__.py").write_text("from . import catalog")
+    (package / "parts/catalog.py").write_text("from .. import errors")
+    (package / "parts/other.py").touch()
+    (package / "errors.py").touch()
+    assert find_cycle(modules_in(tmp_path)) is None
+
+    (package / "errors.py").write_text(f"def explain():\n    {statement}")
+    assert "shop.errors" in find_cycle(modules_in(tmp_path))
+
+
+@pytest.mark.parametrize("member", TOOLS)
 def test_no_tool_names_a_family(member):
-    assert not [s.name for s in sources_of(member) if re.search(FAMILY_WORDS, s.read_text())]
+    modules = modules_of(member)
+    assert not [module.name for module in modules if re.search(FAMILY_WORDS, module.text)]
 
 
 def test_what_runs_in_the_container_needs_only_the_engine_and_its_own_dependencies():
-    sources = [s for s in sources_of("megatron") if s.parent.name == "in_job"]
-    imported = {module for source in sources for module in imports_of(source)}
-    imported.remove(
-        "perf_recipes_megatron.in_job"
-    )  # For type checkers. tests/train runs without it.
-    packages = {module.split(".")[0] for module in imported} - {source.stem for source in sources}
-    assert packages - sys.stdlib_module_names == {
+    in_job = "perf_recipes_megatron.in_job"
+    scripts = [module for module in modules_of("megatron") if module.parent == in_job]
+    packages = {
+        imported.package
+        for script in scripts
+        for imported in script.imports()
+        if imported.module != in_job  # For type checkers. tests/train runs without it.
+    }
+    siblings = {script.path.stem for script in scripts}
+    assert packages - siblings - sys.stdlib_module_names == {
         "megatron",
         "torch",
         "transformers",
@@ -79,16 +153,3 @@ def test_what_runs_in_the_container_needs_only_the_engine_and_its_own_dependenci
         "pyarrow",
         "safetensors",
     }
-
-
-def test_the_core_has_no_import_circle():
-    base = ROOT / "core/src"
-    modules = {
-        ".".join(source.relative_to(base).with_suffix("").parts).removesuffix(".__init__"): source
-        for source in sources_of("core")
-    }
-    graph = {name: set(imports_of(source)) & modules.keys() for name, source in modules.items()}
-    # `from package import module` names the package.
-    for name in graph:
-        graph[name] -= {"perf_recipes", name}
-    assert "perf_recipes.plugins" in graphlib.TopologicalSorter(graph).static_order()
