@@ -8,6 +8,8 @@ import tempfile
 from pathlib import Path
 
 RUNS = 21
+TARGET_RATIO = 2
+"""A cold lookup may take this many times as long as importing the packages that it needs."""
 IMPORTS = "import attrs, pluggy, importlib_metadata"
 LOOKUP = "from perf_recipes import registry; registry.get('qwen3_30b_a3b_pretrain_16gpu_h100_bf16')"
 PROBE = """
@@ -53,6 +55,8 @@ if __name__ == "__main__":
     (floor, _), (seconds, mebibytes) = measure(IMPORTS, LOOKUP)
     print(f"importing attrs, pluggy and importlib-metadata: {floor * 1e3:.0f} ms")
     print(f"cold lookup: {seconds * 1e3:.0f} ms ({seconds / floor:.2f} times), {mebibytes:.0f} MiB")
+    verdict = "met" if seconds <= TARGET_RATIO * floor else "missed"
+    print(f"target of at most {TARGET_RATIO} times: {verdict}")
     with tempfile.TemporaryDirectory() as folder:
         for have, count in ((0, 25), (25, 50), (50, 100)):
             for number in range(have, count):

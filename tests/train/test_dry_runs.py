@@ -56,13 +56,16 @@ def test_what_only_the_engine_can_tell_is_named_before_the_first_step(
     }  # fmt: skip
     for index, (said, arguments) in enumerate(faults.items()):
         run = engine.start(job := launch(*arguments, "--gpus", 1, out=f"job{index}"), *options)
-        assert (run.exit_codes, said in run.log, "Traceback" in run.log) == ([1], True, False), (
-            run.log
-        )
+        assert run.exit_codes == [1], run.log
+        assert said in run.log, run.log
+        assert "Traceback" not in run.log, run.log
         reported = cli("report", job)
-        assert (reported.exit_code, "start-refused" in reported.stdout) == (
-            (2, False) if options else (1, True)
-        )
+        if "--dry-run" in options:
+            assert reported.exit_code == 2
+            assert "start-refused" not in reported.stdout
+        else:
+            assert reported.exit_code == 1
+            assert "start-refused" in reported.stdout
 
 
 def test_too_few_packs_for_a_batch_are_found(launch, engine, data, unchecked_weights):
@@ -75,4 +78,5 @@ def test_too_few_packs_for_a_batch_are_found(launch, engine, data, unchecked_wei
         ),
         "--dry-run",
     )
-    assert (run.exit_codes, "a global batch is 32" in run.log) == ([1], True), run.log[-3000:]
+    assert run.exit_codes == [1], run.log[-3000:]
+    assert "a global batch is 32" in run.log, run.log[-3000:]

@@ -50,7 +50,8 @@ def test_it_saves_on_the_signal_and_report_judges_both_starts(pre_empted, slurm,
     assert 3 <= first[-1] < STEPS
     assert Path("job/checkpoints/latest_checkpointed_iteration.txt").read_text() == str(first[-1])
     paused = verdict(cli)
-    assert (paused["ok"], "stopped-early" in paused["codes"]) == (False, True)
+    assert paused["ok"] is False
+    assert "stopped-early" in paused["codes"]
     assert {problem["severity"] for problem in paused["problems"]} == {"warning"}
 
     job_id = subprocess.check_output(
@@ -61,7 +62,9 @@ def test_it_saves_on_the_signal_and_report_judges_both_starts(pre_empted, slurm,
         range(1, STEPS + 1)
     )
     whole = verdict(cli)
-    assert (whole["ok"], whole["window"], len(whole["logs"])) == (True, [1, STEPS], 2), whole
+    assert whole["ok"] is True, whole
+    assert whole["window"] == [1, STEPS], whole
+    assert len(whole["logs"]) == 2, whole
 
 
 def test_with_resubmit_it_starts_again_by_itself(pre_empted, cli):
@@ -69,5 +72,6 @@ def test_with_resubmit_it_starts_again_by_itself(pre_empted, cli):
     assert log.count("goes back into the queue") == 1
     assert steps_in(log) == list(range(1, STEPS + 1))
     whole = verdict(cli)
-    assert (whole["ok"], whole["window"]) == (True, [1, STEPS]), whole
+    assert whole["ok"] is True, whole
+    assert whole["window"] == [1, STEPS], whole
     assert whole["codes"].isdisjoint({"cancelled", "pre-empted", "several-runs"})

@@ -36,4 +36,5 @@ def test_a_lora_rehearsal_trains_adapters_and_checks_the_real_weights(launch, en
         b"linear_qkv.adapter" in (job / "rehearsal-checkpoints/iter_0000010/.metadata").read_bytes()
     )
     refused = engine.start(launch(*words, tiny.weights(data / "tokenizer"), out="wrong"))
-    assert (refused.exit_codes, "holds no Megatron checkpoint" in refused.log) == ([1], True)
+    assert refused.exit_codes == [1]
+    assert "holds no Megatron checkpoint" in refused.log

@@ -41,11 +41,13 @@ def test_pretraining_learns_and_a_resumed_run_ends_on_the_same_loss(
     assert list(first.losses) == list(range(1, 11))
     assert "Traceback" not in first.log
     paused = cli("report", broken)
-    assert (paused.exit_code, "saved" in paused.stdout) == (0, True)
+    assert paused.exit_code == 0
+    assert "saved" in paused.stdout
     second = engine.start(broken).losses
     assert second == {step: unbroken[step] for step in range(11, 21)}
     report = json.loads(cli("report", broken, "--json").stdout)
-    assert (report["ok"], report["window"]) == (True, [17, 20])
+    assert report["ok"] is True
+    assert report["window"] == [17, 20]
     assert "stopped-early" not in [problem["code"] for problem in report["problems"]]
 
 
@@ -87,7 +89,8 @@ def test_sft_learns_and_edited_data_is_packed_anew(launch, engine, data, tmp_pat
 
     shutil.rmtree(job / "checkpoints")
     again = engine.start(job)
-    assert (again.losses, "Preparing packed" in again.log) == (original, False)
+    assert again.losses == original
+    assert "Preparing packed" not in again.log
 
     shutil.rmtree(job / "checkpoints")
     (rows / "training.jsonl").write_text('{"input": "the cat", "output": "wolf wolf"}\n' * 2000)
