@@ -8,6 +8,7 @@ from perf_recipes_preflight import check
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests/data"
+VERSION = (ROOT / "VERSION").read_text().strip()
 
 
 def read_rows(path):

@@ -1,8 +1,9 @@
+import re
 import shutil
 import zipfile
 
 import manual
-from reference import QWEN_30B, RECIPES, ROOT, recipes_of
+from reference import QWEN_30B, RECIPES, ROOT, VERSION, recipes_of
 
 
 def test_the_readmes_first_command(fresh, checkout):
@@ -37,6 +38,9 @@ def test_wheels_are_fit_to_publish(dist):
             ).decode()
         headers, _, readme = metadata.partition("\n\n")
         assert "file://" not in metadata
+        assert f"\nVersion: {VERSION}\n" in headers
+        pins = re.findall(r"Requires-Dist: perf-recipes-[a-z-]+(.*)", headers)
+        assert set(pins) <= {f"=={VERSION}"}
         assert "License-Expression: Apache-2.0" in headers
         assert "Megatron Bridge" in readme
         assert any(name.endswith("/LICENSE") for name in names)
@@ -49,8 +53,8 @@ def test_families_come_and_go_by_name(fresh, dist):
     fresh.run(f"pip install --find-links {dist} perf-recipes-qwen")
     ours = [line for line in fresh.run("pip freeze").lower().split() if line.startswith("perf")]
     assert [line.replace("_", "-") for line in ours] == [
-        "perf-recipes-core==0.1.0",
-        "perf-recipes-qwen==0.1.0",
+        f"perf-recipes-core=={VERSION}",
+        f"perf-recipes-qwen=={VERSION}",
     ]
     assert fresh.recipe_count() == len(recipes_of("qwen"))
     fresh.run(f"pip install --find-links {dist} perf-recipes-llama")
