@@ -25,7 +25,8 @@ from perf_recipes.files import (
 )
 from perf_recipes.hardware import Gpu, find_gpu, known_gpus
 from perf_recipes.hookspecs import hookimpl, hookspec
-from perf_recipes.kinds import LayerKind, known_kinds
+from perf_recipes.kinds.claims import known_kinds
+from perf_recipes.kinds.record import LayerKind
 from perf_recipes.naming import TASKS, RecipeName
 from perf_recipes.plugins import Plugins, items_of
 from perf_recipes.recipes import Published, Recipe, recipe, recipes_by_gpu, recipes_in

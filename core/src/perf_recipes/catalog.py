@@ -6,9 +6,10 @@ from typing import Any
 
 import pluggy
 
-from perf_recipes import hookspecs
-from perf_recipes.architectures import Architecture
+from perf_recipes import hookspecs, tuning
+from perf_recipes.architectures import Architecture, known_architectures, vouched_architecture
 from perf_recipes.config.container import ConfigContainer
+from perf_recipes.config.model import Model
 from perf_recipes.errors import RecipeError, UnknownRecipeError
 from perf_recipes.naming import explain_unknown, short_name
 from perf_recipes.plugins import Plugin, Plugins, installed_plugins, items_of, using
@@ -36,17 +37,17 @@ class Registry:
 
     def recipe(self, name: str) -> Recipe:
         """The record of a recipe, by its name or an alias."""
-        claims = self._load(short_name(name)).get(short_name(name)) or self._load().get(
-            short_name(name), []
-        )
+        short = short_name(name)
+        claims = self._load(short).get(short) or self._load().get(short, [])
         if len(claims) > 1:
-            raise UnknownRecipeError(self._conflict(short_name(name)))
+            raise UnknownRecipeError(self._conflict(short))
         if not claims:
             recipes = self.find()
             known = {recipe.name: recipe.parts for recipe in recipes}
-            reason = explain_unknown(short_name(name), known, {r.family for r in recipes})
+            reason = explain_unknown(short, known, {r.family for r in recipes})
             raise UnknownRecipeError(f"no recipe {name!r}: {reason}")
-        return claims[0][1]
+        ((_, recipe),) = claims
+        return recipe
 
     def names(self) -> list[str]:
         """Every usable name, sorted, without "_config" and without aliases."""
@@ -86,8 +87,8 @@ class Registry:
 
     @property
     def architectures(self) -> dict[str, Architecture]:
-        """Those that a plugin vouches for, by name."""
-        return self.plugins.records(hookspecs.perf_recipes_architectures, Architecture)
+        """The Hugging Face architectures that a plugin vouches for, by name."""
+        return known_architectures(self.plugins)
 
     def from_hf(self, hf_config: Mapping[str, Any]) -> ConfigContainer:
         """A config for the values of a Hugging Face `config.json`, from a family that knows it."""
@@ -98,6 +99,10 @@ class Registry:
                     config.origin = None
                     return config
                 plugin.report(f"{hook.__name__} gave {config!r}, which is no ConfigContainer")
+            if vouched_architecture(hf_config, self.plugins):
+                config = tuning.benchmark(Model.from_hf(hf_config), 8, "h100", "bf16")
+                config.train.global_batch_size = 64
+                return config
         asked = sorted(plugin.name for plugin, _ in self.plugins.implementations(hook))
         raise RecipeError(
             f"no installed family knows the architecture {hf_config.get('architectures')} "
@@ -126,8 +131,9 @@ class Registry:
             claims = self._claims.setdefault(name, [])
             if all(other.function is not function for _, other in claims):
                 claims.append((plugin, recipe))
-                for claimant, _ in claims if len(claims) > 1 else ():
-                    claimant.report(self._conflict(name))
+                if len(claims) > 1:
+                    for claimant, _ in claims:
+                        claimant.report(self._conflict(name))
 
     def _conflict(self, name: str) -> str:
         claimants = " and ".join(sorted(str(plugin) for plugin, _ in self._claims[name]))

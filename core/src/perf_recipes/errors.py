@@ -48,7 +48,7 @@ def _place_of(trace: TracebackType | None) -> str:
         module = str(trace.tb_frame.f_globals.get("__name__"))
         package = module.partition(".")[0]
         caller = caller or package
-        if package != caller:
+        if package not in (caller, __package__):
             return f" in {module}, line {trace.tb_lineno}"
         trace = trace.tb_next
     return ""

@@ -1,12 +1,14 @@
 """GPU types. Peaks and links follow NVIDIA/dgxc-benchmarking and NVIDIA's datasheets."""
 
-from collections.abc import Iterable
+import sys
+from typing import Any
 
 import attrs
 
+from perf_recipes import hookspecs
 from perf_recipes.config.values import Count, Positive, Ratio, type_fault
 from perf_recipes.errors import InvalidValueError, one_of
-from perf_recipes.plugins import Plugins, current_plugins, hookspec
+from perf_recipes.plugins import Plugins, current_plugins, hookimpl
 
 
 def _lower_case(name: str) -> str:
@@ -44,39 +46,59 @@ class Gpu:
         return self.nvlink_domain > self.gpus_per_node
 
 
-BUILT_IN = {
-    gpu.name: gpu
-    for gpu in (
-        Gpu("a100", 79.15, 312, None, None, 2039, 600, 8, 200, 8, 8.0),
-        Gpu("a100-40gb", 39.39, 312, None, None, 1555, 600, 8, 200, 8, 8.0),
-        Gpu("h800", 79.11, 989, 1979, None, 3350, 400, 8, 400, 8, 9.0),
-        Gpu("h100", 79.18, 989, 1979, None, 3350, 900, 8, 400, 8, 9.0),
-        Gpu("h200", 139.80, 989, 1979, None, 4800, 900, 8, 400, 8, 9.0),
-        Gpu("b200", 178.35, 2250, 4500, 9000, 7700, 1800, 8, 400, 8, 10.0),
-        Gpu("b300", 267.69, 2250, 4500, 13500, 7700, 1800, 8, 800, 8, 10.3),
-        Gpu("gb200", 184.31, 2450, 4900, 9800, 8000, 1800, 72, 400, 4, 10.0),
-        Gpu("gb300", 276.62, 2450, 4900, 14700, 8000, 1800, 72, 800, 4, 10.3),
-    )
-}
+_A100 = Gpu(
+    name="a100", memory_gib=79.15, bf16_tflops=312, fp8_tflops=None, fp4_tflops=None,
+    hbm_gb_per_second=2039, nvlink_gb_per_second=600, nvlink_domain=8, nic_gbit_per_second=200,
+    gpus_per_node=8, compute_capability=8.0,
+)  # fmt: skip
+_H100 = Gpu(
+    name="h100", memory_gib=79.18, bf16_tflops=989, fp8_tflops=1979, fp4_tflops=None,
+    hbm_gb_per_second=3350, nvlink_gb_per_second=900, nvlink_domain=8, nic_gbit_per_second=400,
+    gpus_per_node=8, compute_capability=9.0,
+)  # fmt: skip
+_B200 = Gpu(
+    name="b200", memory_gib=178.35, bf16_tflops=2250, fp8_tflops=4500, fp4_tflops=9000,
+    hbm_gb_per_second=7700, nvlink_gb_per_second=1800, nvlink_domain=8, nic_gbit_per_second=400,
+    gpus_per_node=8, compute_capability=10.0,
+)  # fmt: skip
+_GB200 = Gpu(
+    name="gb200", memory_gib=184.31, bf16_tflops=2450, fp8_tflops=4900, fp4_tflops=9800,
+    hbm_gb_per_second=8000, nvlink_gb_per_second=1800, nvlink_domain=72, nic_gbit_per_second=400,
+    gpus_per_node=4, compute_capability=10.0,
+)  # fmt: skip
+_ULTRA: dict[str, Any] = {"nic_gbit_per_second": 800, "compute_capability": 10.3}
 
 
-@hookspec
-def perf_recipes_gpus() -> Iterable[Gpu] | None:
-    """Return more GPU types. Fires when a GPU that is not built in is first asked for."""
+@hookimpl
+def perf_recipes_gpus() -> list[Gpu]:
+    return [
+        _A100,
+        attrs.evolve(_A100, name="a100-40gb", memory_gib=39.39, hbm_gb_per_second=1555),
+        attrs.evolve(_H100, name="h800", memory_gib=79.11, nvlink_gb_per_second=400),
+        _H100,
+        attrs.evolve(_H100, name="h200", memory_gib=139.80, hbm_gb_per_second=4800),
+        _B200,
+        attrs.evolve(_B200, name="b300", memory_gib=267.69, fp4_tflops=13500, **_ULTRA),
+        _GB200,
+        attrs.evolve(_GB200, name="gb300", memory_gib=276.62, fp4_tflops=14700, **_ULTRA),
+    ]
 
 
 def known_gpus(plugins: Plugins | None = None) -> dict[str, Gpu]:
-    """The built-in GPU types and those that plugins add, by name."""
-    return (plugins or current_plugins()).records(perf_recipes_gpus, Gpu, BUILT_IN.values())
+    """Return the built-in GPU types and those that plugins add, by name."""
+    plugins = plugins or current_plugins()
+    plugins.include(sys.modules[__name__])
+    return plugins.records(hookspecs.perf_recipes_gpus, Gpu)
 
 
 def find_gpu(name: str, plugins: Plugins | None = None) -> Gpu:
-    """The GPU type of this name, in any letter case."""
-    spelt = name.lower().replace("_", "-").removesuffix("-80gb")
-    gpu = BUILT_IN.get(spelt) or known_gpus(plugins).get(name.lower())
+    """Return the GPU type of this name, in any letter case."""
+    known = known_gpus(plugins)
+    gpu = known.get(name) or known.get(name.lower())
+    gpu = gpu or known.get(name.lower().replace("_", "-").removesuffix("-80gb"))
     if gpu is None:
         raise InvalidValueError(
-            f"unknown GPU {name!r}: expected {one_of(known_gpus())}. A plugin of a few lines adds "
+            f"unknown GPU {name!r}: expected {one_of(known)}. A plugin of a few lines adds "
             "another, through the hook perf_recipes_gpus (see docs/plugins.md)"
         )
     return gpu

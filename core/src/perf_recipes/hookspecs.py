@@ -1,37 +1,68 @@
 """The hooks that the core calls. A plugin implements any of them with `@hookimpl`.
 
-A hook that gives one type of record is specified beside that type. Tools specify their own.
+Each tool specifies its own hooks, in its own `hookspecs.py`.
 """
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from __future__ import annotations
 
-from perf_recipes.architectures import perf_recipes_architectures as perf_recipes_architectures
-from perf_recipes.config.container import ConfigContainer
-from perf_recipes.config.precision import perf_recipes_precisions as perf_recipes_precisions
-from perf_recipes.hardware import perf_recipes_gpus as perf_recipes_gpus
-from perf_recipes.kinds import perf_recipes_layer_kinds as perf_recipes_layer_kinds
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
 from perf_recipes.plugins import PROJECT as PROJECT
 from perf_recipes.plugins import hookimpl as hookimpl
 from perf_recipes.plugins import hookspec as hookspec
 
+if TYPE_CHECKING:  # These modules call the hooks.
+    from perf_recipes.architectures import Architecture
+    from perf_recipes.config.container import ConfigContainer
+    from perf_recipes.config.precision import Precision
+    from perf_recipes.hardware import Gpu
+    from perf_recipes.kinds.record import LayerKind
+
 
 @hookspec
 def perf_recipes_register(name: str | None) -> Iterable[Callable[[], ConfigContainer]] | None:
-    """Return recipe functions. With a `name`, those that cannot have it may be left out."""
+    """Return recipe functions. Fires when a recipe is looked up, or all are listed.
 
-
-@hookspec
-def perf_recipes_model_from_hf(hf_config: dict[str, Any]) -> ConfigContainer | None:
-    """Return a config for the values of a Hugging Face `config.json`, or None if it is not yours.
-
-    Fires in `registry.from_hf`. The first answer wins.
+    Given a `name`, you may leave out the recipes that cannot have it.
     """
 
 
 @hookspec
+def perf_recipes_architectures() -> Iterable[Architecture] | None:
+    """Return the Hugging Face architectures that you vouch for. Fires when a model is first made.
+
+    Every lookup of a recipe calls it, so import nothing heavy in it.
+    """
+
+
+@hookspec
+def perf_recipes_model_from_hf(hf_config: dict[str, Any]) -> ConfigContainer | None:
+    """Return a tuned config for the values of a `config.json`, or None if the model is not yours.
+
+    Fires in `registry.from_hf`, and the first answer wins. Without one, an architecture that a
+    plugin vouches for gets an untuned benchmark.
+    """
+
+
+@hookspec
+def perf_recipes_layer_kinds() -> Iterable[LayerKind] | None:
+    """Return your kinds of layer. Fires when a model is first made."""
+
+
+@hookspec
+def perf_recipes_gpus() -> Iterable[Gpu] | None:
+    """Return your GPU types. Fires when a GPU type is first looked up."""
+
+
+@hookspec
+def perf_recipes_precisions() -> Iterable[Precision] | None:
+    """Return your precisions. Fires when a precision is first looked up by name."""
+
+
+@hookspec
 def perf_recipes_expected_throughput(config: ConfigContainer) -> float | None:
-    """Return an estimate of tokens/s a GPU. Fires when a report has no published result."""
+    """Return estimated tokens per second per GPU. Fires when a report has no published result."""
 
 
 @hookspec

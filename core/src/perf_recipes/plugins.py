@@ -1,6 +1,7 @@
 """Finding plugins and calling their hooks, so that a broken one takes nothing else down."""
 
 import contextlib
+import functools
 import os
 import sys
 import threading
@@ -8,13 +9,13 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import importlib_metadata
 import pluggy
 
-from perf_recipes.errors import PluginWarning, RecipeError, nearest
+from perf_recipes.errors import PluginError, PluginWarning, RecipeError, blaming, nearest
 
 PROJECT = "perf_recipes"
 BLOCK_VARIABLE = "PERF_RECIPES_BLOCK_PLUGINS"
@@ -60,13 +61,15 @@ class Plugins:
     def __init__(self, objects: Mapping[str, object] | None = None) -> None:
         self.lock = threading.RLock()
         self.cache: dict[object, Any] = {}
-        """For what follows from the plugins' answers. It is emptied when one more has loaded."""
+        """Results that depend on the plugins' answers. It is emptied when another plugin loads."""
         self.known_hooks: set[str] = set()
-        """Names that are no misspelling, even before their specs are first used."""
+        """Hook names that are not reported as misspelt, even before their specs are first used."""
         self._objects = objects
         self._manager = pluggy.PluginManager(PROJECT)
         self._pending: deque[tuple[Plugin, Callable[[], object]]] | None = None
         self._by_key: dict[str, Plugin] = {}
+        self._owners: dict[tuple[type, str], Plugin] = {}
+        self._disputes: dict[tuple[type, str], str] = {}
         self._included: set[ModuleType] = set()
 
     def __iter__(self) -> Iterator[Plugin]:
@@ -117,18 +120,49 @@ class Plugins:
     def records(
         self, spec: Spec, kind: type[_Record], built_in: Iterable[_Record] = ()
     ) -> dict[str, _Record]:
-        """The named records that a hook gives, after the built-in ones. It is asked once."""
+        """Return the records that a hook gives, by name. The hook is called only once.
+
+        A plugin cannot replace a built-in record. An exception in a function that is a field of
+        a plugin's record becomes a PluginError.
+        """
         if (found := self.cache.get(kind)) is None:
-            found = {record.name: record for record in built_in}  # type: ignore[attr-defined]
-            for plugin, item in self.collect(spec):
-                if not isinstance(item, kind):
-                    plugin.report(f"{spec.__name__} gave {item!r}, which is no {kind.__name__}")
-                elif fault := getattr(item, "fault", None):
-                    plugin.report(f"{spec.__name__} gave a wrong {kind.__name__}: {fault}")
-                elif found.setdefault(name := item.name, item) != item:  # type: ignore[attr-defined]
-                    plugin.report(f"{name} is already defined, and stays as it was")
-            self.cache[kind] = found
+            found = self.cache[kind] = self._gather(spec, kind, built_in)
         return found
+
+    def owner_of(self, kind: type, name: str) -> Plugin | None:
+        """Return the plugin that gave one of the `records`."""
+        return self._owners.get((kind, name))
+
+    def require_one_owner(self, kind: type, name: str) -> None:
+        """Refuse one of the `records` that two plugins define differently."""
+        if dispute := self._disputes.get((kind, name)):
+            raise PluginError(dispute)
+
+    def _gather(self, spec: Spec, kind: type, built_in: Iterable[Any]) -> dict[str, Any]:
+        given = {record.name: record for record in built_in}
+        found = dict(given)
+        for plugin, record in self.collect(spec):
+            if not isinstance(record, kind):
+                plugin.report(f"{spec.__name__} gave {record!r}, which is no {kind.__name__}")
+            elif fault := getattr(record, "fault", None):
+                plugin.report(f"{spec.__name__} gave a wrong {kind.__name__}: {fault}")
+            elif (name := record.name) not in given:  # type: ignore[attr-defined]
+                given[name], self._owners[kind, name] = record, plugin
+                found[name] = record if plugin.is_built_in else _guarded(record, plugin)
+            elif given[name] != record:
+                self._report_rival(kind, name, plugin)
+        return found
+
+    def _report_rival(self, kind: type, name: str, rival: Plugin) -> None:
+        owner = self.owner_of(kind, name)
+        if owner is None or owner.is_built_in:
+            rival.report(f"{name} is already defined, and stays as it was")
+            return
+        both = " and ".join(sorted((str(owner), str(rival))))
+        dispute = f"the {kind.__name__} {name} is defined by both {both}; uninstall or block one"
+        self._disputes[kind, name] = dispute
+        owner.report(dispute)
+        rival.report(dispute)
 
     def ask(
         self,
@@ -157,7 +191,7 @@ class Plugins:
             return yielded, failure
 
     def report_unknown_hooks(self, like: str | None = None) -> None:
-        """Of the hooks that nothing has specified: all, or those that may be `like` misspelt."""
+        """Report hooks that have no spec: all of them, or those that may be `like` misspelt."""
         for name, caller in list(vars(self._manager.hook).items()):
             if caller.has_spec() or name in self.known_hooks:
                 continue
@@ -185,7 +219,9 @@ class Plugins:
         if self._objects is None:
             # Not pluggy's loader: it stops at the first broken plugin and skips a repeated name.
             path = [entry for entry in sys.path if os.path.exists(entry or ".")]
-            found = [p for d in importlib_metadata.distributions(path=path) for p in _points(d)]
+            found = [
+                p for d in importlib_metadata.distributions(path=path) for p in _entry_points(d)
+            ]
             for point in {(p.name, p.value): p for p in found}.values():
                 yield Plugin(point.name, point.dist), point.load
 
@@ -218,11 +254,30 @@ class Plugins:
 
 
 def items_of(answer: Any) -> Iterable[Any]:
+    """Return a hook's answer as items: none for None, and one for anything but a collection."""
+    if answer is None:
+        return []
     is_several = isinstance(answer, Iterable) and not isinstance(answer, str | Mapping)
-    return answer if is_several else [] if answer is None else [answer]
+    return answer if is_several else [answer]
 
 
-def _points(distribution: Any) -> list[Any]:
+def _guarded(record: Any, plugin: Plugin) -> Any:
+    """Return a NamedTuple whose functions name their plugin when they raise."""
+
+    def guard(field: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            with blaming(f"plugin {plugin.name}: {field} of {record.name}"):
+                return function(*arguments, **keywords)
+
+        return call
+
+    fields = record._asdict() if hasattr(record, "_asdict") else {}
+    functions = {name: guard(name, f) for name, f in fields.items() if isinstance(f, FunctionType)}
+    return record._replace(**functions) if functions else record
+
+
+def _entry_points(distribution: Any) -> list[Any]:
     """Our entry points in a distribution. An unrelated one that is damaged is not our business."""
     text = ""
     try:

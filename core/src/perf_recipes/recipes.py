@@ -126,5 +126,5 @@ class Recipe:
         if not isinstance(config, ConfigContainer):
             raise RecipeError(f"recipe {self} returned {config!r}, not a ConfigContainer")
         config.origin = self.name
-        config._belong_to(self.plugins)
+        config._move_to(self.plugins)
         return config

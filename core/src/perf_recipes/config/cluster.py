@@ -1,12 +1,13 @@
 """The cluster section, which Bridge does not have."""
 
+import math
 import re
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from perf_recipes.config.section import Section
 from perf_recipes.config.values import Count, Positive
 from perf_recipes.errors import InvalidValueError
-from perf_recipes.hardware import BUILT_IN, Gpu, find_gpu
+from perf_recipes.hardware import Gpu, find_gpu
 
 
 def _known_gpu(name: str) -> str:
@@ -20,6 +21,8 @@ def _release_name(version: str) -> str:
 
 
 class Cluster(Section):
+    """The GPUs that a run uses, their network, and the release of the engine."""
+
     KEY = "cluster"
 
     gpu: Annotated[str, _known_gpu] = "h100"
@@ -27,22 +30,30 @@ class Cluster(Section):
     _gpus_per_node: Count | None = None
     fabric: Literal["infiniband", "roce", "efa"] = "infiniband"
     nic_gbit_per_second: Positive | None = None
-    """For each GPU. None means what is usual for the GPU type."""
+    """The network bandwidth of each GPU. None means what is usual for the GPU type."""
     engine: Annotated[str, _release_name] = "0.8"
     """The release of Megatron Bridge that will run the job."""
 
     @property
     def gpus_per_node(self) -> int:
-        """As the GPU type has it, unless it is set."""
+        """The number that is set, or else the usual one for the GPU type."""
         return vars(self)["gpus_per_node"] or self.hardware.gpus_per_node
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            # attrs' functions read the number as it was set, so that None still follows the GPU.
+            if name == "_gpus_per_node":
+                return vars(self)["gpus_per_node"]
+            return super().__getattr__(name)
 
     @property
     def hardware(self) -> Gpu:
-        return BUILT_IN.get(self.gpu) or find_gpu(self.gpu, self.plugins)
+        return find_gpu(self.gpu, self.plugins)
 
     @property
     def num_nodes(self) -> int:
-        return -(-self.num_gpus // self.gpus_per_node)
+        return math.ceil(self.num_gpus / self.gpus_per_node)
 
     @property
     def nvlink_domain(self) -> int:

@@ -10,12 +10,13 @@ from perf_recipes.config import training
 from perf_recipes.config.bare import is_null
 from perf_recipes.config.cluster import Cluster
 from perf_recipes.config.data import Dataset, Tokenizer
+from perf_recipes.config.declaring import fields_of
 from perf_recipes.config.environment import EnvVars, derive_environment
 from perf_recipes.config.hf import text_values
 from perf_recipes.config.model import Model
 from perf_recipes.config.overrides import flatten
 from perf_recipes.config.precision import MixedPrecision
-from perf_recipes.config.section import Section, fields_of
+from perf_recipes.config.section import Section
 from perf_recipes.config.spellings import OWNERS
 from perf_recipes.config.values import convert
 from perf_recipes.errors import InvalidValueError, UnknownSettingError
@@ -59,7 +60,10 @@ class ConfigContainer(Section):
 
     @property
     def task(self) -> str:
-        return "lora" if self.peft else "sft" if self.dataset.is_for_fine_tuning else "pretrain"
+        """One of `TASKS`."""
+        if self.peft:
+            return "lora"
+        return "sft" if self.dataset.is_for_fine_tuning else "pretrain"
 
     @property
     def vocab_size(self) -> int:
@@ -70,11 +74,7 @@ class ConfigContainer(Section):
 
     def update(self, changes: Mapping[str, Any]) -> None:
         """Apply dotted or nested changes: all of them, or none if one is wrong."""
-        # Whole sections go first, so that none of them undoes a change to one of its fields.
-        ordered = sorted(
-            flatten(changes, self._is_field),
-            key=lambda change: ("." in change[1].rstrip("."), change[1] not in _SET_OTHERS),
-        )
+        ordered = sorted(flatten(changes, self._is_field), key=_order_of_assignment)
         trial = self.copy()
         assigned: dict[str, tuple[str, Any]] = {}
         for key, owner, value in ordered:
@@ -99,9 +99,8 @@ class ConfigContainer(Section):
     def environment(self) -> dict[str, str]:
         """The job's variables: what follows from layout and hardware, under what is pinned."""
         pinned = {name: str(value) for name, value in self.env_vars.items()}
-        return {
-            n: v for n, v in sorted((self.derived_environment() | pinned).items()) if v != "UNSET"
-        }
+        variables = self.derived_environment() | pinned
+        return {name: value for name, value in sorted(variables.items()) if value != "UNSET"}
 
     def derived_environment(self) -> dict[str, str]:
         """Only the variables that follow from layout and hardware."""
@@ -134,12 +133,13 @@ class ConfigContainer(Section):
     def diff(self, other: "ConfigContainer") -> dict[str, tuple[Any, Any]]:
         """The settings that differ, as (this value, the other's). An absent one counts as None."""
         ours, theirs = self.settings(), other.settings()
-        pairs = {key: (ours.get(key), theirs.get(key)) for key in ours | theirs}
-        return {
-            key: pair
-            for key, pair in pairs.items()
-            if pair[0] != pair[1] or (key[0] == "+" and (key in ours) != (key in theirs))
-        }
+        differences = {}
+        for key in ours | theirs:
+            # A pass-through of None sets the engine's value to None, which an absent one does not.
+            only_one_passes_it = key.startswith("+") and (key in ours) != (key in theirs)
+            if ours.get(key) != theirs.get(key) or only_one_passes_it:
+                differences[key] = (ours.get(key), theirs.get(key))
+        return differences
 
     def _converted(self, name: str, value: Any) -> Any:
         converted = super()._converted(name, value)
@@ -155,10 +155,10 @@ class ConfigContainer(Section):
             object.__setattr__(value, "_container", self)
         super()._store(name, value)
 
-    def _belong_to(self, plugins: Plugins) -> None:
-        """The model stays with the plugins that made it, which know its kinds of layer."""
+    def _move_to(self, plugins: Plugins) -> None:
+        """Hand this config to another registry. The model stays with the one that has its kinds."""
         for section in (self, self.cluster, self.mixed_precision):
-            object.__setattr__(section, "_plugins", plugins)
+            section._belong_to(plugins)
 
     def _known_keys(self) -> list[str]:
         return [
@@ -209,9 +209,16 @@ class ConfigContainer(Section):
         return self.env_vars[name]
 
 
+def _order_of_assignment(change: tuple[str, str, Any]) -> tuple[bool, bool]:
+    """Whole sections go first, so that none of them undoes a change to one of its fields."""
+    _, owner, _ = change
+    is_one_field = "." in owner.rstrip(".")
+    return is_one_field, owner not in _SET_OTHERS
+
+
 @functools.cache
 def _sections() -> dict[str, type]:
-    declared: list[Any] = list(fields_of(ConfigContainer).values())
+    declared: list[Any] = [field.annotation for field in fields_of(ConfigContainer).values()]
     return {kind.KEY: kind for kind in [*declared, training.Lora] if hasattr(kind, "KEY")}
 
 

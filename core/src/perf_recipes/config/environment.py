@@ -1,8 +1,8 @@
 """Environment variables: those that are pinned, and those that follow from the config."""
 
 import re
-from collections import UserDict
 from collections.abc import Mapping
+from typing import Any
 
 from perf_recipes.config.cluster import Cluster
 from perf_recipes.config.model import Model
@@ -14,8 +14,25 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _CANONICAL_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
-class EnvVars(UserDict[str, str | int]):
+class EnvVars(dict[str, str | int]):
     """Pinned variables. Text stays as written, but 1, 1.0, "1" and True are one value."""
+
+    def __init__(self, *variables: Any, **named: str | int) -> None:
+        self.update(*variables, **named)
+
+    # A dict's own methods would bypass `__setitem__`.
+    def update(self, *variables: Any, **named: str | int) -> None:
+        for name, value in dict(*variables, **named).items():
+            self[name] = value
+
+    def setdefault(self, name: str, value: str | int, /) -> str | int:
+        self[name] = self.get(name, value)
+        return self[name]
+
+    def copy(self) -> "EnvVars":
+        twin = EnvVars()
+        dict.update(twin, self)
+        return twin
 
     @classmethod
     def coerce(cls, value: object) -> "EnvVars | None":
@@ -28,7 +45,7 @@ class EnvVars(UserDict[str, str | int]):
             raise InvalidValueError(f"env_vars.{name} must be text or a number, not {value!r}")
         is_whole = not isinstance(value, str) and value % 1 == 0
         text = str(int(value) if is_whole else value)
-        self.data[str(name)] = int(text) if _CANONICAL_INTEGER.fullmatch(text) else text
+        super().__setitem__(str(name), int(text) if _CANONICAL_INTEGER.fullmatch(text) else text)
 
 
 def derive_environment(

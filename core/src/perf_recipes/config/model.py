@@ -1,30 +1,27 @@
 """The model section: architecture, parallel layout, memory savers and kernels."""
 
-import functools
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 import attrs
 
-from perf_recipes.config.hf import lift_dimensions
+from perf_recipes.architectures import Architecture, vouched_architecture
+from perf_recipes.config.extensible import ExtensibleSection
+from perf_recipes.config.hf import fields_from_hf
 from perf_recipes.config.repeats import limit_expansion, limit_length
-from perf_recipes.config.section import Section, defaults_of, fields_of
-from perf_recipes.config.spellings import OWNERS
 from perf_recipes.config.values import Among, Count, Layers, LayersOrZero, Natural, Range, Ratio
 from perf_recipes.errors import InvalidValueError, one_of
-from perf_recipes.kinds import (
-    BUILT_IN,
-    LayerKind,
-    attention,
-    delta_net,
-    experts,
-    known_kinds,
-    mamba,
-    mlp,
-)
+from perf_recipes.kinds.attention import Attention
+from perf_recipes.kinds.claims import kind_claiming, known_kinds, letter_claim
+from perf_recipes.kinds.delta_net import DeltaNet
+from perf_recipes.kinds.experts import Experts
+from perf_recipes.kinds.mamba import Mamba
+from perf_recipes.kinds.mlp import Mlp
+from perf_recipes.kinds.placing import Layer, place_kinds
+from perf_recipes.kinds.record import LayerKind
+from perf_recipes.kinds.vision import Vision
+from perf_recipes.plugins import current_plugins
 
-Layer = tuple[str, ...]
-"""The kinds of its parts, in order."""
 RecomputeModule = Annotated[
     str, Among(lambda: [name for kind in known_kinds().values() for name in kind.recompute_modules])
 ]
@@ -48,18 +45,15 @@ def _known_letters(pattern: str) -> str:
 Pattern = Annotated[str, _known_letters]
 
 
-class Model(
-    Section, attention.Attention, mlp.Mlp, experts.Experts, mamba.Mamba, delta_net.DeltaNet
-):
-    """Names are Megatron Bridge's. A kernel switch left None is as Bridge has it.
+class Model(Vision, DeltaNet, Mamba, Experts, Mlp, Attention, ExtensibleSection):
+    """The architecture, its parallel layout, memory savers and kernels, under Bridge's names.
 
-    Every model has the fields of the built-in kinds, as files of format 1 do.
+    A kernel switch that is None is left to Bridge.
     """
 
     KEY = "model"
 
-    layer_kinds: list[str] = attrs.Factory(list)
-    """The kinds from plugins whose fields this model has. Setting such a field adds its kind."""
+    layer_kinds: list[str] = attrs.Factory(list)  # Repeated so that a file lists it first.
 
     # How the engine builds the model.
     hf_model_id: str | None = None
@@ -73,7 +67,7 @@ class Model(
     """Whether the engine turns sequence parallelism on by itself when TP is above 1."""
 
     not_imported: list[str] = attrs.Factory(list)
-    """What an imported run had that this config has not. The tools name it."""
+    """Settings of an imported run that this config could not keep. The tools warn of them."""
 
     # Architecture. Layers count as the model card counts them.
     num_layers: Layers = 1
@@ -89,12 +83,6 @@ class Model(
     mtp_hybrid_override_pattern: Pattern | None = None
     mtp_use_repeated_layer: bool | None = None
     mtp_loss_scaling_factor: Ratio | None = None
-    vision_num_layers: Layers | None = None
-    vision_hidden_size: Count | None = None
-    vision_ffn_hidden_size: Count | None = None
-    vision_num_attention_heads: Count | None = None
-    freeze_language_model: bool | None = None
-    freeze_vision_model: bool | None = None
     init_method_std: Ratio | None = None
 
     # Parallel layout.
@@ -132,9 +120,6 @@ class Model(
     # CUDA graphs.
     cuda_graph_impl: Literal["none", "transformer_engine", "local", "full_iteration"] = "none"
     cuda_graph_modules: list[GraphModule] = attrs.Factory(list)
-    vision_cuda_graph_impl: Literal["none", "transformer_engine"] | None = None
-    vision_cuda_graph_scope: list[Literal["attn", "mlp"]] | None = None
-    max_vision_cuda_graph_seq_length: Count | None = None
 
     # Kernels and loss.
     transformer_impl: Literal["transformer_engine", "local"] = "transformer_engine"
@@ -150,8 +135,8 @@ class Model(
 
     @classmethod
     def from_hf(cls, hf_config: Mapping[str, Any], **settings: Any) -> "Model":
-        """A model from Hugging Face values. `settings` add what those do not say."""
-        fields = lift_dimensions(hf_config, known_kinds().values()) | settings
+        """Return a model for the values of a config.json. `settings` add what those do not say."""
+        fields = fields_from_hf(hf_config, current_plugins()) | settings
         if "num_layers" not in fields:
             raise InvalidValueError("the Hugging Face config lacks num_hidden_layers")
         return cls(**fields)
@@ -164,68 +149,56 @@ class Model(
         return name.rpartition("/")[2] if name.startswith("/") else name
 
     @property
+    def architecture(self) -> Architecture | None:
+        """The record of the plugin that vouches for this model's architecture, if one does."""
+        return vouched_architecture(self.hf_config, self.plugins)
+
+    @property
     def layers(self) -> tuple[Layer, ...]:
-        pattern = self.hybrid_layer_pattern
-        return self.layers_of(pattern) if pattern else self._sequence()[0]
+        """Each layer, as the kinds of its parts."""
+        if self.hybrid_layer_pattern:
+            return self.layers_of(self.hybrid_layer_pattern)
+        return place_kinds(self, self.kind_records.values())
 
     @property
     def kinds(self) -> frozenset[str]:
-        """Those that the layers have, with the layers of multi-token prediction."""
+        """The kinds that it is made of: in its layers, its prediction layers and any tower."""
         return self.derived(Model._kinds)
 
     def _kinds(self) -> frozenset[str]:
-        if not (pattern := self.hybrid_layer_pattern):
-            return self._sequence()[1]
-        letters = pattern + (self.mtp_hybrid_override_pattern or "")
-        return frozenset(k.name for k in self.kind_records.values() if (k.letter or "?") in letters)
+        if self.hybrid_layer_pattern:
+            names = {kind.name for kind in self._kinds_by_letter(self._letters()).values()}
+        else:
+            names = {name for layer in set(self.layers) for name in layer}
+        for kind in self.kind_records.values():
+            if kind.precedes_layers and kind.precedes_layers(self):
+                names.add(kind.name)
+        return frozenset(names)
 
     @property
     def kind_records(self) -> Mapping[str, LayerKind]:
-        """The kinds that it may be made of, as far as they are installed."""
-        is_built_in = not (self.layer_kinds or self.hybrid_layer_pattern)
-        return BUILT_IN if is_built_in else known_kinds(self.plugins)
-
-    @property
-    def unknown_kinds(self) -> list[str]:
-        """Those that it was saved with, and that no plugin brings now."""
-        names = self.layer_kinds
-        return [name for name in names if name not in self.kind_records] if names else []
+        """The installed kinds whose fields or letters it has, by name."""
+        if not self.hybrid_layer_pattern:
+            return self._kinds_with_fields()
+        lettered = self._kinds_by_letter(self._letters()).values()
+        return {**self._kinds_with_fields(), **{kind.name: kind for kind in lettered}}
 
     def layers_of(self, pattern: str) -> tuple[Layer, ...]:
-        by_letter = {kind.letter: (kind.name,) for kind in self.kind_records.values()}
-        return tuple(filter(None, map(by_letter.get, pattern.partition("/")[0])))
+        """Return the layers of a hybrid pattern, without the prediction layers after a slash."""
+        letters = pattern.partition("/")[0]
+        kinds = self._kinds_by_letter(letters)
+        return tuple((kinds[letter].name,) for letter in letters if letter in kinds)
 
-    def _sequence(self) -> tuple[tuple[Layer, ...], frozenset[str]]:
-        own = (*BUILT_IN, *self.layer_kinds)
-        kinds = [kind for name, kind in self.kind_records.items() if name in own]
-        places = [(k.name, k.replaces, k.places(self)) for k in kinds if k.places]
-        return _placed(self.num_layers, tuple((n, r, tuple(p)) for n, r, p in places if p))
+    def _letters(self) -> str:
+        return (self.hybrid_layer_pattern or "") + (self.mtp_hybrid_override_pattern or "")
 
-    def _kind_with(self, name: str) -> LayerKind | None:
-        kinds = known_kinds(self.plugins).values()
-        return next((kind for kind in kinds if name in fields_of(kind.settings)), None)
-
-    def _annotation(self, name: str) -> Any:
-        if annotation := fields_of(Model).get(name):
-            is_open = name in ("recompute_modules", "hybrid_layer_pattern") and self.unknown_kinds
-            return Any if is_open else annotation
-        if kind := self._kind_with(name):
-            return fields_of(kind.settings)[name]
-        # Without its plugin, a kind's fields are kept as they were saved.
-        return Any if self.unknown_kinds and f"model.{name}" not in OWNERS else None
-
-    def _store(self, name: str, value: Any) -> None:
-        if name == "layer_kinds":  # A kind stays for as long as its fields do.
-            value = list(dict.fromkeys([*vars(self).get(name, ()), *value]))
-            for kind in filter(None, map(known_kinds(self.plugins).get, value)):
-                vars(self).update(defaults_of(kind.settings) | vars(self))
-        elif name not in fields_of(Model) and (owner := self._kind_with(name)):
-            self._store("layer_kinds", [owner.name])
-        super()._store(name, value)
-
-    def _owner(self, name: str) -> tuple[object, str]:
-        kind = None if f"model.{name}" in OWNERS else self._kind_with(name)
-        return (kind.settings, name) if kind else super()._owner(name)
+    def _kinds_by_letter(self, letters: str) -> dict[str, LayerKind]:
+        own = self._kinds_with_fields()
+        return {
+            letter: kind
+            for letter in dict.fromkeys(letters)
+            if (kind := kind_claiming(self.plugins, letter_claim(letter), own))
+        }
 
     @property
     def head_size(self) -> int:
@@ -306,17 +279,3 @@ class Model(
     @property
     def offloaded_modules(self) -> list[OffloadModule]:
         return (self.offload_modules or []) if self.fine_grained_activation_offloading else []
-
-
-@functools.lru_cache(maxsize=256)
-def _placed(
-    count: int, kinds: tuple[tuple[str, str | None, tuple[object, ...]], ...]
-) -> tuple[tuple[Layer, ...], frozenset[str]]:
-    layers = [["attention", "mlp"] for _ in range(count)]
-    for name, replaced, places in kinds:
-        for layer in (layer for i, layer in enumerate(layers) if places[i % len(places)]):
-            if replaced is None:
-                layer.append(name)
-            elif replaced in layer:
-                layer[layer.index(replaced)] = name
-    return tuple(map(tuple, layers)), frozenset(name for layer in layers for name in layer)

@@ -1,13 +1,15 @@
 """The number formats of a run."""
 
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
+from perf_recipes import hookspecs
 from perf_recipes.config.section import Section
 from perf_recipes.config.training import Dtype
 from perf_recipes.config.values import Count, LayersOrZero
 from perf_recipes.errors import InvalidValueError, one_of
-from perf_recipes.plugins import Plugins, current_plugins, hookspec
+from perf_recipes.plugins import Plugins, current_plugins, hookimpl
 
 
 class Precision(NamedTuple):
@@ -15,28 +17,28 @@ class Precision(NamedTuple):
 
     name: str
     settings: Mapping[str, Any]
-    """Of MixedPrecision. `fp8` with `fp8_recipe`, or `fp4`, tells which precision a config has."""
+    """Its MixedPrecision settings. `fp8` with `fp8_recipe`, or `fp4`, identifies the precision."""
     compute_capability: float = 0
-    """The least that runs it."""
+    """The lowest CUDA compute capability that runs it."""
     value_bytes: float = 1
-    """With its share of the block scales."""
+    """The size of one value, with its share of the block scales."""
     cast_bytes: float = 4
-    """Quantizing a value reads BF16, perhaps twice for its maximum, and writes rows and columns."""
+    """The memory traffic of quantizing one value: reading BF16, and writing rows and columns."""
     has_blocks: bool = False
     """A tensor that is scaled in blocks needs a second copy for its transpose."""
     token_multiple: int = 8
     width_multiple: int = 16
 
 
-_HALF = {"bf16": False, "fp16": True, "params_dtype": "float16", "pipeline_dtype": "float16"}
+_FP16 = {"bf16": False, "fp16": True, "params_dtype": "float16", "pipeline_dtype": "float16"}
 _FP8 = {"fp8": "hybrid", "fp8_param_gather": True}
-_ENDS = {"num_layers_at_start_in_bf16": 1, "num_layers_at_end_in_bf16": 1}
+_BF16_ENDS = {"num_layers_at_start_in_bf16": 1, "num_layers_at_end_in_bf16": 1}
 _AMAX = {"fp8_amax_history_len": 1024, "fp8_amax_compute_algo": "max"}
 _MX = {"fp8": "e4m3", "fp8_recipe": "mxfp8", "reuse_grad_buf_for_mxfp8_param_ag": True}
 _BY_RECIPE = {
     None: Precision("bf16", {}, value_bytes=2, cast_bytes=0),
-    "float16": Precision("fp16", _HALF, value_bytes=2, cast_bytes=0),
-    "tensorwise": Precision("fp8cs", _FP8 | _ENDS, cast_bytes=6),
+    "float16": Precision("fp16", _FP16, value_bytes=2, cast_bytes=0),
+    "tensorwise": Precision("fp8cs", _FP8 | _BF16_ENDS, cast_bytes=6),
     "delayed": Precision("fp8ds", _FP8 | _AMAX | {"fp8_recipe": "delayed"}),
     "blockwise": Precision(
         "fp8sc", {"fp8": "hybrid", "fp8_recipe": "blockwise"}, compute_capability=9,
@@ -52,17 +54,18 @@ _BY_RECIPE = {
         width_multiple=32,
     ),
 }  # fmt: skip
-PRECISIONS = {precision.name: precision.settings for precision in _BY_RECIPE.values()}
 
 
-@hookspec
-def perf_recipes_precisions() -> Iterable[Precision] | None:
-    """Return more precisions. Fires when one that is not built in is first asked for."""
+@hookimpl
+def perf_recipes_precisions() -> list[Precision]:
+    return list(_BY_RECIPE.values())
 
 
 def known_precisions(plugins: Plugins | None = None) -> dict[str, Precision]:
+    """Return the built-in precisions and those that plugins add, by name."""
     plugins = plugins or current_plugins()
-    return plugins.records(perf_recipes_precisions, Precision, _BY_RECIPE.values())
+    plugins.include(sys.modules[__name__])
+    return plugins.records(hookspecs.perf_recipes_precisions, Precision)
 
 
 class MixedPrecision(Section):

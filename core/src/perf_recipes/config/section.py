@@ -1,99 +1,81 @@
-"""The base of every section: validated assignment, and second spellings."""
+"""The base class of every section: validated assignment, copying, and second spellings."""
 
 import functools
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
-import attrs
-
+from perf_recipes.config.declaring import MUTABLE_TYPES, Field, Settings, copy_plain, fields_of
 from perf_recipes.config.spellings import ABBREVIATIONS, OWNERS
 from perf_recipes.config.values import convert
 from perf_recipes.errors import UnknownSettingError, nearest
-from perf_recipes.plugins import Plugins, building_with, installed_plugins, using
-
-if TYPE_CHECKING:
-    from typing_extensions import dataclass_transform
-else:
-    dataclass_transform = lambda **_: lambda cls: cls  # noqa: E731
+from perf_recipes.plugins import Plugins, building_with, current_plugins, installed_plugins, using
 
 _Section = TypeVar("_Section", bound="Section")
 _T = TypeVar("_T")
-_set = object.__setattr__
-_MUTABLE = frozenset((list, dict))
 
 
-def _copied(value: Any) -> Any:
-    """A deep copy of plain data, many times faster than the general one."""
-    if type(value) is list:
-        return [_copied(item) if type(item) in _MUTABLE else item for item in value]
-    if type(value) is dict:
-        return {name: _copied(v) if type(v) in _MUTABLE else v for name, v in value.items()}
-    return value
+class _Remembered(NamedTuple):
+    """The results of `Section.derived`, with what shows whether they still hold."""
 
-
-def _fields_of(declaring: type) -> dict[str, Any]:
-    """The annotation of each setting that a class declares or inherits."""
-    declared = [getattr(base, "__annotations__", {}) for base in declaring.__mro__]
-    return {n.lstrip("_"): kind for group in declared for n, kind in group.items() if n.islower()}
-
-
-fields_of: Callable[[type], dict[str, Any]] = functools.cache(_fields_of)
-
-
-def defaults_of(declaring: type) -> dict[str, Any]:
-    values = {n: vars(declaring).get(f"_{n}", getattr(declaring, n)) for n in fields_of(declaring)}
-    return {n: v.factory() if hasattr(v, "factory") else _copied(v) for n, v in values.items()}
-
-
-class _AttrsFields:
-    """Lets attrs' functions take a section. As attrs classes, they would double a lookup's time."""
-
-    def __get__(self, section: object, kind: type) -> Any:
-        return attrs.fields(attrs.make_class(kind.__name__, list(fields_of(kind))))
-
-
-@dataclass_transform(kw_only_default=True, eq_default=False)
-class Settings:
-    """Declares settings. An annotation is a setting's rule, and the value its default."""
+    containers: list[Any]
+    """The section's own lists and mappings, which can change without an assignment."""
+    containers_then: list[Any]
+    results: dict[Callable[[Any], Any], Any]
 
 
 class Section(Settings):
-    """A group of settings. The instance's `__dict__` holds them, and nothing else."""
+    """A group of settings. The instance's `__dict__` holds them, and nothing else.
 
-    __slots__ = ("_container", "_derived", "_plugins")
-    __attrs_attrs__ = _AttrsFields()
+    attrs' functions see only a class and its fields. So a section that another registry made, or
+    that has a plugin's fields, is an instance of a generated subclass that carries them.
+    """
+
+    __slots__ = ("_container", "_remembered")
     KEY: ClassVar[str]
     """The section's name in a ConfigContainer."""
+    plugins: ClassVar[Plugins] = installed_plugins
+    """The plugins of the registry that made it. They say which GPUs, kinds and rules exist."""
+    _generated_from: ClassVar[type | None] = None
 
     def __init__(self, **settings: Any) -> None:
-        _set(self, "_plugins", building_with.get())
-        vars(self).update(defaults_of(type(self)))
+        self._belong_to(current_plugins() if self.plugins is installed_plugins else self.plugins)
+        for name, field in fields_of(type(self)).items():
+            vars(self)[name] = field.new_default()
         for name, value in settings.items():
             setattr(self, name, value)
 
-    @property
-    def plugins(self) -> Plugins:
-        """Those of the registry that made this. They say which GPUs, kinds and rules there are."""
-        return getattr(self, "_plugins", None) or installed_plugins
-
     @classmethod
     def coerce(cls: type[_Section], value: object) -> _Section | None:
-        """`value` as this section, or None if it cannot be one."""
+        """Return `value` as this section, or None if it cannot be one."""
         return value if isinstance(value, cls) else None
 
     def copy(self: _Section) -> _Section:
-        """An independent copy."""
+        """Return an independent copy."""
         twin = object.__new__(type(self))
-        _set(twin, "_plugins", self.plugins)
-        vars(twin).update(Section.to_dict(self))
+        vars(twin).update(copy_plain(vars(self)))
         return twin
 
     def to_dict(self) -> dict[str, Any]:
-        """Every setting, as plain data."""
-        return {n: _copied(v) if type(v) in _MUTABLE else v for n, v in vars(self).items()}
+        """Return every setting as plain data."""
+        settings: dict[str, Any] = copy_plain(vars(self))
+        return settings
+
+    def derived(self: _Section, function: Callable[[_Section], _T]) -> _T:
+        """Return `function(self)`, and remember the result until this section changes."""
+        remembered: _Remembered | None = getattr(self, "_remembered", None)
+        if remembered is None or remembered.containers != remembered.containers_then:
+            containers = [value for value in vars(self).values() if type(value) in MUTABLE_TYPES]
+            remembered = _Remembered(containers, copy_plain(containers), {})
+            object.__setattr__(self, "_remembered", remembered)
+        if function not in remembered.results:
+            remembered.results[function] = function(self)
+        result: _T = remembered.results[function]
+        return result
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, type(self)) and self.to_dict() == other.to_dict()
+        if not isinstance(other, Section) or other.KEY != self.KEY:
+            return False
+        return self.to_dict() == other.to_dict()
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
@@ -104,16 +86,24 @@ class Section(Settings):
 
     __copy__ = __deepcopy__
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self)
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle finds a class by its name, which a generated class shares with the written one.
+        return object.__new__, (self._written_class(),), vars(self)
 
     def __setstate__(self, settings: dict[str, Any]) -> None:
         for name, value in settings.items():
             self._store(name, value)
 
+    def _written_class(self) -> type:
+        return self._generated_from or type(self)
+
+    def _belong_to(self, plugins: Plugins) -> None:
+        object.__setattr__(self, "__class__", _class_for(self._written_class(), plugins))
+
     def _annotation(self, name: str) -> Any:
-        """None if the section has no such setting."""
-        return fields_of(type(self)).get(name)
+        """Return the annotation of a setting, or None if the section has no such setting."""
+        field = fields_of(type(self)).get(name)
+        return None if field is None else field.annotation
 
     def _converted(self, name: str, value: Any) -> Any:
         with using(building_with.get() or self.plugins):
@@ -121,24 +111,13 @@ class Section(Settings):
 
     def _store(self, name: str, value: Any) -> None:
         vars(self)[name] = value
-        _set(self, "_derived", None)
-
-    def derived(self: _Section, function: Callable[[_Section], _T]) -> _T:
-        """The result of a function of only this section, remembered until the section changes."""
-        known: Any = getattr(self, "_derived", None)
-        # A list or a mapping can change in place, where no assignment tells.
-        if known is None or known[0] != known[1]:
-            mutable = [value for value in vars(self).values() if type(value) in _MUTABLE]
-            _set(self, "_derived", known := (mutable, _copied(mutable), {}))
-        if function not in known[2]:
-            known[2][function] = function(self)
-        return known[2][function]  # type: ignore[no-any-return]
+        object.__setattr__(self, "_remembered", None)
 
     def _key(self, name: str) -> str:
         return f"{self.KEY}.{name}".lstrip(".")
 
     def _owner(self, name: str) -> tuple[object, str]:
-        """The section and field behind a name that is no field here."""
+        """Return the section and the field that a second spelling stands for."""
         key = self._key(name)
         container = getattr(self, "_container", None)
         section, _, field = OWNERS.get(key, "").partition(".")
@@ -154,7 +133,7 @@ class Section(Settings):
     def _unknown(self, key: str) -> UnknownSettingError:
         section, dot, name = key.rpartition(".")
         known = self._known_keys()
-        # The names alone, since a shared section would make any two look alike.
+        # Compare names without their sections, which would make any two keys look alike.
         by_name = {other.rpartition(".")[2]: other for other in reversed(known)}
         by_name |= {o.rpartition(".")[2]: o for o in known if o.startswith(f"{section}.")}
         closest = ABBREVIATIONS.get(name.lower()) or by_name.get(nearest(name, by_name, 0.7) or "")
@@ -180,3 +159,22 @@ class Section(Settings):
             if name.startswith("_"):
                 raise AttributeError(name)
             return getattr(*self._owner(name))
+
+
+def generate_subclass(base: Any, fields: Mapping[str, Field], **attributes: Any) -> type:
+    """Return a subclass of a section's class that has more fields, or other class attributes."""
+    namespace = {
+        "__module__": base.__module__,
+        "__annotations__": {name: field.annotation for name, field in fields.items()},
+        "_generated_from": base._generated_from or base,
+        **{name: field.default for name, field in fields.items()},
+        **attributes,
+    }
+    return type(base.__name__, (base,), namespace)
+
+
+@functools.lru_cache(maxsize=512)
+def _class_for(written: type, plugins: Plugins) -> type:
+    if plugins is installed_plugins:
+        return written
+    return generate_subclass(written, {}, plugins=plugins)

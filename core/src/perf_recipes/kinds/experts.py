@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from perf_recipes.config.section import Settings
+from perf_recipes.config.declaring import Settings
 from perf_recipes.config.values import Count, Layers, LayersOrZero, Ratio
 from perf_recipes.kinds.record import LayerKind
 

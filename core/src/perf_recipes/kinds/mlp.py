@@ -1,6 +1,6 @@
 """The dense MLP."""
 
-from perf_recipes.config.section import Settings
+from perf_recipes.config.declaring import Settings
 from perf_recipes.config.values import Count
 from perf_recipes.kinds.record import LayerKind
 

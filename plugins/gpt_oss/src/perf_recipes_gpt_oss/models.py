@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from perf_recipes import Architecture, Model
+from perf_recipes import Architecture, Model, RecipeError
 
 ARCHITECTURE = Architecture(
     "GptOssForCausalLM",
@@ -16,6 +16,13 @@ ARCHITECTURE = Architecture(
     },
     harmless_keys=("experts_per_token", "initial_context_length"),
     kinds=("attention", "window_attention", "attention_sinks", "experts"),
+    implies={
+        "window_size": [127, 0],
+        "window_attn_skip_freq": 2,
+        "softmax_type": "learnable",
+        "add_bias_linear": True,
+        "add_qkv_bias": True,
+    },
     builds={
         "activation_func": "quick_gelu",
         "activation_func_clamp_value": 7.0,
@@ -58,6 +65,8 @@ _120B = {
 
 def from_hf(values: Mapping[str, Any], model_id: str | None = None) -> Model:
     """Any model of this architecture."""
+    if "sliding_window" in values and values["sliding_window"] is None:
+        raise RecipeError("sliding_window cannot be null: the engine builds GPT-OSS with a window")
     return Model.from_hf(values, hf_model_id=model_id, cp_comm_type="a2a")
 
 

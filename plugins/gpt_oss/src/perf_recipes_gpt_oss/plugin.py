@@ -23,23 +23,23 @@ def perf_recipes_register(name: str | None = None) -> list[Callable[[], ConfigCo
 
 @hookimpl
 def perf_recipes_layer_kinds() -> list[LayerKind]:
-    from perf_recipes_gpt_oss.attention import KINDS
+    from perf_recipes_gpt_oss.sinks import KIND
 
-    return KINDS
+    return [KIND]
 
 
 @hookimpl(optionalhook=True)
 def perf_recipes_layer_rules() -> list[Any]:
-    from perf_recipes_gpt_oss.attention.rules import RULES
+    from perf_recipes_gpt_oss.sinks.rules import RULES
 
-    return RULES
+    return [RULES]
 
 
 @hookimpl(optionalhook=True)
 def perf_recipes_layer_costs() -> list[Any]:
-    from perf_recipes_gpt_oss.attention.cost import COSTS
+    from perf_recipes_gpt_oss.sinks.cost import COST
 
-    return COSTS
+    return [COST]
 
 
 @hookimpl

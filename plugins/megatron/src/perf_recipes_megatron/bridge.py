@@ -107,7 +107,11 @@ def exported_values(config: ConfigContainer) -> dict[str, Any]:
     values: dict[str, Any] = hf_values(model) | {"_name_or_path": ""}
     for key, field in known.exports.items() if known else ():
         values |= {key: model[field]} if model[field] else {}
-    values.get("text_config", values)["vocab_size"] = config.vocab_size
+    text = values.get("text_config", values)
+    text["vocab_size"] = config.vocab_size
+    for name, kind in config.model.kind_records.items():
+        if kind.write_hf and name in config.model.kinds:
+            values.get(kind.hf_section, text).update(kind.write_hf(config.model))
     return values
 
 
@@ -118,7 +122,7 @@ def hf_shape(config: ConfigContainer) -> dict[str, Any]:
         key: getattr(model, field)
         for kind in model.kind_records.values()
         for key, field in kind.hf_keys.items()
-        if kind.name in model.kinds and not any(word in field for word in ("router", "window"))
+        if kind.name in model.kinds and not kind.hf_section and "router" not in field
     }
     if "attention" in model.kinds:
         shape["head_dim"] = model.head_size

@@ -23,7 +23,7 @@ def perf_recipes_measured_runs(request: Any, logs: list[str]) -> list[Any]:
 
 @hookimpl
 def perf_recipes_architectures() -> list[Any]:
-    from perf_recipes_megatron.translate.built_model import PLAIN
+    from perf_recipes_megatron.translate.plain import PLAIN
 
     return [PLAIN]
 

@@ -149,13 +149,16 @@ def _solve(effects: Value, shares: Value, wanted: Value, noise: Value) -> Value:
 
 
 def _traits(config: ConfigContainer) -> list[str]:
+    """These words are keys in calibration files, so they must not change."""
     model = config.model
+    towers = {name for name, kind in model.kind_records.items() if kind.precedes_layers}
+    in_layers = model.kinds - towers
     return [
         config.cluster.gpu,
         "experts" if model.has_experts else "dense",
         config.mixed_precision.name,
         f"dispatcher {model.dispatcher}",
-        f"{'+'.join(sorted(model.kinds))} of width {model.hidden_size}",
+        f"{'+'.join(sorted(in_layers))} of width {model.hidden_size}",
         f"recompute {model.recompute_granularity}",
         f"graphs {model.cuda_graph_impl}",
     ]

@@ -24,7 +24,6 @@ def traits_of(config: ConfigContainer) -> list[str]:
             for cost in costs_of(model)
             if cost.trait or cost.name in model.layer_kinds
         },
-        "a vision tower": model.has_vision,
         f"the {model.dispatcher} dispatcher": model.has_experts,
         "real routing": (model.has_experts and not model.moe_router_force_load_balancing),
         "FSDP with experts": model.has_experts and config.ddp.use_megatron_fsdp,

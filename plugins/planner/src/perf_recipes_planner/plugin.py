@@ -49,11 +49,11 @@ def perf_recipes_layouts_to_try(request: Any, count: int, calibration: str | Non
 
 @hookimpl(optionalhook=True)
 def perf_recipes_flops_per_token(config: ConfigContainer) -> float | None:
-    from perf_recipes_planner.cost.stack import Architecture
+    from perf_recipes_planner.cost.stack import Stack
     from perf_recipes_preflight import ConfigError
 
     try:
-        return Architecture(config).flops_per_token()
+        return Stack(config).flops_per_token()
     except ConfigError:
         return None
 

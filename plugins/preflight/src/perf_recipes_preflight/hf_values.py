@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from perf_recipes import Architecture, ConfigContainer, Model, hookspecs
+from perf_recipes import Architecture, ConfigContainer, Model
 
 
 def text_values(model: Model) -> Mapping[str, Any]:
-    """The language model's, which a multimodal config nests."""
+    """Return the language model's Hugging Face values, which a multimodal config nests."""
     nested = model.hf_config.get("text_config")
     return nested if isinstance(nested, dict) else model.hf_config
 
@@ -25,7 +25,7 @@ def rope_key(text: Mapping[str, Any]) -> str:
 
 
 def rope_of(text: Mapping[str, Any]) -> dict[str, Any]:
-    """With its type under the one name, whichever of the two the config uses."""
+    """Return the RoPE settings, with their type under `rope_type` however the config spells it."""
     rope = text.get(rope_key(text))
     if not isinstance(rope, dict):
         return {}
@@ -38,11 +38,5 @@ def architecture_name(model: Model) -> str | None:
 
 
 def architecture_of(config: ConfigContainer) -> Architecture | None:
-    """The record of an installed family, if one vouches for this model."""
-    return config.model.derived(vouched_for)
-
-
-def vouched_for(model: Model) -> Architecture | None:
-    records = model.plugins.records(hookspecs.perf_recipes_architectures, Architecture)
-    known = records.get(architecture_name(model) or "")
-    return known if known and known.model_type == model.hf_config.get("model_type") else None
+    """Return the record of the plugin that vouches for a config's model, if one does."""
+    return config.model.architecture

@@ -48,7 +48,7 @@ VOUCHED_FOR = [
         quantized_weights={"fp8": ("0.8",)} if not model_type.endswith("moe") else {},
         # PEFT finds no place for the experts' adapters, and passes over them.
         merge_only_targets={"experts": None},
-        kinds=("attention", "delta_net", "mlp", "experts"),
+        kinds=("attention", "delta_net", "mlp", "experts", "vision"),
         builds=_BUILDS
         | (_QWEN35_BUILDS if name.startswith("Qwen3_5") else {})
         | (_QWEN3_VL_BUILDS if name == QWEN3_VL else {}),

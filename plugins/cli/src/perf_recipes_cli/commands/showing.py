@@ -154,7 +154,6 @@ def _architecture(model: Model) -> str:
         **dict.fromkeys(described, True),
         **{f"{kind} (not installed)": True for kind in model.unknown_kinds},
         "multi-token prediction": model.mtp_num_layers,
-        "vision tower": model.has_vision,
     }
     return f"{model.name}: {', '.join(trait for trait, has_it in traits.items() if has_it)}"
 

@@ -8,7 +8,7 @@ from perf_recipes_planner.cost.blocks import BF16_BYTES, Block, Saved
 from perf_recipes_planner.cost.constants import Constants
 from perf_recipes_planner.cost.formats import Formats
 from perf_recipes_planner.cost.shard import Shard
-from perf_recipes_planner.cost.stack import Architecture
+from perf_recipes_planner.cost.stack import Stack
 
 
 class Weights(NamedTuple):
@@ -29,9 +29,7 @@ class Activations(NamedTuple):
 
 
 class BlockSizer:
-    def __init__(
-        self, config: ConfigContainer, architecture: Architecture, constants: Constants
-    ) -> None:
+    def __init__(self, config: ConfigContainer, architecture: Stack, constants: Constants) -> None:
         self._model, self._architecture = config.model, architecture
         self._formats, self._constants = Formats.of(config), constants
 

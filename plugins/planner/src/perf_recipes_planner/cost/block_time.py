@@ -10,7 +10,7 @@ from perf_recipes_planner.cost.constants import Constants
 from perf_recipes_planner.cost.formats import Formats
 from perf_recipes_planner.cost.kernels import count_kernels, has_dynamic_shapes
 from perf_recipes_planner.cost.shard import Shard
-from perf_recipes_planner.cost.stack import Architecture
+from perf_recipes_planner.cost.stack import Stack
 from perf_recipes_preflight import Matmul
 
 _UNFUSED_PERMUTE_FACTOR = 3
@@ -30,9 +30,7 @@ class BlockTime(NamedTuple):
 
 
 class BlockTimer:
-    def __init__(
-        self, config: ConfigContainer, architecture: Architecture, constants: Constants
-    ) -> None:
+    def __init__(self, config: ConfigContainer, architecture: Stack, constants: Constants) -> None:
         gpu, precision = config.cluster.hardware, config.mixed_precision
         self._config, self._model = config, config.model
         self._architecture, self._constants = architecture, constants

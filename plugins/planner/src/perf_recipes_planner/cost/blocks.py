@@ -3,12 +3,12 @@
 Everything here is for one token and before any sharding.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import attrs
 
-from perf_recipes import Model, hookspec
+from perf_recipes import Model
 from perf_recipes_preflight import Matmul
 
 BF16_BYTES = 2
@@ -30,6 +30,8 @@ class Saved(NamedTuple):
 
 @attrs.frozen(kw_only=True)
 class Block:
+    """The weights, the arithmetic and the saved tensors of one part of a layer, for one token."""
+
     kind: str
     """Its name among Bridge's CUDA-graph modules, where it has one."""
     matmuls: Sequence[Matmul] = ()
@@ -38,7 +40,7 @@ class Block:
     streamed_width: float = 0
     """Values that norms, activations and the like read and write, in both passes."""
     kernels: int = 0
-    """Launched in both passes, apart from those of experts and of quantization."""
+    """The kernels launched in both passes, apart from those of experts and of quantization."""
     recomputed_by: str | None = None
     """The recompute module that runs all of it twice."""
     attention_width: float = 0
@@ -46,9 +48,9 @@ class Block:
     attention_window: int | None = None
     """How many tokens back attention sees, if not all."""
     kv_width: int = 0
-    """What goes round the ring of CP."""
+    """The width of the keys and values that CP passes round its ring."""
     head_exchange_width: int = 0
-    """What CP moves if it trades the sequence for heads instead."""
+    """The width that CP exchanges if it splits the heads instead (a2a)."""
     scan_width: int = 0
     scan_state: int = 0
     scan_solves: bool = False
@@ -59,6 +61,8 @@ class Block:
     experts: int = 0
     top_k: int = 0
     other_parameters_per_expert: int = 0
+    tokens_per_sample: int | None = None
+    """For a tower: how many tokens it handles for each sample. None: the whole sequence."""
 
     @property
     def dense_parameters(self) -> int:
@@ -75,25 +79,24 @@ class Block:
 
 
 class LayerCost(NamedTuple):
+    """How the planner estimates one kind of layer."""
+
     name: str
-    """That of the LayerKind."""
+    """The name of the LayerKind."""
     block: Callable[[Model, Sequence[Matmul]], Block]
-    """It gets the matmuls of the kind's LayerRules."""
+    """Returns the kind's Block, given a model and the matmuls from the kind's LayerRules."""
     trait: str | None = None
     """Its words in the note on what was calibrated. `{beside}` is experts or dense layers."""
     cheap_recompute: tuple[str, ...] = ()
     """The recompute modules that `plan` tries first."""
     thorough_recompute: tuple[str, ...] = ()
-    """Those that it tries next, before it recomputes everything."""
-
-
-@hookspec
-def perf_recipes_layer_costs() -> Iterable[LayerCost] | None:
-    """Return the costs of your kinds of layer. Fires when a config is first estimated."""
+    """The modules that `plan` tries next, before it recomputes everything."""
+    connector: Callable[[Model], Block] | None = None
+    """For a tower: returns the block that turns its output into the layers' tokens."""
 
 
 def normed_input(model: Model, matmul: str, offloaded_as: str = "") -> tuple[Saved, Saved]:
-    """The hidden state before and after a block's norm."""
+    """Return the saved hidden states before and after the norm in front of `matmul`."""
     # A dropout mask has one byte for each value.
     width = (
         model.hidden_size * 3 // 2 if model.hf_config.get("hidden_dropout") else model.hidden_size
@@ -103,6 +106,7 @@ def normed_input(model: Model, matmul: str, offloaded_as: str = "") -> tuple[Sav
 
 
 def norm_and_residual_width(model: Model) -> int:
+    """Return the values that a block's norm and residual read and write, in both passes."""
     return _NORM_AND_RESIDUAL_PASSES * model.hidden_size
 
 

@@ -1,20 +1,15 @@
-"""The cost of each kind of layer that a model's plugins bring."""
+"""Finding the cost of each kind of layer that a model has."""
 
-from perf_recipes import Model
-from perf_recipes_planner.cost.blocks import Block, LayerCost, perf_recipes_layer_costs
-from perf_recipes_planner.layers import attention, delta_net, experts, mamba, mlp
+from perf_recipes import Model, PluginError, blaming
+from perf_recipes_planner import hookspecs
+from perf_recipes_planner.cost.blocks import Block, LayerCost
+from perf_recipes_planner.layers import attention, delta_net, experts, mamba, mlp, vision, window
 from perf_recipes_preflight import ConfigError, matmuls_of, unjudged_kinds
-
-_BUILT_IN = [
-    cost
-    for module in (attention, experts, mlp, mamba, delta_net)
-    for cost in module.perf_recipes_layer_costs()
-]
 
 
 def costs_of(model: Model) -> list[LayerCost]:
-    """Refuses a model that has a kind of unknown cost, since any figure would be wrong."""
-    known, kinds = _known(model), model.kinds
+    """Return the costs of a model's kinds. With one missing, any figure would be wrong."""
+    known, kinds = _costs_by_kind(model), model.kinds
     if unknown := unjudged_kinds(model) or sorted(kinds - known.keys()):
         raise ConfigError(
             f"this model cannot be estimated: no installed plugin knows its {', '.join(unknown)}. "
@@ -24,11 +19,19 @@ def costs_of(model: Model) -> list[LayerCost]:
 
 
 def block_of(model: Model, kind: str) -> Block:
+    """Return the Block of one kind of layer in a model. A similar kind can start from it."""
+    costs = _costs_by_kind(model)
+    model.plugins.require_one_owner(LayerCost, kind)
     try:
-        return _known(model)[kind].block(model, matmuls_of(model, kind))
-    except Exception as error:
-        raise ConfigError(f"the cost of {kind} failed: {type(error).__name__}: {error}") from error
+        with blaming(f"block of {kind}"):
+            block = costs[kind].block(model, matmuls_of(model, kind))
+    except PluginError as error:
+        raise ConfigError(f"the cost of {kind} failed: {error}") from error
+    if not isinstance(block, Block):
+        raise ConfigError(f"the cost of {kind} failed: it gave {block!r}, which is no Block")
+    return block
 
 
-def _known(model: Model) -> dict[str, LayerCost]:
-    return model.plugins.records(perf_recipes_layer_costs, LayerCost, _BUILT_IN)
+def _costs_by_kind(model: Model) -> dict[str, LayerCost]:
+    model.plugins.include(attention, experts, mlp, mamba, delta_net, window, vision)
+    return model.plugins.records(hookspecs.perf_recipes_layer_costs, LayerCost)

@@ -12,7 +12,7 @@ from perf_recipes_planner.cost.memory import MemoryModel, Replicas, StageMemory
 from perf_recipes_planner.cost.parts import PartCosts
 from perf_recipes_planner.cost.schedule import Stage, distinct, micro_batches_in_flight, stages_of
 from perf_recipes_planner.cost.shard import Shard
-from perf_recipes_planner.cost.stack import Architecture
+from perf_recipes_planner.cost.stack import Stack
 from perf_recipes_planner.cost.step_time import Place, StepTime, StepTimeModel
 from perf_recipes_preflight import Layout, chunk_sizes, nvlink_gpus, overlaps_tp, splits_sequence
 
@@ -48,7 +48,7 @@ class CostModel:
     def __init__(self, config: ConfigContainer, constants: Constants | None = None) -> None:
         constants = constants or fitted_constants()
         model = config.model
-        self.architecture = Architecture(config)
+        self.architecture = Stack(config)
         self._config = config
         self._part_costs = PartCosts(config, self.architecture, constants)
         self._memory = MemoryModel(config, constants)

@@ -11,7 +11,7 @@ from perf_recipes_planner.cost.block_time import BlockTimer
 from perf_recipes_planner.cost.blocks import BF16_BYTES
 from perf_recipes_planner.cost.constants import Constants
 from perf_recipes_planner.cost.shard import Shard
-from perf_recipes_planner.cost.stack import Architecture, PlacedBlock
+from perf_recipes_planner.cost.stack import PlacedBlock, Stack
 
 
 class Load(NamedTuple):
@@ -65,9 +65,7 @@ class _BlockCost(NamedTuple):
 
 
 class PartCosts:
-    def __init__(
-        self, config: ConfigContainer, architecture: Architecture, constants: Constants
-    ) -> None:
+    def __init__(self, config: ConfigContainer, architecture: Stack, constants: Constants) -> None:
         self._model, self._architecture = config.model, architecture
         self._timer = BlockTimer(config, architecture, constants)
         self._sizer = BlockSizer(config, architecture, constants)

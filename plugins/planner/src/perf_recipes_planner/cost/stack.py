@@ -7,7 +7,7 @@ from typing import NamedTuple
 from perf_recipes import ConfigContainer, Model
 from perf_recipes_planner.cost.blocks import Block
 from perf_recipes_planner.cost.kinds import block_of, costs_of
-from perf_recipes_planner.layers import ends, vision
+from perf_recipes_planner.layers import ends
 from perf_recipes_preflight import Matmul
 
 PACKED_SAMPLE_TOKENS = 256
@@ -25,7 +25,9 @@ class PlacedBlock(NamedTuple):
     """None means the whole sequence."""
 
 
-class Architecture:
+class Stack:
+    """The blocks of one config's model: any towers, the layers, prediction, and the output."""
+
     def __init__(self, config: ConfigContainer) -> None:
         model = config.model
         self._config = config
@@ -35,7 +37,8 @@ class Architecture:
         self.layers = tuple(map(self.layer_types.index, layers))
         """Each layer, as the number of its type."""
         predicting = _prediction_layer(model) if depth else ()
-        kinds = {*(cost.name for cost in costs_of(model)), *predicting}
+        costs = costs_of(model)
+        kinds = {*(cost.name for cost in costs), *predicting}
         self.blocks = {kind: block_of(model, kind) for kind in kinds}
 
         is_quantized = bool(config.mixed_precision.fp8_output_proj)
@@ -44,13 +47,13 @@ class Architecture:
         copies = 1 if model.mtp_use_repeated_layer else depth
         in_mtp = [ends.mtp_projection(model), *(self.blocks[kind] for kind in predicting)]
         self.mtp = [PlacedBlock(block, runs=depth, copies=copies) for block in in_mtp if depth]
-        self.vision = []
-        if model.has_vision:
-            merged_tokens = vision.IMAGE_PATCHES // vision.patches_per_token(model)
-            self.vision = [
-                PlacedBlock(vision.vision_tower(model), tokens_per_sample=vision.IMAGE_PATCHES),
-                PlacedBlock(vision.vision_projection(model), tokens_per_sample=merged_tokens),
-            ]
+        in_towers = []
+        for cost in costs:
+            if cost.name in model.kind_records and model.kind_records[cost.name].precedes_layers:
+                in_towers.append(self.blocks[cost.name])
+                in_towers += [cost.connector(model)] if cost.connector else []
+        self.vision = [PlacedBlock(b, tokens_per_sample=b.tokens_per_sample) for b in in_towers]
+        """The blocks before the layers."""
 
     def placed_blocks(self) -> list[PlacedBlock]:
         counts = Counter(kind for number in self.layers for kind in self.layer_types[number])

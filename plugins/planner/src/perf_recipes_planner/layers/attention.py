@@ -12,30 +12,47 @@ from perf_recipes_planner.cost.blocks import (
 )
 from perf_recipes_preflight import Matmul
 
+# How often each operation reads or writes a value, over the forward and the backward pass.
+_ROPE_PASSES, _QK_NORM_PASSES, _GATE_PASSES = 6, 6, 8
+_KERNELS, _QK_NORM_KERNELS, _GATE_KERNELS = 30, 10, 6
+
 
 def block(model: Model, matmuls: Sequence[Matmul]) -> Block:
     qkv, projection = matmuls
-    query, head = projection.inputs, model.head_size
-    gate = query if model.attention_output_gate else 0
-    kv = (qkv.outputs - query - gate) // 2
-    normed = query + 2 * kv if model.qk_layernorm else 0
+    query_width = projection.inputs
+    gate_width = query_width if model.attention_output_gate else 0
+    key_width = (qkv.outputs - query_width - gate_width) // 2  # The values are as wide.
+    qkv_width = query_width + 2 * key_width
+    normed_width = qkv_width if model.qk_layernorm else 0
+
+    norm_parameters = model.hidden_size + (2 * model.head_size if model.qk_layernorm else 0)
     biases = qkv.outputs if model.add_qkv_bias or model.add_bias_linear else 0
     biases += projection.outputs if model.add_bias_linear else 0
+
+    streamed_width = norm_and_residual_width(model)
+    streamed_width += _ROPE_PASSES * (query_width + key_width)
+    streamed_width += _QK_NORM_PASSES * normed_width
+    streamed_width += _GATE_PASSES * gate_width
+
+    kernels = _KERNELS
+    kernels += _QK_NORM_KERNELS if model.qk_layernorm else 0
+    kernels += _GATE_KERNELS if model.attention_output_gate else 0
     return Block(
         kind="attn",
         matmuls=matmuls,
-        other_parameters=model.hidden_size + (2 * head if normed else 0) + biases,
+        other_parameters=norm_parameters + biases,
         saved=(
             *normed_input(model, "linear_qkv", "attn_norm"),
-            Saved(query + 2 * kv, "split", offloaded_as=("core_attn",)),
-            Saved(normed + 2 * gate, "split"),
-            Saved(query, "split", offloaded_as=("attn_proj",)),
+            Saved(qkv_width, "split", offloaded_as=("core_attn",)),
+            Saved(normed_width + 2 * gate_width, "split"),
+            Saved(query_width, "split", offloaded_as=("attn_proj",)),
         ),
-        streamed_width=norm_and_residual_width(model) + 6 * (query + kv) + 6 * normed + 8 * gate,
-        kernels=30 + (10 if normed else 0) + (6 if gate else 0),
-        attention_width=query,
-        kv_width=2 * kv,
-        head_exchange_width=2 * (query + kv) if model.cp_comm_type == "a2a" else 0,
+        streamed_width=streamed_width,
+        kernels=kernels,
+        attention_width=query_width,
+        kv_width=2 * key_width,
+        # With a2a, CP exchanges the queries, keys and values, and then the output.
+        head_exchange_width=qkv_width + query_width if model.cp_comm_type == "a2a" else 0,
     )
 
 

@@ -12,16 +12,22 @@ from perf_recipes_planner.cost.blocks import (
 )
 from perf_recipes_preflight import Matmul
 
+_CONVOLUTION_PASSES = 6
+"""How often the convolution and its activation read or write each value, in both passes."""
+
 
 def block(model: Model, matmuls: Sequence[Matmul]) -> Block:
     heads, head = model.linear_num_value_heads, model.linear_value_head_dim
-    projected, values = matmuls[0].outputs, matmuls[1].inputs
+    in_projection, out_projection = matmuls
+    projected, values = in_projection.outputs, out_projection.inputs
     convolved = projected - values - 2 * heads
     convolution = model.linear_conv_kernel_dim * convolved
+    rates = 2 * heads  # Each head's A and step bias.
+    norms = model.hidden_size + head
     return Block(
         kind="attn",
         matmuls=matmuls,
-        other_parameters=model.hidden_size + convolution + 2 * heads + head,
+        other_parameters=convolution + rates + norms,
         saved=(
             *normed_input(model, "in_proj"),
             # The projection, the convolution's output, q, k and v for each value head, the chunks'
@@ -29,7 +35,7 @@ def block(model: Model, matmuls: Sequence[Matmul]) -> Block:
             Saved(2 * convolved + 5 * values + 64 * heads, "split", recomputed_by=("gdn",)),
             Saved(values, "split", feeds="out_proj", recomputed_by=("gdn", "gdn_norm_out")),
         ),
-        streamed_width=norm_and_residual_width(model) + 6 * convolved,
+        streamed_width=norm_and_residual_width(model) + _CONVOLUTION_PASSES * convolved,
         kernels=70,
         recomputed_by="gdn",
         head_exchange_width=projected + values,

@@ -13,6 +13,10 @@ from perf_recipes_planner.cost.blocks import (
 )
 from perf_recipes_preflight import Matmul
 
+_ROUTER_PASSES = 40
+"""How often routing reads or writes each expert's score, in both passes."""
+_SHARED_KERNELS, _LATENT_KERNELS = 20, 12
+
 
 def block(model: Model, matmuls: Sequence[Matmul]) -> Block:
     hidden, count = model.hidden_size, model.num_moe_experts or 1
@@ -52,8 +56,8 @@ def block(model: Model, matmuls: Sequence[Matmul]) -> Block:
         ),
         streamed_width=norm_and_residual_width(model)
         + activation_width(model, shared)
-        + 40 * count,
-        kernels=(20 if shared else 0) + (12 if latent else 0),
+        + _ROUTER_PASSES * count,
+        kernels=(_SHARED_KERNELS if shared else 0) + (_LATENT_KERNELS if latent else 0),
         recomputed_by="moe",
     )
 

@@ -15,12 +15,16 @@ from perf_recipes_preflight import Matmul
 
 def block(model: Model, matmuls: Sequence[Matmul]) -> Block:
     hidden, state = model.hidden_size, model.mamba_state_dim
-    projected, inner = matmuls[0].outputs, matmuls[1].inputs
+    in_projection, out_projection = matmuls
+    projected, inner = in_projection.outputs, out_projection.inputs
     convolved = inner + 2 * model.mamba_num_groups * state
+    convolution = 5 * convolved  # Four taps and a bias.
+    rates = 3 * model.mamba_heads  # Each head's A, D and step bias.
+    norms = hidden + inner
     return Block(
         kind="mamba",
         matmuls=matmuls,
-        other_parameters=hidden + 5 * convolved + 3 * model.mamba_heads + inner,
+        other_parameters=convolution + rates + norms,
         saved=(
             *normed_input(model, "in_proj"),
             Saved(projected + inner, "split"),

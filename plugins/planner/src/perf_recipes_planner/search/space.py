@@ -10,7 +10,7 @@ import numpy as np
 from perf_recipes import ConfigContainer
 from perf_recipes_planner.cost.arrays import Value
 from perf_recipes_planner.cost.layouts import Layouts
-from perf_recipes_planner.cost.stack import Architecture, PlacedBlock
+from perf_recipes_planner.cost.stack import PlacedBlock, Stack
 from perf_recipes_preflight import KEYS, Layout, balanced_split, divisors, layout_judge
 
 _T = TypeVar("_T")
@@ -132,7 +132,7 @@ class Space:
 
 def _loss_in_layers(config: ConfigContainer) -> int:
     """How many layers' worth of weights the logits and multi-token prediction multiply by."""
-    architecture = Architecture(config)
+    architecture = Stack(config)
 
     def active(blocks: Iterable[PlacedBlock]) -> int:
         return sum(

@@ -39,7 +39,7 @@ def delta_net_heads(model: Model, layout: Layout) -> Finding | None:
 
 @error
 def head_groups(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """So must gated delta net's value heads."""
+    """Gated delta net's value heads must be a multiple of its key heads."""
     heads = cfg.model.linear_num_value_heads
     return whole_groups(cfg.model, "value heads", heads, "linear_num_key_heads")
 

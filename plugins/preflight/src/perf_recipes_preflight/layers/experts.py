@@ -49,7 +49,7 @@ def router_top_k(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 
 def _takes_softmax_last(cfg: ConfigContainer) -> bool:
-    """What is unset is as Bridge has it for such a model."""
+    """Whether the router takes the softmax after the top-k, with Bridge's defaults filled in."""
     model = cfg.model
     score = model.moe_router_score_function or ("sigmoid" if model.has_mamba else "softmax")
     is_first = model.moe_router_pre_softmax

@@ -1,43 +1,75 @@
-"""The rules of each kind of layer that a model's plugins bring."""
+"""Finding the rules and the weights of each kind of layer that a model has."""
 
 from collections.abc import Sequence
 
-from perf_recipes import Model
+from perf_recipes import Model, PluginError, Plugins, blaming, known_kinds
 from perf_recipes_preflight import hookspecs
-from perf_recipes_preflight.layers import attention, delta_net, experts, mamba, mlp
+from perf_recipes_preflight.layers import attention, delta_net, experts, mamba, mlp, vision, window
 from perf_recipes_preflight.layers.record import LayerRules, Matmul
 
-BUILT_IN_KINDS = [
-    record
-    for module in (attention, mlp, experts, mamba, delta_net)
-    for record in module.perf_recipes_layer_rules()
-]
+_BUILT_IN = (attention, mlp, experts, mamba, delta_net, window, vision)
+
+
+def _rules_by_kind(plugins: Plugins) -> dict[str, LayerRules]:
+    plugins.include(*_BUILT_IN)
+    return plugins.records(hookspecs.perf_recipes_layer_rules, LayerRules)
+
+
+BUILT_IN_KINDS = list(_rules_by_kind(Plugins({})).values())
 
 
 def rules_by_kind(model: Model) -> dict[str, LayerRules]:
-    return model.plugins.records(hookspecs.perf_recipes_layer_rules, LayerRules, BUILT_IN_KINDS)
+    """Return the rules of every kind of layer that the model's registry has, by name."""
+    return _rules_by_kind(model.plugins)
 
 
 def kinds_of(model: Model) -> list[LayerRules]:
-    """None at all if one is unknown, since it may have replaced any of the others."""
+    """Return the rules of the kinds that a model has.
+
+    With an unknown kind there are none, since it may have replaced any of the others.
+    """
     names = () if model.unknown_kinds else model.kinds
-    return [record for name, record in rules_by_kind(model).items() if name in names]
+    records = [record for name, record in rules_by_kind(model).items() if name in names]
+    for record in records:
+        model.plugins.require_one_owner(LayerRules, record.name)
+    return records
 
 
 def unjudged_kinds(model: Model) -> list[str]:
+    """Return the kinds of layer in a model whose rules are not installed."""
     if not (model.layer_kinds or model.hybrid_layer_pattern):
         return []
     return model.unknown_kinds or sorted(model.kinds - rules_by_kind(model).keys())
 
 
 def matmuls_of(model: Model, kind: str) -> Sequence[Matmul]:
-    return rules_by_kind(model)[kind].matmuls(model)
+    """Return the weight matrices of one kind of layer in a model."""
+    with blaming(f"matmuls of {kind}"):
+        matmuls = list(rules_by_kind(model)[kind].matmuls(model))
+    for matmul in matmuls:
+        if not isinstance(matmul, Matmul):
+            raise PluginError(f"matmuls of {kind} gave {matmul!r}, which is no Matmul")
+    return matmuls
 
 
 def lora_targets_of(model: Model) -> list[str]:
-    names = (
-        name
-        for kind in kinds_of(model)
-        for name in kind.lora_targets or [matmul.name for matmul in kind.matmuls(model)]
-    )
+    """Return the modules that LoRA adapts by default."""
+    names: list[str] = []
+    for kind in kinds_of(model):
+        if kind.lora_targets is None:
+            names += [matmul.name for matmul in matmuls_of(model, kind.name)]
+        else:
+            names += kind.lora_targets
     return list(dict.fromkeys(names))
+
+
+def refused_recompute(model: Model) -> dict[str, str]:
+    """Return why each recompute module cannot be used. An absent kind speaks only for its own."""
+    reasons: dict[str, str] = {}
+    installed = known_kinds(model.plugins)
+    for name, rules in rules_by_kind(model).items():
+        if rules.refused_recompute and name in installed:
+            for module, reason in rules.refused_recompute(model).items():
+                if name in model.kinds or module in installed[name].recompute_modules:
+                    reasons[module] = reason
+    return reasons

@@ -34,7 +34,7 @@ def mamba_heads(model: Model, layout: Layout) -> Finding | None:
 
 @error
 def head_groups(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """So must Mamba's heads."""
+    """Mamba's heads must form whole groups."""
     return whole_groups(cfg.model, "Mamba heads", cfg.model.mamba_heads, "mamba_num_groups")
 
 

@@ -9,18 +9,20 @@ from perf_recipes_preflight.rulebook import Rule
 
 
 class Matmul(NamedTuple):
+    """One weight matrix of a kind of layer."""
+
     name: str
-    """The engine's, which LoRA's targets use."""
+    """The engine's name for the module, which LoRA's targets use."""
     inputs: int
     outputs: int
     split: Literal["outputs", "inputs", "tokens"]
-    """What TP divides."""
+    """The dimension that TP divides."""
     copies: int = 1
     is_quantized: bool = True
     is_counted: bool = True
     """Whether Bridge's count of model FLOPs includes it."""
     is_routed: bool = False
-    """Each expert has one, which ETP divides."""
+    """Whether each expert has its own, which ETP divides in place of TP."""
     recomputed_by: str | None = None
     """The recompute module that runs it twice."""
 
@@ -30,19 +32,21 @@ class Matmul(NamedTuple):
 
 
 class LayerRules(NamedTuple):
+    """The weights and the rules of one kind of layer."""
+
     name: str
-    """That of the LayerKind."""
+    """The name of the LayerKind."""
     matmuls: Callable[[Model], Sequence[Matmul]]
     """Its weights. The alignment rules, LoRA, rehearsals and the planner all read these."""
     rules: Sequence[Rule] = ()
-    """They apply to a model that has this kind."""
+    """Rules that apply to any model that has this kind."""
     module: str = "self_attention"
     """Its name inside a layer of the engine."""
     refused_recompute: Callable[[Model], Mapping[str, str]] | None = None
-    """Why each of its recompute modules cannot be used, on any model."""
+    """Returns why each of its recompute modules cannot be used. It is asked for every model."""
     with_few_layers: Callable[[Model], Remedy] | None = None
     """The changes that keep it in a model whose `num_layers` has been cut to a few."""
     lora_targets: Sequence[str] | None = None
     """The matmuls that LoRA adapts unless it is told otherwise. None means all."""
     takes_packs: bool = True
-    """Whether fine-tuning packs samples end to end, which needs it to keep them apart."""
+    """Whether it keeps packed samples apart, so that fine-tuning can pack them."""

@@ -12,7 +12,6 @@ from perf_recipes_preflight.hf_values import (
     rope_key,
     rope_of,
     text_values,
-    vouched_for,
 )
 from perf_recipes_preflight.layers.kinds import unjudged_kinds
 from perf_recipes_preflight.layout import Layout
@@ -57,7 +56,7 @@ def model_missing(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 @error
 def hf_config(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """Transformers or Megatron Bridge refuses one of the model's Hugging Face values."""
-    if not (faults := cfg.model.derived(_judged).refusals + _odd_heads(cfg)):
+    if not (faults := cfg.model.derived(_findings).refusals + _odd_heads(cfg)):
         return None
     return Finding(
         f"the engine refuses this Hugging Face config: {'; '.join(faults)}.",
@@ -65,19 +64,19 @@ def hf_config(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     )
 
 
-class _Judged(NamedTuple):
+class _Findings(NamedTuple):
     refusals: list[str]
     ignored: dict[str, Any]
     unaccounted: list[str]
 
 
-def _judged(model: Model) -> _Judged:
+def _findings(model: Model) -> _Findings:
     """All configs of a model have the same Hugging Face values, so those are judged once."""
-    key = (_Judged, pickle.dumps(model.hf_config))
+    key = (_Findings, pickle.dumps(model.hf_config))
     if (found := model.plugins.cache.get(key)) is None:
-        known, text = vouched_for(model), text_values(model)
-        ignored = dict(_others(text, rope_of(text), known.assumes)) if known else {}
-        found = _Judged(list(_refusals(model)), ignored, _unaccounted(model))
+        known, text = model.architecture, text_values(model)
+        ignored = dict(_values_outside(text, rope_of(text), known.assumes)) if known else {}
+        found = _Findings(list(_refusals(model)), ignored, _unaccounted(model))
         model.plugins.cache[key] = found
     return found
 
@@ -90,7 +89,7 @@ def _odd_heads(cfg: ConfigContainer) -> list[str]:
 
 
 def _refusals(model: Model) -> Iterator[str]:
-    text, known = text_values(model), vouched_for(model)
+    text, known = text_values(model), model.architecture
     if "model_type" not in model.hf_config:
         return
     if not (architecture_name(model) or "").endswith(_BUILDABLE):
@@ -108,11 +107,11 @@ def _refusals(model: Model) -> Iterator[str]:
         if name not in rope:
             yield f"{rope['rope_type']} RoPE needs {key_of(model, f'rope.{name}')}"
     for takes in (_ALWAYS_TAKES, known.takes if known else {}):
-        for name, value in _others(text, rope, takes):
+        for name, value in _values_outside(text, rope, takes):
             yield f"{key_of(model, name)} is {spell(value)}, not {one_of(takes[name])}"
 
 
-def _others(
+def _values_outside(
     text: Mapping[str, Any], rope: Mapping[str, Any], choices: Mapping[str, tuple[Any, ...]]
 ) -> Iterator[tuple[str, Any]]:
     """The values that are given, and are none of their choices."""
@@ -127,7 +126,7 @@ def _others(
 @warning
 def hf_value_ignored(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """The engine starts, but builds another model than the Hugging Face values describe."""
-    if not (ignored := cfg.model.derived(_judged).ignored) or not (known := architecture_of(cfg)):
+    if not (ignored := cfg.model.derived(_findings).ignored) or not (known := architecture_of(cfg)):
         return None
     values = ", ".join(f"{key_of(cfg.model, name)}={spell(v)}" for name, v in ignored.items())
     assumed = ", ".join(spell(known.assumes[name][0]) for name in ignored)
@@ -151,7 +150,9 @@ def weights_unconvertible(cfg: ConfigContainer, layout: Layout) -> Finding | Non
 def unconvertible_values(cfg: ConfigContainer) -> str:
     """The Hugging Face values that rule out loading and exporting weights, as overrides."""
     known, text = architecture_of(cfg), text_values(cfg.model)
-    found = _others(text, rope_of(text), {**known.assumes, **known.converts}) if known else ()
+    found = (
+        _values_outside(text, rope_of(text), {**known.assumes, **known.converts}) if known else ()
+    )
     return ", ".join(f"{key_of(cfg.model, name)}={spell(value)}" for name, value in found)
 
 
@@ -193,12 +194,14 @@ def architecture_key(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 def unaccounted_keys(cfg: ConfigContainer) -> list[str]:
     """Hugging Face keys that are on, have no typed field, and are not known to be harmless."""
-    return list(cfg.model.derived(_judged).unaccounted)
+    return list(cfg.model.derived(_findings).unaccounted)
 
 
 def _unaccounted(model: Model) -> list[str]:
-    values, known = {**model.hf_config, **text_values(model)}, vouched_for(model)
+    values, known = {**model.hf_config, **text_values(model)}, model.architecture
     names = values.keys() - _HARMLESS
+    if "vision_config" in values and not model.has_vision:
+        names.add("vision_config")
     if known:
         names.difference_update(known.harmless_keys, known.assumes, known.takes)
     return sorted(

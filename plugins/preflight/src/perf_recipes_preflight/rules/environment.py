@@ -40,7 +40,7 @@ def offload_environment(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 @error
 def attention_environment(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """The engine sets NVTE_FLASH_ATTN and its kin from the backend, and refuses other values."""
-    if cfg.env_vars.data.keys().isdisjoint(_ATTENTION.values()):
+    if cfg.env_vars.keys().isdisjoint(_ATTENTION.values()):
         return None
     backend = attention_backend(cfg)
     needed = {name: int(backend in (kernel, "auto")) for kernel, name in _ATTENTION.items()}
@@ -115,7 +115,7 @@ def connections_defeat_overlap(cfg: ConfigContainer, layout: Layout) -> Finding 
 @warning
 def hybridep_environment(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """A pinned HybridEP variable disagrees with the layout and the hardware."""
-    if cfg.model.dispatcher != "hybridep" or cfg.env_vars.data.keys().isdisjoint(_HYBRIDEP):
+    if cfg.model.dispatcher != "hybridep" or cfg.env_vars.keys().isdisjoint(_HYBRIDEP):
         return None
     derived, final = cfg.derived_environment(), cfg.environment()
     if not (stale := [name for name in _HYBRIDEP if final[name] != derived[name]]):

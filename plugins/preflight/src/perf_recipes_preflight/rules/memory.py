@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from perf_recipes import ConfigContainer
 from perf_recipes_preflight.engine.releases import is_built_as_hybrid
-from perf_recipes_preflight.layers.kinds import rules_by_kind
+from perf_recipes_preflight.layers.kinds import refused_recompute
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Remedy
 from perf_recipes_preflight.rulebook import Finding, error
@@ -67,9 +67,7 @@ def recompute_modules(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     reasons: dict[str, str] = {}
     if cfg.mixed_precision.name == "fp8ds":
         reasons |= dict.fromkeys(("layernorm", "moe_act"), "under FP8 delayed scaling")
-    for kind in rules_by_kind(model).values():
-        if kind.refused_recompute:
-            reasons |= kind.refused_recompute(model)
+    reasons |= refused_recompute(model)
     if not (refused := sorted(modules.intersection(reasons))):
         return None
     message = " ".join(f"{name} cannot be recomputed {reasons[name]}." for name in refused)

@@ -23,16 +23,6 @@ def attention_heads(model: Model, layout: Layout) -> Finding | None:
 
 
 @layout_error
-def vision_heads(model: Model, layout: Layout) -> Finding | None:
-    """TP must divide the vision tower's heads and its MLP width."""
-    heads, width = model.vision_num_attention_heads or 0, model.vision_ffn_hidden_size or 0
-    if not (heads % layout.tp or width % layout.tp):
-        return None
-    message = f"TP={layout.tp} must divide the vision tower's {heads} heads and width of {width}."
-    return Finding(message, vary=["tp"])
-
-
-@layout_error
 def mlp_width(model: Model, layout: Layout) -> Finding | None:
     """TP must divide the width of a dense or shared MLP, and ETP that of an expert."""
     tp, etp = layout.tp, layout.expert_tp

@@ -172,17 +172,6 @@ def layers_per_chunk(model: Model, layout: Layout) -> Finding | None:
     return None
 
 
-@layout_error
-def vision_stage(model: Model, layout: Layout) -> Finding | None:
-    """The first stage needs a layer for each of the vision tower's deep-stack outputs."""
-    if not model.has_vision or not (needed := model.vision_deepstack_outputs):
-        return None
-    if (layers := chunk_sizes(model, layout)[0]) >= needed or layout.virtual_stages:
-        return None
-    message = f"the first stage has {layers} layers, and the vision tower feeds the first {needed}."
-    return Finding(message, vary=["pp", "split"])
-
-
 def _plain_split(cfg: ConfigContainer, layout: Layout) -> list[dict[str, object]]:
     fields = balanced_split(cfg.model, layout.pp, layout.vp)
     if fields is None:

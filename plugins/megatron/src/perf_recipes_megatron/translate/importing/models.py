@@ -7,11 +7,10 @@ from typing import Any
 from perf_recipes import Architecture, ConfigContainer, Model, RecipeError, known_kinds, registry
 from perf_recipes_megatron.translate.built_model import (
     HF_KEYS,
-    PLAIN,
-    USUAL,
     model_settings,
     rope_entry,
 )
+from perf_recipes_megatron.translate.plain import PLAIN, USUAL
 
 Values = dict[str, Any]
 """The model's settings, by the engine's names."""
@@ -106,7 +105,7 @@ def model_for(typed: Model, values: Values, vocab_size: int) -> Model:
 def _hf_values(known: Architecture, typed: Model, values: Values, vocab_size: int) -> Values:
     keys: dict[str, str | None] = {**_SHAPE_KEYS, **HF_KEYS}
     for kind in known_kinds().values():
-        if kind.name in ("attention", "mlp", *typed.kinds):
+        if kind.name in ("attention", "mlp", *typed.kinds) and not kind.hf_section:
             keys |= {field: key for key, field in list(kind.hf_keys.items())[::-1]}
     text = {"vocab_size": vocab_size, "max_position_embeddings": values["seq_length"]}
     for name, key in (keys | dict(known.hf_keys)).items():
