@@ -2,6 +2,7 @@
 
 from perf_recipes.config.cluster import Cluster
 from perf_recipes.config.container import ConfigContainer
+from perf_recipes.config.data import Dataset
 from perf_recipes.config.model import GraphModule, Model, RecomputeModule
 from perf_recipes.config.precision import MixedPrecision
 
@@ -91,6 +92,24 @@ def use_hf_tokenizer(cfg: ConfigContainer, model_id: str | None, revision: str =
     cfg.tokenizer.tokenizer_model = model_id
     cfg.tokenizer.vocab_size = None
     cfg.tokenizer.hf_tokenizer_kwargs = {"revision": revision} if revision else {}
+
+
+def squad_dataset() -> Dataset:
+    """Return SQuAD in packs of a fixed length, the data of Bridge's fine-tuning recipes."""
+    return Dataset(
+        kind="sft",
+        dataset_name="squad",
+        hf_validation_proportion=0.1,
+        do_test=False,
+        prompt_column="input",
+        completion_column="output",
+        separator=" ",
+        enable_offline_packing=True,
+        pad_to_max_length=True,
+        num_workers=1,
+        persistent_workers=False,
+        seed=5678,
+    )
 
 
 def overlap_data_parallel(cfg: ConfigContainer, enabled: bool = True) -> None:

@@ -1,6 +1,6 @@
 """What the Llama recipes share."""
 
-from perf_recipes import ConfigContainer, Dataset, Lora, Model, tuning
+from perf_recipes import ConfigContainer, Lora, Model, tuning
 
 __all__ = [
     "ARCHIVE",
@@ -70,21 +70,8 @@ def _finetune(model: Model, num_gpus: int, gpu: str, precision: str) -> ConfigCo
     cfg = _benchmark(model, num_gpus, gpu, precision)
     cfg.model.seq_length = 4096
     cfg.model.disable_parameter_transpose_cache = True
-    cfg.dataset = Dataset(
-        kind="sft",
-        dataset_name="squad",
-        hf_validation_proportion=0.1,
-        do_test=False,
-        prompt_column="input",
-        completion_column="output",
-        separator=" ",
-        enable_offline_packing=True,
-        pad_to_max_length=True,
-        pad_cu_seqlens=False,
-        num_workers=1,
-        persistent_workers=False,
-        seed=5678,
-    )
+    cfg.dataset = tuning.squad_dataset()
+    cfg.dataset.pad_cu_seqlens = False
     cfg.tokenizer.tokenizer_type = "HuggingFaceTokenizer"
     cfg.tokenizer.tokenizer_model = model.hf_model_id
     cfg.optimizer.min_lr = 0.0

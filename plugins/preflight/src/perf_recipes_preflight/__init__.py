@@ -1,4 +1,4 @@
-"""Megatron Bridge's rules, without the engine: check a config, and adapt it."""
+"""Check a config against Megatron Bridge's rules, and adapt it, without Megatron Bridge."""
 
 from perf_recipes_preflight import hookspecs
 from perf_recipes_preflight.adapt.moving import (
@@ -44,7 +44,8 @@ from perf_recipes_preflight.hookspecs import perf_recipes_check as check_hookspe
 from perf_recipes_preflight.layers.attention import ATTENTION, kernel_rules
 from perf_recipes_preflight.layers.kinds import kinds_of, matmuls_of, rules_by_kind, unjudged_kinds
 from perf_recipes_preflight.layers.record import LayerRules, Matmul
-from perf_recipes_preflight.layout import KEYS, Layout, as_settings
+from perf_recipes_preflight.layout import KEYS, SPLIT_FIELDS, Layout, as_settings
+from perf_recipes_preflight.origin import registry_of
 from perf_recipes_preflight.pipeline import (
     balanced_split,
     chunk_sizes,
@@ -93,6 +94,7 @@ __all__ = [
     "LAYOUT_RULES",
     "NEMO_IMAGES",
     "RELEASES",
+    "SPLIT_FIELDS",
     "TASKS",
     "TRAINED",
     "ConfigError",
@@ -149,6 +151,7 @@ __all__ = [
     "overlaps_tp",
     "persists",
     "published_for",
+    "registry_of",
     "release_of",
     "require_no_errors",
     "rope_of",

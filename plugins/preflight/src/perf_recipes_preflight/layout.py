@@ -1,4 +1,4 @@
-"""The small record that the layout rules and the planner work on."""
+"""A config's parallel sizes and batch, as one small record for the rules and the planner."""
 
 from collections.abc import Mapping
 from operator import attrgetter
@@ -25,8 +25,13 @@ KEYS = {
     "chunks": "model.pipeline_model_parallel_layout",
     "pattern": "model.hybrid_layer_pattern",
 }
-_FIRST_SPLIT_FIELD = list(KEYS).index("first_layers")
-_read = attrgetter(*KEYS.values())
+"""The config setting behind each field of a Layout."""
+SPLIT_FIELDS = (
+    "first_layers", "last_layers", "counts_embedding", "counts_loss", "chunks", "pattern",
+)  # fmt: skip
+"""The fields of a Layout that say, beside PP and VP, which layers go to which stage."""
+_read_split = attrgetter("pp", "vp", *SPLIT_FIELDS)
+_read_settings = attrgetter(*KEYS.values())
 
 
 class Layout(NamedTuple):
@@ -48,25 +53,35 @@ class Layout(NamedTuple):
     counts_embedding: bool
     counts_loss: bool
     chunks: str | None
+    """The layout string, such as "Ett|tttL"."""
     pattern: str | None
+    """A hybrid model's pattern of layer types, in which "|" ends a chunk."""
 
     @classmethod
     def of(cls, config: ConfigContainer) -> "Layout":
-        return cls._make(_read(config))
+        """Return the layout of a config."""
+        return cls._make(_read_settings(config))
 
     def changes_from(self, other: "Layout") -> dict[str, Any]:
-        """The fields in which this layout differs."""
+        """Return the fields in which this layout differs from `other`, with this one's values."""
         return {name: new for name, new, old in zip(KEYS, self, other, strict=True) if new != old}
 
     def __str__(self) -> str:
-        sizes = {"TP": self.tp, "PP": self.pp, "VP": self.virtual_stages, "CP": self.cp}
-        sizes |= {"EP": self.ep, "ETP": self.expert_tp if self.ep > 1 else 1, "DP": self.dp}
-        return " ".join(f"{name}={size}" for name, size in sizes.items() if (size or 0) > 1) or "-"
+        sizes = {
+            "TP": self.tp,
+            "PP": self.pp,
+            "VP": self.virtual_stages or 1,
+            "CP": self.cp,
+            "EP": self.ep,
+            "ETP": self.expert_tp if self.ep > 1 else 1,
+            "DP": self.dp,
+        }
+        return " ".join(f"{name}={size}" for name, size in sizes.items() if size > 1) or "-"
 
     @property
     def split(self) -> tuple[object, ...]:
         """Every field that bears on how the layers are split. Equal splits give equal tuples."""
-        return (self.pp, self.vp, *self[_FIRST_SPLIT_FIELD:])
+        return tuple(_read_split(self))
 
     @property
     def dp(self) -> int:
@@ -76,18 +91,20 @@ class Layout(NamedTuple):
 
     @property
     def micro_batches(self) -> int:
-        """How many each replica runs in a step, or 0 when the batch does not divide."""
-        per_pass = self.micro_batch * self.dp
-        return self.global_batch // per_pass if per_pass and not self.global_batch % per_pass else 0
+        """The micro-batches of each replica in a step, or 0 when the batch does not divide."""
+        samples_per_pass = self.micro_batch * self.dp
+        if not samples_per_pass or self.global_batch % samples_per_pass:
+            return 0
+        return self.global_batch // samples_per_pass
 
     @property
     def batch_step(self) -> int:
-        """Every global batch that is a multiple of this suits the replicas and the schedule."""
+        """The smallest global batch that this layout can run. It can also run every multiple."""
         return self.micro_batch * self.dp * (self.pp if self.virtual_stages else 1)
 
     @property
     def tokens_per_gpu(self) -> float:
-        """In one step."""
+        """The tokens of one step, divided by the GPUs."""
         return self.global_batch * self.seq_length / self.num_gpus
 
     @property
@@ -105,5 +122,5 @@ class Layout(NamedTuple):
 
 
 def as_settings(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Layout fields as changes for `ConfigContainer.update`."""
+    """Return Layout fields as changes for `ConfigContainer.update`."""
     return {KEYS[name]: value for name, value in fields.items()}

@@ -1,14 +1,20 @@
-"""The published result that a config can be held against."""
+"""Finding the published result to compare a config with."""
 
 from perf_recipes import ConfigContainer, Published, registry
 from perf_recipes_preflight.adapt.moving import for_engine
 
 
 def published_for(config: ConfigContainer) -> Published | None:
-    """As the registry's, but a recipe stays itself without the switches that its release lacks."""
+    """Return the published result of the recipe that this config is, if there is one.
+
+    Unlike `Registry.published_for`, it overlooks the switches that `for_engine` has replaced.
+    """
     restored = config.copy()
-    if config.origin in registry.names():
-        recipe, settings = registry.get(config.origin or ""), config.settings()
+    if config.origin and config.origin in registry.names():
+        recipe = registry.get(config.origin)
+        settings = config.settings()
         replaced = recipe.diff(for_engine(recipe, config.cluster.engine))
-        restored.update({k: old for k, (old, new) in replaced.items() if settings.get(k) == new})
+        restored.update(
+            {key: old for key, (old, new) in replaced.items() if settings.get(key) == new}
+        )
     return registry.published_for(restored)

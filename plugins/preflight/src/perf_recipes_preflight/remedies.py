@@ -1,8 +1,8 @@
-"""Finding values that remove a layout error, by putting candidates through the rules."""
+"""Searching for the changes that remove a layout error, by trying candidates on the rules."""
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from perf_recipes import MAX_COUNT, Model
@@ -11,26 +11,34 @@ from perf_recipes_preflight.pipeline import balanced_split
 from perf_recipes_preflight.rulebook import Finding, LayoutTest
 
 Fields = dict[str, Any]
-_MOST_VALUES = 5
-_MOST_TRIES = 8
+"""New values for some fields of a Layout."""
+
+_MAX_SUGGESTIONS = 5
+_MAX_TRIES = 8
+# The largest values that are suggested.
+_MAX_TP = 8
+_MAX_PP = 64
+_MAX_VP = 256
+_MAX_MICRO_BATCH = 15
 
 
 @functools.lru_cache(maxsize=1024)
 def divisors(number: int) -> tuple[int, ...]:
+    """Return the divisors of a number, in rising order."""
     small = [factor for factor in range(1, math.isqrt(number) + 1) if not number % factor]
     return tuple(sorted({*small, *(number // factor for factor in small)}))
 
 
 def multiples_around(value: float, step: int) -> list[int]:
-    """The multiples of `step` on either side of `value`."""
+    """Return the positive multiples of `step` on either side of `value`."""
     below = int(value // step) * step
     return [multiple for multiple in (below, below + step) if 0 < multiple <= MAX_COUNT]
 
 
 def gpu_step(layout: Layout, gpus_per_node: int) -> int:
-    """Every GPU count that is a multiple of this fills both grids and whole nodes."""
-    grids = math.lcm(layout.tp * layout.cp, layout.expert_tp * layout.ep) * layout.pp
-    return math.lcm(grids, gpus_per_node)
+    """Return the smallest GPU count that fills the dense grid, the expert grid and whole nodes."""
+    both_grids = math.lcm(layout.tp * layout.cp, layout.expert_tp * layout.ep) * layout.pp
+    return math.lcm(both_grids, gpus_per_node)
 
 
 def find_remedies(
@@ -41,25 +49,29 @@ def find_remedies(
     passing: Iterable[LayoutTest],
     gpus_per_node: int,
 ) -> list[Fields]:
-    """Changes that pass `test`: those that break none of `passing`, if there are any."""
-    clean: list[Fields] = []
-    partial: list[Fields] = []
+    """Return changes that pass `test`, preferring those that break none of the `passing` tests."""
+    complete: list[Fields] = []
+    breaking_another: list[Fields] = []
     for field in finding.vary:
-        found, tries = 0, 0
+        found = tries = 0
         for fields in _candidates(field, model, layout, gpus_per_node):
             trial = layout._replace(**fields)
             if trial == layout or test(model, trial):
                 continue
-            changed = {name: new for name, new in fields.items() if new != getattr(layout, name)}
             if any(other(model, trial) for other in passing):
-                partial.append(changed)
+                breaking_another.append(changed_fields(layout, fields))
             else:
-                clean.append(changed)
+                complete.append(changed_fields(layout, fields))
                 found += 1
             tries += 1
-            if found == _MOST_VALUES or tries == _MOST_TRIES:
+            if found == _MAX_SUGGESTIONS or tries == _MAX_TRIES:
                 break
-    return clean or partial[:_MOST_VALUES]
+    return complete or breaking_another[:_MAX_SUGGESTIONS]
+
+
+def changed_fields(layout: Layout, fields: Fields) -> Fields:
+    """Return the fields whose values differ from the layout's."""
+    return {name: value for name, value in fields.items() if value != getattr(layout, name)}
 
 
 def _candidates(field: str, model: Model, layout: Layout, gpus_per_node: int) -> Iterator[Fields]:
@@ -74,13 +86,15 @@ def _candidates(field: str, model: Model, layout: Layout, gpus_per_node: int) ->
         yield from ({field: count} for count in multiples_around(layout.num_gpus, step))
     else:
         current = getattr(layout, field) or 1
-        for value in sorted(
-            _VALUES[field](model, layout), key=lambda v: abs(math.log(v / current))
-        ):
-            yield {field: value, "vp": None} if (field, value) == ("pp", 1) else {field: value}
+        sizes = _sizes_to_try(field, model, layout)
+        nearest_first = sorted(sizes, key=lambda size: abs(math.log(size / current)))
+        for size in nearest_first:
+            ends_pipeline = field == "pp" and size == 1
+            yield {"pp": 1, "vp": None} if ends_pipeline else {field: size}
 
 
 def _splits(model: Model, layout: Layout, vp: int | None) -> Iterator[Fields]:
+    """Yield one balanced split: with this VP, or else without VP, or else without a pipeline."""
     vp = vp if layout.pp > 1 and model.supports_virtual_stages else None
     for stages in dict.fromkeys((vp, None)):
         if fields := balanced_split(model, layout.pp, stages):
@@ -90,28 +104,36 @@ def _splits(model: Model, layout: Layout, vp: int | None) -> Iterator[Fields]:
 
 
 def _virtual_stages(model: Model, layout: Layout) -> Iterator[Fields]:
-    places = model.num_layers + layout.counts_embedding + layout.counts_loss
-    if layout.pp > 1 and not places % layout.pp:
-        yield from ({"vp": vp} for vp in divisors(places // layout.pp) if 1 < vp <= 256)
+    slots = model.num_layers + layout.counts_embedding + layout.counts_loss
+    if layout.pp > 1 and not slots % layout.pp:
+        yield from ({"vp": vp} for vp in divisors(slots // layout.pp) if 1 < vp <= _MAX_VP)
     if layout.chunks is None and "|" not in (layout.pattern or ""):
         yield {"vp": None}
     elif layout.pp == 1 or not model.supports_virtual_stages:
         yield from _splits(model, layout, None)
 
 
-def _up_to(number: int, limit: int) -> list[int]:
+def _divisors_up_to(number: int, limit: int) -> list[int]:
     return [divisor for divisor in divisors(number) if divisor <= limit]
 
 
-_VALUES: dict[str, Callable[[Model, Layout], Iterable[int]]] = {
-    "tp": lambda model, layout: _up_to(model.num_attention_heads, max(layout.tp, 8)),
-    "pp": lambda model, layout: _up_to(layout.num_gpus, min(model.num_layers, 64)),
-    "cp": lambda model, layout: _up_to(layout.num_gpus, layout.cp),
-    "ep": lambda model, layout: divisors(model.num_moe_experts or 1),
-    "etp": lambda model, layout: _up_to(math.lcm(layout.expert_tp, 8), layout.expert_tp),
-    "micro_batch": lambda model, layout: range(1, min(layout.micro_batch, 16)),
-    "global_batch": lambda model, layout: multiples_around(layout.global_batch, layout.batch_step),
-    "seq_length": lambda model, layout: multiples_around(
-        layout.seq_length, math.lcm(2 * layout.cp, layout.tp * layout.cp)
-    ),
-}
+def _sizes_to_try(field: str, model: Model, layout: Layout) -> Iterable[int]:
+    match field:
+        case "tp":
+            return _divisors_up_to(model.num_attention_heads, max(layout.tp, _MAX_TP))
+        case "pp":
+            return _divisors_up_to(layout.num_gpus, min(model.num_layers, _MAX_PP))
+        case "cp":
+            return _divisors_up_to(layout.num_gpus, layout.cp)
+        case "ep":
+            return divisors(model.num_moe_experts or 1)
+        case "etp":
+            return _divisors_up_to(math.lcm(layout.expert_tp, _MAX_TP), layout.expert_tp)
+        case "micro_batch":
+            return range(1, min(layout.micro_batch, _MAX_MICRO_BATCH + 1))
+        case "global_batch":
+            return multiples_around(layout.global_batch, layout.batch_step)
+        case "seq_length":
+            step = math.lcm(2 * layout.cp, layout.tp * layout.cp)
+            return multiples_around(layout.seq_length, step)
+    raise ValueError(f"a finding cannot vary {field!r}")

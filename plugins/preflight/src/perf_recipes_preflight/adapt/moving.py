@@ -1,45 +1,53 @@
-"""Moving a config to another cluster, and letting dependent settings follow."""
+"""Moving a config to another cluster or release, and updating the settings that depend on it."""
 
 from collections.abc import Collection
 
-from perf_recipes import ConfigContainer
+from perf_recipes import ConfigContainer, RecipeError
 from perf_recipes_preflight.checks import ConfigError, switch_problems
 from perf_recipes_preflight.engine.presets import matching_preset
 from perf_recipes_preflight.engine.releases import release_of
 from perf_recipes_preflight.layout import KEYS, Layout
-from perf_recipes_preflight.problems import Problem, Remedy
+from perf_recipes_preflight.problems import Problem, Remedy, apply_and_drop_passthroughs
 from perf_recipes_preflight.remedies import gpu_step, multiples_around
 from perf_recipes_preflight.rules.grids import dense_grid, expert_grid
 from perf_recipes_preflight.switches.judging import drop_doubtful
 
-_NEVER_FOLLOW = frozenset((*KEYS.values(), "mixed_precision"))
-_FOLLOWED_WARNINGS = ("graph-with-dynamic-experts", "hybridep-on-efa", "tp-overlap-dropped")
+_NEVER_SETTLED = frozenset((*KEYS.values(), "mixed_precision"))
+"""`settle` never changes the layout or the precision."""
+_SETTLED_WARNINGS = ("graph-with-dynamic-experts", "hybridep-on-efa", "tp-overlap-dropped")
 
 
 def scale(config: ConfigContainer, num_gpus: int) -> ConfigContainer:
-    """A new config on `num_gpus` GPUs, with the same samples per data-parallel replica."""
+    """Return a copy for `num_gpus` GPUs, with the same samples per data-parallel replica.
+
+    Raises ConfigError if the config's layout cannot use that many.
+    """
     scaled = config.copy()
     scaled.cluster.num_gpus = num_gpus
-    layout, node = Layout.of(scaled), scaled.cluster.gpus_per_node
+    layout = Layout.of(scaled)
+    per_node = scaled.cluster.gpus_per_node
     finding = dense_grid(config.model, layout) or expert_grid(config.model, layout)
-    if finding or (num_gpus > node and num_gpus % node):
-        grid = gpu_step(layout, 1)
-        usable = {*multiples_around(num_gpus, gpu_step(layout, node))}
-        usable |= {count for count in multiples_around(num_gpus, grid) if count <= node}
-        reason = finding.message if finding else f"they are not whole nodes of {node}."
+    if finding or (num_gpus > per_node and num_gpus % per_node):
+        on_whole_nodes = multiples_around(num_gpus, gpu_step(layout, per_node))
+        on_one_node = [n for n in multiples_around(num_gpus, gpu_step(layout, 1)) if n <= per_node]
+        usable = sorted({*on_whole_nodes, *on_one_node})
+        reason = finding.message if finding else f"they are not whole nodes of {per_node}."
         raise ConfigError(
             f"this layout cannot use {num_gpus} GPUs: {reason} The nearest that it can use: "
-            f"{', '.join(map(str, sorted(usable)))}. `perf-recipes plan` finds other layouts."
+            f"{', '.join(map(str, usable))}. `perf-recipes plan` finds other layouts."
         )
-    batch, left_over = divmod(layout.global_batch * num_gpus, config.cluster.num_gpus)
-    if left_over:  # Only if the layout did not fit the old count either.
+    batch, remainder = divmod(layout.global_batch * num_gpus, config.cluster.num_gpus)
+    if remainder:  # Only if the layout did not fit the old count either.
         batch = multiples_around(batch, layout.micro_batch * layout.dp)[-1]
     scaled.train.global_batch_size = batch
     return scaled
 
 
 def move(config: ConfigContainer, gpu: str, *, keep: Collection[str] = ()) -> ConfigContainer:
-    """A new config for another GPU type. Switches that it cannot run follow, except `keep`."""
+    """Return a copy for another GPU type, with the switches that it cannot run replaced.
+
+    The settings in `keep` stay as they are.
+    """
     moved = config.copy()
     moved.cluster.gpu = gpu
     settle(moved, keep=keep, since=config)
@@ -49,21 +57,26 @@ def move(config: ConfigContainer, gpu: str, *, keep: Collection[str] = ()) -> Co
 def for_engine(
     config: ConfigContainer, release: str, *, keep: Collection[str] = ()
 ) -> ConfigContainer:
-    """A new config for a release of Megatron Bridge. Switches that it lacks go, except `keep`."""
+    """Return a copy for a release of Megatron Bridge, with the switches that it lacks replaced.
+
+    The settings in `keep` stay as they are.
+    """
     moved = config.copy()
     moved.cluster.engine = release
     for gap in release_of(moved).gaps_in(moved):
-        if set(keep).isdisjoint(remedy := gap.remedy(moved)):
-            moved.update(remedy)
-            for key in (key for key in remedy if key.startswith("+")):
-                del moved.passthrough[key[1:]]
+        remedy = gap.remedy(moved)
+        if set(keep).isdisjoint(remedy):
+            apply_and_drop_passthroughs(moved, remedy)
     drop_doubtful(moved, config, keep=keep)
     settle(moved, keep=keep, since=config)
     return moved
 
 
 def for_export(config: ConfigContainer, *, keep: Collection[str] = ()) -> ConfigContainer:
-    """A new config without the switches that would spoil its export, except `keep`."""
+    """Return a copy without the switches that would spoil an export to Hugging Face.
+
+    The settings in `keep` stay as they are.
+    """
     exporting = config.copy()
     drop_doubtful(exporting, config, keep=keep, exports=True)
     settle(exporting, keep=keep, since=config)
@@ -77,44 +90,55 @@ def settle(
     ignore: Collection[str] = (),
     since: ConfigContainer | None = None,
 ) -> list[Problem]:
-    """Settle each conflict between switches by its rule's own remedy. Returns the errors left.
+    """Resolve conflicts between switches in place, by the rules' remedies. Return the errors left.
 
-    The layout, the precision and the settings in `keep` stay, and the codes in `ignore` are left.
-    With `since`, only the conflicts that the change from that config has brought are settled.
+    The layout, the precision and the settings in `keep` never change. Problems whose codes are in
+    `ignore` are left alone, as are those that the earlier config `since` had already.
     """
     if since is not None:
         follow_tp_preset(config, since, keep=keep)
         ignore = {*ignore, *(problem.code for problem in switch_problems(since))}
-    fixed = {*_NEVER_FOLLOW, *keep}
+    fixed = {*_NEVER_SETTLED, *keep}
     tried: list[Remedy] = []
     while True:
-        problems = [p for p in switch_problems(config) if p.code not in ignore]
-        remedies = [
-            remedy
-            for problem in problems
-            if problem.is_error or problem.code in _FOLLOWED_WARNINGS
-            for remedy in problem.remedies
-            if remedy not in tried and _is_free(config, remedy, fixed)
-        ]
-        if not remedies:
+        problems = [problem for problem in switch_problems(config) if problem.code not in ignore]
+        for problem in problems:
+            is_wanted = problem.is_error or problem.code in _SETTLED_WARNINGS
+            if is_wanted and _apply_a_remedy(config, problem, fixed, tried):
+                break  # Check again: the remedy may have removed other problems, or caused some.
+        else:
             return [problem for problem in problems if problem.is_error]
-        tried.append(remedies[0])
-        config.update(remedies[0])
 
 
-def _is_free(config: ConfigContainer, remedy: Remedy, fixed: set[str]) -> bool:
-    """Whether it leaves alone what is fixed, and the model's own shape."""
-    shape = (
+def _apply_a_remedy(
+    config: ConfigContainer, problem: Problem, fixed: set[str], tried: list[Remedy]
+) -> bool:
+    """Apply the problem's first remedy that is allowed and untried. Return whether it had one."""
+    try:
+        for remedy in problem.remedies:
+            if remedy not in tried and _is_allowed(config, remedy, fixed):
+                tried.append(remedy)
+                config.update(remedy)
+                return True
+    except Exception as error:  # A plugin's remedy may be anything.
+        cause = f"{type(error).__name__}: {error}"
+        raise RecipeError(f"the remedy for {problem.code} cannot be applied: {cause}") from error
+    return False
+
+
+def _is_allowed(config: ConfigContainer, remedy: Remedy, fixed: set[str]) -> bool:
+    """Return whether a remedy leaves the fixed settings and the model's architecture alone."""
+    architecture = (
         field for kind in config.model.kind_records.values() for field in kind.hf_keys.values()
     )
     keys = config.keys_of(remedy)
-    return keys.isdisjoint(fixed) and keys.isdisjoint(f"model.{field}" for field in shape)
+    return keys.isdisjoint(fixed) and keys.isdisjoint(f"model.{field}" for field in architecture)
 
 
 def follow_tp_preset(
     config: ConfigContainer, before: ConfigContainer, *, keep: Collection[str] = ()
 ) -> None:
-    """Replace a TP overlap preset when what it was tuned for has changed."""
+    """Choose a new TP overlap preset in place, if the GPU, FP8 or TP has changed since `before`."""
 
     def tuned_for(cfg: ConfigContainer) -> tuple[object, ...]:
         is_blackwell = cfg.cluster.hardware.is_blackwell_or_later

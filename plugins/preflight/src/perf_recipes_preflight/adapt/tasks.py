@@ -1,8 +1,8 @@
-"""Setting a config's whole task. The values are those of Megatron Bridge's recipes/common.py."""
+"""Switching a config's task. The defaults are those of Megatron Bridge's recipes/common.py."""
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from perf_recipes import ConfigContainer, Dataset, Lora, RecipeError, one_of, tuning
 from perf_recipes_preflight.adapt.moving import settle
@@ -14,26 +14,49 @@ from perf_recipes_preflight.problems import Problem
 from perf_recipes_preflight.switches.judging import drop_doubtful
 
 TASKS = ("pretrain", "sft", "lora")
-_LEARNING_RATES = {"pretrain": (3e-4, 3e-5), "sft": (5e-6, 0.0), "lora": (1e-4, 0.0)}
-_BENCHMARK_STEPS, _USUAL_WIDTH = 50, 2048
+
+
+class _Defaults(NamedTuple):
+    lr: float
+    min_lr: float
+    adam_beta2: float
+    seed: int
+
+
+_DEFAULTS = {
+    "pretrain": _Defaults(lr=3e-4, min_lr=3e-5, adam_beta2=0.95, seed=1234),
+    "sft": _Defaults(lr=5e-6, min_lr=0.0, adam_beta2=0.98, seed=5678),
+    "lora": _Defaults(lr=1e-4, min_lr=0.0, adam_beta2=0.98, seed=5678),
+}
+_BENCHMARK_STEPS = 50
+# Bridge's fine-tuning rates suit wide models. At those rates, a narrower one hardly learns in BF16.
+_WIDE_HIDDEN_SIZE = 2048
+_MAX_SFT_LR_FACTOR = 20
+_MAX_LORA_LR_FACTOR = 10
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
 
 
 def for_task(
     config: ConfigContainer, task: str, *, overrides: Mapping[str, Any] | None = None
 ) -> ConfigContainer:
-    """A new config for pretraining, SFT or LoRA. One that has the task already keeps its tuning.
+    """Return a copy set up for a task: "pretrain", "sft" or "lora".
 
-    `overrides` win over what this sets, and the other switches follow them too.
+    A config that has the task already keeps its tuning. `overrides` are applied last, and switches
+    that conflict with them are changed.
     """
     if task not in TASKS:
         raise RecipeError(f"the task must be {one_of(TASKS)}, not {task!r}")
-    cfg, changes = config.copy(), overrides or {}
-    if is_new := not has_task(config, task):
+    cfg = config.copy()
+    changes = overrides or {}
+    is_new = not has_task(config, task)
+    if is_new:
         cfg.peft = (cfg.peft or Lora()) if task == "lora" else None
         cfg.update(changes)  # The targets, the packing and the batch follow from these.
         _set_optimizer(cfg, task)
-        (_set_pretraining if task == "pretrain" else _set_fine_tuning)(cfg)
+        if task == "pretrain":
+            _set_pretraining(cfg)
+        else:
+            _set_fine_tuning(cfg)
     cfg.update(changes)
     if not has_task(cfg, task):
         message = f"the overrides make the task {cfg.task}, on {cfg.dataset.kind} data."
@@ -46,18 +69,21 @@ def for_task(
 
 
 def has_task(config: ConfigContainer, task: str) -> bool:
+    """Return whether a config is set up for this task, with the right kind of data."""
     return config.task == task and (task == "pretrain" or config.dataset.is_for_fine_tuning)
 
 
 def with_weights(config: ConfigContainer, path: str) -> ConfigContainer:
-    """A new config that starts from a Hugging Face folder or a Megatron checkpoint.
+    """Return a copy that starts from the weights in a Hugging Face folder or a Megatron checkpoint.
 
-    Their tokenizer is used, unless they are here and have none. Otherwise the job looks.
+    The tokenizer comes from `path` too, unless that is a local Hugging Face folder without one.
     """
     if not path:
         raise RecipeError("the weights need a path")
-    cfg, is_here = config.copy(), os.path.exists(path)
-    cfg.checkpoint.pretrained_checkpoint = path = os.path.abspath(path) if is_here else path
+    if os.path.exists(path):
+        path = os.path.abspath(path)
+    cfg = config.copy()
+    cfg.checkpoint.pretrained_checkpoint = path
     is_hugging_face = os.path.exists(os.path.join(path, "config.json"))
     if has_tokenizer(path) or not is_hugging_face:
         tuning.use_hf_tokenizer(cfg, path)
@@ -69,27 +95,38 @@ def with_weights(config: ConfigContainer, path: str) -> ConfigContainer:
 
 
 def has_tokenizer(folder: str) -> bool:
+    """Return whether a local folder has the files of a Hugging Face tokenizer."""
     return any(os.path.exists(os.path.join(folder, name)) for name in _TOKENIZER_FILES)
 
 
 def has_processor(folder: str) -> bool:
+    """Return whether a local folder has the files of a Hugging Face image processor."""
     names = ("preprocessor_config.json", "processor_config.json")
     return any(os.path.exists(os.path.join(folder, name)) for name in names)
 
 
 def _set_optimizer(cfg: ConfigContainer, task: str) -> None:
-    optimizer = cfg.optimizer
-    optimizer.lr, optimizer.min_lr = _LEARNING_RATES[task]
-    if task != "pretrain" and (narrowness := _USUAL_WIDTH / cfg.model.hidden_size) > 1:
-        # Bridge's rates are for wide models. At those, a narrow one hardly moves in BF16.
-        factor = min(narrowness**2, 20) if task == "sft" else min(narrowness, 10)
-        optimizer.lr = float(f"{optimizer.lr * factor:.0e}")
-    optimizer.adam_beta2 = 0.95 if task == "pretrain" else 0.98
-    cfg.rng.seed = 1234 if task == "pretrain" else 5678
+    optimizer, defaults = cfg.optimizer, _DEFAULTS[task]
+    optimizer.lr = _learning_rate(task, cfg.model.hidden_size)
+    optimizer.min_lr = defaults.min_lr
+    optimizer.adam_beta2 = defaults.adam_beta2
+    cfg.rng.seed = defaults.seed
     cfg.scheduler.lr_decay_style = "cosine"
-    if task != "pretrain" and optimizer.optimizer:  # These rates are Adam's.
+    if task != "pretrain" and optimizer.optimizer:  # The fine-tuning rates are for Adam.
         optimizer.optimizer = optimizer.muon_nesterov = optimizer.muon_tp_mode = None
         optimizer.use_distributed_optimizer = True
+
+
+def _learning_rate(task: str, hidden_size: int) -> float:
+    lr = _DEFAULTS[task].lr
+    narrowness = _WIDE_HIDDEN_SIZE / hidden_size
+    if task == "pretrain" or narrowness <= 1:
+        return lr
+    if task == "sft":
+        lr *= min(narrowness**2, _MAX_SFT_LR_FACTOR)
+    else:
+        lr *= min(narrowness, _MAX_LORA_LR_FACTOR)
+    return float(f"{lr:.0e}")  # One significant digit.
 
 
 def _set_pretraining(cfg: ConfigContainer) -> None:
@@ -108,7 +145,7 @@ def _set_fine_tuning(cfg: ConfigContainer) -> None:
     if cfg.peft:
         cfg.peft.target_modules = lora_targets_of(model)
     if not cfg.dataset.is_for_fine_tuning:
-        _set_data(cfg)
+        _use_placeholder_data(cfg)
     if model.has_vision:
         model.freeze_language_model = model.freeze_vision_model = False
     # Trained weights have the model card's vocabulary, and routing of their own.
@@ -124,25 +161,13 @@ def _set_fine_tuning(cfg: ConfigContainer) -> None:
     cfg.train.global_batch_size = fine_tuning_batch(cfg)
 
 
-def _set_data(cfg: ConfigContainer) -> None:
-    """Bridge's own stand-ins, until there is real data: SQuAD, or mock images."""
+def _use_placeholder_data(cfg: ConfigContainer) -> None:
+    """Use Bridge's own fine-tuning data until the user gives some: SQuAD, or mock images."""
     if cfg.dataset.kind == "vision":
-        cfg.dataset.loss_mode, cfg.dataset.data_path = "assistant", None
+        cfg.dataset.loss_mode = "assistant"
+        cfg.dataset.data_path = None
         return
-    packs = all(kind.takes_packs for kind in kinds_of(cfg.model))
-    cfg.dataset = Dataset(
-        kind="sft",
-        dataset_name="squad",
-        hf_validation_proportion=0.1,
-        do_test=False,
-        prompt_column="input",
-        completion_column="output",
-        separator=" ",
-        loss_mode="assistant",
-        enable_offline_packing=packs,
-        pad_to_max_length=True,
-        num_workers=1,
-        persistent_workers=False,
-        seed=5678,
-    )
+    cfg.dataset = tuning.squad_dataset()
+    cfg.dataset.loss_mode = "assistant"
+    cfg.dataset.enable_offline_packing = all(kind.takes_packs for kind in kinds_of(cfg.model))
     set_epochs(cfg, 1)

@@ -23,7 +23,7 @@ PRESETS = frozenset(
 
 
 def matching_preset(config: ConfigContainer) -> str | None:
-    """The preset for this format, GPU generation, width and TP. None leaves the defaults."""
+    """Return the TP overlap preset for a config's precision, GPU, hidden size and TP, if any."""
     model = config.model
     kind = "fp8" if config.mixed_precision.fp8 else "bf16"
     gpu = "b200" if config.cluster.hardware.is_blackwell_or_later else "h100"

@@ -1,1 +1,1 @@
-"""The rules that hold for every model, one small function each."""
+"""The rules for every model, one small function each. A rule's docstring is its manual entry."""

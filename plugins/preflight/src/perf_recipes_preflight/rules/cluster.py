@@ -1,4 +1,4 @@
-"""Nodes and links."""
+"""Rules on the cluster's nodes and links."""
 
 from perf_recipes import ConfigContainer
 from perf_recipes_preflight.layout import Layout
@@ -10,7 +10,7 @@ _LARGEST_NODE = 16
 
 @error
 def node_size(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """No node has more than 16 GPUs."""
+    """`cluster.gpus_per_node` cannot be above 16."""
     size, usual = cfg.cluster.gpus_per_node, cfg.cluster.hardware.gpus_per_node
     if size <= max(_LARGEST_NODE, usual):
         return None
@@ -20,7 +20,7 @@ def node_size(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def whole_nodes(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """A job on several nodes takes all GPUs of each."""
+    """A job on several nodes must use every GPU of each node."""
     count, size = layout.num_gpus, cfg.cluster.gpus_per_node
     if count <= size or not count % size:
         return None
@@ -41,9 +41,9 @@ def tp_across_nodes(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     sizes = {"model.tensor_model_parallel_size": layout.tp}
     if cfg.model.has_experts and layout.etp:
         sizes["model.expert_tensor_parallel_size"] = layout.etp
-    if not (wide := [key for key, size in sizes.items() if size > domain]):
+    if not (too_wide := [key for key, size in sizes.items() if size > domain]):
         return None
     return Finding(
         f"TP={max(sizes.values())} spans nodes: NVLink joins only {domain} GPUs.",
-        dict.fromkeys(wide, domain),
+        dict.fromkeys(too_wide, domain),
     )

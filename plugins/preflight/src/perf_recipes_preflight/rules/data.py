@@ -1,8 +1,8 @@
-"""Data sets, packing and the tokenizer."""
+"""Rules on data sets, packing and the tokenizer."""
 
 from operator import attrgetter
 
-from perf_recipes import ConfigContainer, Dataset, one_of
+from perf_recipes import ConfigContainer, Dataset, Model, one_of
 from perf_recipes_preflight.engine.releases import release_of
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.rulebook import Finding, error, warning
@@ -15,29 +15,31 @@ _SFT_ONLY = (
     "dataset_name", "hf_validation_proportion", "do_test", "seed", "prompt_column",
     "completion_column", "separator", "enable_offline_packing", "pad_cu_seqlens",
 )  # fmt: skip
-_FOREIGN = {
+_NOT_FOR_KIND = {
     "pretrain": (*_SFT_ONLY, "dataset_root", "loss_mode", "pad_to_max_length", "hf_processor_path"),
     "sft": (*_PRETRAIN_ONLY, "data_path", "hf_processor_path"),
     "vision": (*_PRETRAIN_ONLY, *_SFT_ONLY),
 }
+_DEFAULT_MOCK_VOCAB_SIZE = 32_000
 _read_required = attrgetter(*_PRETRAIN_REQUIRED)
-_READ_FOREIGN = {kind: attrgetter(*names) for kind, names in _FOREIGN.items()}
+_READ_NOT_FOR_KIND = {kind: attrgetter(*names) for kind, names in _NOT_FOR_KIND.items()}
 
 
 @error
 def dataset_kind(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """A data set takes only the settings of its kind."""
+    """A data set cannot have settings that belong to another `dataset.kind`."""
     kind = cfg.dataset.kind
-    values = _READ_FOREIGN[kind](cfg.dataset)
+    values = _READ_NOT_FOR_KIND[kind](cfg.dataset)
     if values.count(None) == len(values):
         return None
-    keys = [f"dataset.{n}" for n, v in zip(_FOREIGN[kind], values, strict=True) if v is not None]
+    settings = zip(_NOT_FOR_KIND[kind], values, strict=True)
+    keys = [f"dataset.{name}" for name, value in settings if value is not None]
     return Finding(f"a {kind} data set has no {', '.join(keys)}.", dict.fromkeys(keys))
 
 
 @error
 def dataset_source(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Fine-tuning needs one source of data, vision a processor, and pretraining its settings."""
+    """Fine-tuning needs one data source, vision a processor, and pretraining a split and a seed."""
     dataset = cfg.dataset
     if dataset.kind == "pretrain" and None in _read_required(dataset):
         unset = [name for name in _PRETRAIN_REQUIRED if getattr(dataset, name) is None]
@@ -63,11 +65,11 @@ def dataset_source(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def tokenizer(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """A tokenizer must be one of the engine's. The mock one needs a size, and any other a model."""
+    """The tokenizer's type must exist. NullTokenizer needs a vocabulary size, others a model."""
     kind = cfg.tokenizer.tokenizer_type
     model = {"tokenizer.tokenizer_model": cfg.tokenizer.tokenizer_model or cfg.model.hf_model_id}
     if kind == "NullTokenizer" and cfg.tokenizer.vocab_size is None:
-        size = cfg.vocab_size or 32000
+        size = cfg.vocab_size or _DEFAULT_MOCK_VOCAB_SIZE
         return Finding("the mock tokenizer has no vocabulary size.", {"tokenizer.vocab_size": size})
     if kind not in (known := release_of(cfg).tokenizers):
         message = f"the engine has no {kind}, only {one_of(known)}."
@@ -80,7 +82,7 @@ def tokenizer(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def packed_micro_batch(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Packed sequences run one at a time: the pack is the micro-batch."""
+    """Packed sequences need a micro-batch size of 1."""
     if layout.micro_batch == 1 or not cfg.dataset.enable_offline_packing:
         return None
     return Finding(
@@ -93,7 +95,7 @@ def packed_micro_batch(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def packed_padding(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """In a CUDA graph, packs need a fixed length, and attention needs fixed boundaries too."""
+    """CUDA graphs need packs of a fixed length. Graphs of attention also need padded boundaries."""
     dataset, model = cfg.dataset, cfg.model
     if not dataset.enable_offline_packing:
         return None
@@ -112,15 +114,20 @@ def packed_padding(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     return None
 
 
+def frozen_parts(model: Model) -> list[str]:
+    """Return the settings that are on and freeze a part of the model."""
+    names = ("freeze_language_model", "freeze_vision_model")
+    return [f"model.{name}" for name in names if getattr(model, name)]
+
+
 @error
 def frozen_without_weights(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """On real data, a frozen part needs trained weights, or it stays random."""
+    """A run on real data cannot freeze part of the model unless it loads trained weights."""
     checkpoint, model = cfg.checkpoint, cfg.model
     has_weights = checkpoint.pretrained_checkpoint or checkpoint.load not in (None, checkpoint.save)
     if has_weights or not cfg.dataset.is_users_own:
         return None
-    names = ("freeze_language_model", "freeze_vision_model")
-    if not (frozen := [f"model.{name}" for name in names if getattr(model, name)]):
+    if not (frozen := frozen_parts(model)):
         return None
     return Finding(
         f"with {' and '.join(frozen)} and no weights to load, the run trains against random ones.",
@@ -131,7 +138,7 @@ def frozen_without_weights(cfg: ConfigContainer, layout: Layout) -> Finding | No
 
 @warning
 def benchmark_settings(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Real data is set, but settings that suit only a benchmark are still on."""
+    """The run has real data, but still has settings that suit only a benchmark."""
     if not cfg.dataset.is_users_own:
         return None
     left_on = {

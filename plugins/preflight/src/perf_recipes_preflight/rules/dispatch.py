@@ -1,4 +1,4 @@
-"""The token dispatchers. The engine judges their settings even on a model without experts."""
+"""Rules on token dispatchers. The engine checks their settings even in a model without experts."""
 
 from perf_recipes import ConfigContainer
 from perf_recipes_preflight.layout import Layout
@@ -7,52 +7,68 @@ from perf_recipes_preflight.rulebook import Finding, error, warning
 from perf_recipes_preflight.rules.memory import INSIDE_EXPERTS
 from perf_recipes_preflight.segments import holds_expert_groups, nvlink_gpus
 
-_ALL_TO_ALL: Remedy = {
+USE_ALL_TO_ALL: Remedy = {
     "model.moe_token_dispatcher_type": "alltoall",
     "model.moe_flex_dispatcher_backend": None,
 }
-_HYBRIDEP: Remedy = {"model.moe_flex_dispatcher_backend": "hybridep"}
+_USE_HYBRIDEP: Remedy = {"model.moe_flex_dispatcher_backend": "hybridep"}
 _NO_RANK_CAPACITY: Remedy = {"model.moe_expert_rank_capacity_factor": None}
+NO_EXPERT_CAPACITY: Remedy = {
+    "model.moe_expert_capacity_factor": None,
+    "model.moe_pad_expert_input_to_capacity": False,
+}
+
+# The major number of each generation's compute capability.
+_AMPERE, _HOPPER, _BLACKWELL = 8, 9, 10
+_GENERATIONS_OF_BACKEND = {
+    "deepep": (_AMPERE, _HOPPER),
+    "hybridep": (_AMPERE, _HOPPER, _BLACKWELL),
+    "ncclep": (_HOPPER, _BLACKWELL),
+}
+_BLACKWELLS_WITH_DEEPEP = ("b200", "b300")
 
 
 @error
 def dispatcher(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """The flex dispatcher needs a backend, and all but HybridEP need ranks to dispatch between."""
+    """The flex dispatcher needs a backend. DeepEP and NCCL EP also need ETP x EP above 1."""
     model = cfg.model
     is_flex, backend = model.moe_token_dispatcher_type == "flex", model.moe_flex_dispatcher_backend
     if is_flex and backend is None:
-        return Finding("the flex dispatcher has no backend.", _ALL_TO_ALL, _HYBRIDEP)
+        return Finding("the flex dispatcher has no backend.", USE_ALL_TO_ALL, _USE_HYBRIDEP)
     if backend == "ncclep" and not is_flex:
         message = (
             f"the ncclep backend is set, but the dispatcher is {model.moe_token_dispatcher_type}."
         )
         return Finding(message, {"model.moe_flex_dispatcher_backend": None})
     if model.dispatcher in ("deepep", "ncclep") and layout.ep * layout.expert_tp == 1:
-        return Finding(f"{backend} needs ETP x EP above 1.", _ALL_TO_ALL)
+        return Finding(f"{backend} needs ETP x EP above 1.", USE_ALL_TO_ALL)
     return None
 
 
 @error
 def dispatcher_gpu(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Each flex backend runs on only some GPUs."""
+    """The flex dispatcher's backend must support the GPU type."""
     model, gpu = cfg.model, cfg.cluster.hardware
-    backend, major = model.dispatcher, int(gpu.compute_capability)
-    generations = {"deepep": (8, 9), "hybridep": (8, 9, 10), "ncclep": (9, 10)}.get(backend or "")
-    if generations is None:
+    backend = model.dispatcher
+    if backend is None or backend not in _GENERATIONS_OF_BACKEND:
         return None
-    way_out = _HYBRIDEP if major in (8, 9, 10) else _ALL_TO_ALL
-    if major not in generations and not (backend == "deepep" and gpu.name in ("b200", "b300")):
-        return Finding(f"{backend} does not run on {gpu.name}.", way_out)
-    is_static = backend == "ncclep" and model.moe_expert_rank_capacity_factor is not None
-    if is_static and major < 10 and (cfg.mixed_precision.fp8 or cfg.mixed_precision.fp4):
+    generation = int(gpu.compute_capability)
+    has_hybridep = generation in _GENERATIONS_OF_BACKEND["hybridep"]
+    fallback = _USE_HYBRIDEP if has_hybridep else USE_ALL_TO_ALL
+    is_exception = backend == "deepep" and gpu.name in _BLACKWELLS_WITH_DEEPEP
+    if generation not in _GENERATIONS_OF_BACKEND[backend] and not is_exception:
+        return Finding(f"{backend} does not run on {gpu.name}.", fallback)
+    has_fixed_buffers = backend == "ncclep" and model.moe_expert_rank_capacity_factor is not None
+    is_quantized = cfg.mixed_precision.fp8 or cfg.mixed_precision.fp4
+    if has_fixed_buffers and is_quantized and generation < _BLACKWELL:
         message = f"ncclep with fixed buffers takes FP8 only on Blackwell, not on {gpu.name}."
-        return Finding(message, way_out, _NO_RANK_CAPACITY)
+        return Finding(message, fallback, _NO_RANK_CAPACITY)
     return None
 
 
 @error
 def hybridep_domain(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Where NVLink spans nodes, HybridEP must stay inside one domain."""
+    """On GPUs whose NVLink spans nodes, a HybridEP group must stay inside one NVLink domain."""
     if cfg.model.dispatcher != "hybridep" or not cfg.cluster.hardware.has_multi_node_nvlink:
         return None
     if holds_expert_groups(cfg.cluster, layout):
@@ -61,8 +77,8 @@ def hybridep_domain(cfg: ConfigContainer, layout: Layout) -> Finding | None:
         f"HybridEP cannot span NVLink domains, and this job's, of "
         f"{nvlink_gpus(cfg.cluster, layout)} GPUs, cut its groups of ETP x EP = "
         f"{layout.expert_tp} x {layout.ep}.",
-        {"model.expert_model_parallel_size": _ep_inside(cfg, layout)},
-        _ALL_TO_ALL,
+        {"model.expert_model_parallel_size": _largest_ep_within_nvlink(cfg, layout)},
+        USE_ALL_TO_ALL,
     )
 
 
@@ -77,19 +93,21 @@ def hybridep_on_efa(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     return Finding(
         f"EP={layout.ep} leaves the NVLink domain of {cluster.nvlink_domain} GPUs, and {backend} "
         "then needs Mellanox NICs, not EFA.",
-        _ALL_TO_ALL,
-        {"model.expert_model_parallel_size": _ep_inside(cfg, layout)},
+        USE_ALL_TO_ALL,
+        {"model.expert_model_parallel_size": _largest_ep_within_nvlink(cfg, layout)},
     )
 
 
-def _ep_inside(cfg: ConfigContainer, layout: Layout) -> int:
-    sizes = (size for size in range(cfg.cluster.nvlink_domain, 1, -1) if not layout.ep % size)
-    return next((ep for ep in sizes if holds_expert_groups(cfg.cluster, layout._replace(ep=ep))), 1)
+def _largest_ep_within_nvlink(cfg: ConfigContainer, layout: Layout) -> int:
+    for ep in range(cfg.cluster.nvlink_domain, 1, -1):
+        if layout.ep % ep == 0 and holds_expert_groups(cfg.cluster, layout._replace(ep=ep)):
+            return ep
+    return 1
 
 
 @error
 def expert_capacity(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Padding needs a capacity. NCCL EP takes neither, and DeepEP no padding."""
+    """Padded expert inputs need a capacity factor. NCCL EP allows neither, DeepEP no padding."""
     model = cfg.model
     has_capacity = model.moe_expert_capacity_factor is not None
     pads = model.moe_pad_expert_input_to_capacity
@@ -101,15 +119,12 @@ def expert_capacity(cfg: ConfigContainer, layout: Layout) -> Finding | None:
         message = "a capacity factor of 0 drops every token."
     else:
         return None
-    return Finding(
-        message,
-        {"model.moe_expert_capacity_factor": None, "model.moe_pad_expert_input_to_capacity": False},
-    )
+    return Finding(message, NO_EXPERT_CAPACITY)
 
 
 @error
 def rank_capacity(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Fixed expert buffers need HybridEP or NCCL EP, and kernels that read counts on the GPU."""
+    """A capacity for each rank needs HybridEP or NCCL EP, and the op fuser or grouped tensors."""
     model = cfg.model
     if model.moe_expert_rank_capacity_factor is None:
         return None
@@ -127,7 +142,7 @@ def rank_capacity(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def paged_stash(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """The paged stash needs fixed expert buffers, fused kernels, and no offload in experts."""
+    """The paged stash needs a capacity for each rank, fused kernels, and no offload in experts."""
     model = cfg.model
     if not model.moe_paged_stash:
         return None
@@ -149,7 +164,7 @@ def paged_stash(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def shared_expert_overlap(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """A shared expert cannot overlap the allgather dispatcher, nor latent experts."""
+    """Shared-expert overlap does not work with the allgather dispatcher, or with latent experts."""
     model = cfg.model
     if not (model.moe_shared_expert_overlap and model.moe_shared_expert_intermediate_size):
         return None

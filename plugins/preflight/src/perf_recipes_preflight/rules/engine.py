@@ -1,4 +1,4 @@
-"""The release of the engine."""
+"""Rules on the release of Megatron Bridge."""
 
 from perf_recipes import ConfigContainer, one_of
 from perf_recipes_preflight.engine.releases import NEWEST, RELEASES, release_of
@@ -9,7 +9,7 @@ from perf_recipes_preflight.rulebook import Finding, error, warning
 
 @error
 def engine_lacks(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """A setting is on that the chosen release of Megatron Bridge does not have."""
+    """The config uses a setting that the chosen release of Megatron Bridge does not have."""
     release = release_of(cfg)
     if not (gaps := release.gaps_in(cfg)):
         return None
@@ -25,7 +25,7 @@ def engine_lacks(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @warning
 def engine_unknown(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """The chosen release of Megatron Bridge is none that these rules were held against."""
+    """These rules have not been tested against the chosen release of Megatron Bridge."""
     if cfg.cluster.engine in RELEASES:
         return None
     return Finding(

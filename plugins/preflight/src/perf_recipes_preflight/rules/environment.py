@@ -1,4 +1,4 @@
-"""Pinned environment variables."""
+"""Rules on the environment variables that a config pins."""
 
 from perf_recipes import ConfigContainer
 from perf_recipes_preflight.layers.attention import attention_backend
@@ -7,13 +7,18 @@ from perf_recipes_preflight.rulebook import Finding, error, warning
 from perf_recipes_preflight.rules.overlap import overlaps_tp
 
 _CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
-_ALLOCATOR, _REUSE = "PYTORCH_CUDA_ALLOC_CONF", "graph_capture_record_stream_reuse"
-_ATTENTION = {
+_ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
+_REUSE = "graph_capture_record_stream_reuse"
+_ATTENTION_VARIABLES = {
     "flash": "NVTE_FLASH_ATTN",
     "fused": "NVTE_FUSED_ATTN",
     "unfused": "NVTE_UNFUSED_ATTN",
 }
-_HYBRIDEP = ("NUM_OF_HYBRID_EP_RANKS_PER_NVLINK_DOMAIN", "NVLINK_DOMAIN_SIZE", "USE_MNNVL")
+_HYBRIDEP_VARIABLES = (
+    "NUM_OF_HYBRID_EP_RANKS_PER_NVLINK_DOMAIN",
+    "NVLINK_DOMAIN_SIZE",
+    "USE_MNNVL",
+)
 
 
 def _unpin(*names: str) -> dict[str, None]:
@@ -39,14 +44,15 @@ def offload_environment(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def attention_environment(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """The engine sets NVTE_FLASH_ATTN and its kin from the backend, and refuses other values."""
-    if cfg.env_vars.keys().isdisjoint(_ATTENTION.values()):
+    """NVTE_FLASH_ATTN, NVTE_FUSED_ATTN and NVTE_UNFUSED_ATTN must match the attention backend."""
+    if cfg.env_vars.keys().isdisjoint(_ATTENTION_VARIABLES.values()):
         return None
     backend = attention_backend(cfg)
-    needed = {name: int(backend in (kernel, "auto")) for kernel, name in _ATTENTION.items()}
-    if not (
-        wrong := [name for name in needed if cfg.env_vars.get(name, needed[name]) != needed[name]]
-    ):
+    needed = {
+        name: int(backend in (kernel, "auto")) for kernel, name in _ATTENTION_VARIABLES.items()
+    }
+    wrong = [name for name, value in needed.items() if cfg.env_vars.get(name, value) != value]
+    if not wrong:
         return None
     return Finding(
         f"{wrong[0]} is pinned to {cfg.env_vars[wrong[0]]}, but the {backend} attention backend "
@@ -92,13 +98,12 @@ def graph_allocator(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @warning
 def connections_defeat_overlap(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """A pinned CUDA_DEVICE_MAX_CONNECTIONS keeps an overlap that is on from happening."""
+    """The pinned CUDA_DEVICE_MAX_CONNECTIONS prevents an overlap that the config turns on."""
     if (pinned := cfg.env_vars.get(_CONNECTIONS)) is None or cfg.ddp.use_megatron_fsdp:
         return None
     best, overlap = cfg.derived_environment()[_CONNECTIONS], cfg.comm_overlap
-    overlaps_dp = layout.dp > 1 and {overlap.overlap_grad_reduce, overlap.overlap_param_gather} != {
-        False
-    }
+    both_are_off = overlap.overlap_grad_reduce is False and overlap.overlap_param_gather is False
+    overlaps_dp = layout.dp > 1 and not both_are_off
     if pinned == 1 and layout.tp * layout.cp == 1 and overlaps_dp:
         effect = "with TP=CP=1 puts all work in one queue, so nothing will overlap"
     elif pinned == 1 and overlap.overlap_moe_expert_parallel_comm:
@@ -115,10 +120,12 @@ def connections_defeat_overlap(cfg: ConfigContainer, layout: Layout) -> Finding 
 @warning
 def hybridep_environment(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """A pinned HybridEP variable disagrees with the layout and the hardware."""
-    if cfg.model.dispatcher != "hybridep" or cfg.env_vars.keys().isdisjoint(_HYBRIDEP):
+    if cfg.model.dispatcher != "hybridep" or cfg.env_vars.keys().isdisjoint(
+        _HYBRIDEP_VARIABLES
+    ):
         return None
     derived, final = cfg.derived_environment(), cfg.environment()
-    if not (stale := [name for name in _HYBRIDEP if final[name] != derived[name]]):
+    if not (stale := [name for name in _HYBRIDEP_VARIABLES if final[name] != derived[name]]):
         return None
     return Finding(
         " ".join(

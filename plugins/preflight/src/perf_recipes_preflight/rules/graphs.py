@@ -1,4 +1,4 @@
-"""CUDA graphs."""
+"""Rules on CUDA graphs."""
 
 from perf_recipes import ConfigContainer
 from perf_recipes_preflight.engine.releases import is_built_as_hybrid
@@ -16,13 +16,14 @@ NO_GRAPHS: Remedy = {"model.cuda_graph_impl": "none", "model.cuda_graph_modules"
 
 
 def graphs_without(cfg: ConfigContainer, *modules: str) -> Remedy:
+    """Return the changes that stop graphing these modules."""
     kept = [module for module in cfg.model.cuda_graph_modules if module not in modules]
     return {"model.cuda_graph_modules": kept} if kept else NO_GRAPHS
 
 
 @error
 def graph_scope(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """A whole-step graph takes no modules, and local graphs need some."""
+    """A whole-step CUDA graph takes no `cuda_graph_modules`, and local graphs need some."""
     impl, modules = cfg.model.cuda_graph_impl, cfg.model.cuda_graph_modules
     if impl == "none":
         return None
@@ -41,7 +42,7 @@ def graph_scope(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def graph_modules(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """A graphed module must exist in the model, and have shapes that never change."""
+    """A module in a CUDA graph must exist in the model, and have fixed shapes."""
     model = cfg.model
     if not (modules := set(model.graphed_modules)):
         return None
@@ -69,7 +70,7 @@ def graph_modules(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def graphs_with_recompute(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Graphs by layer rule out full recompute, and a graphed router rules out recomputing `moe`."""
+    """Per-layer CUDA graphs rule out full recompute, and a graphed router recompute of `moe`."""
     model = cfg.model
     if model.recompute_granularity == "full":
         changes: dict[str, object] = {}
@@ -91,7 +92,7 @@ def graphs_with_recompute(cfg: ConfigContainer, layout: Layout) -> Finding | Non
 
 @error
 def graphs_with_offload(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Fine-grained offload works with only some graphs."""
+    """Fine-grained offload works with only some kinds of CUDA graph."""
     model = cfg.model
     if not model.fine_grained_activation_offloading or model.cuda_graph_impl == "none":
         return None
@@ -113,7 +114,7 @@ def graphs_with_offload(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def graph_with_nan_check(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """A whole-step graph cannot stop to look at the loss."""
+    """A whole-step CUDA graph cannot check the loss for NaNs."""
     if not (cfg.rerun_state_machine.check_for_nan_in_loss and cfg.model.graphs_whole_iteration):
         return None
     return Finding(
@@ -125,7 +126,7 @@ def graph_with_nan_check(cfg: ConfigContainer, layout: Layout) -> Finding | None
 
 @warning
 def graph_with_dynamic_experts(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """A whole-step graph is likely to fail at capture if the experts' shapes follow the routing."""
+    """A whole-step CUDA graph is likely to fail at capture unless the experts have a capacity."""
     model = cfg.model
     if not (model.graphs_whole_iteration and model.has_experts):
         return None

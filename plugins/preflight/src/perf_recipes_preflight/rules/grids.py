@@ -1,10 +1,11 @@
-"""Process grids, batches and the pipeline schedule."""
+"""Rules on process grids, the batch and the pipeline schedule."""
 
 from perf_recipes import MAX_COUNT, ConfigContainer, Model
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.rulebook import Finding, layout_error, warning
 
 _IDLE_SHARE_LIMIT = 0.3
+_SUGGESTED_MICRO_BATCHES_PER_STAGE = 4
 
 
 @layout_error
@@ -24,7 +25,8 @@ def dense_grid(model: Model, layout: Layout) -> Finding | None:
 def expert_grid(model: Model, layout: Layout) -> Finding | None:
     """ETP x EP x PP must divide the GPU count. An unset ETP is 1 if EP is above 1, else TP."""
     etp, ep, pp = layout.expert_tp, layout.ep, layout.pp
-    if not layout.num_gpus % (etp * ep * pp) or (ep == 1 and layout.etp is None):
+    is_the_dense_grid = ep == 1 and layout.etp is None
+    if is_the_dense_grid or layout.num_gpus % (etp * ep * pp) == 0:
         return None
     unset = "" if layout.etp else f" ETP is unset, so the engine uses {etp}."
     return Finding(
@@ -38,7 +40,7 @@ def expert_grid(model: Model, layout: Layout) -> Finding | None:
 def global_batch(model: Model, layout: Layout) -> Finding | None:
     """The global batch must be a multiple of MBS x DP."""
     dp, micro_batch = layout.dp, layout.micro_batch
-    if not dp or not layout.global_batch % (micro_batch * dp):
+    if not dp or layout.global_batch % (micro_batch * dp) == 0:
         return None
     return Finding(
         f"the global batch of {layout.global_batch} is no multiple of MBS x DP = "
@@ -50,7 +52,10 @@ def global_batch(model: Model, layout: Layout) -> Finding | None:
 @layout_error
 def interleaved_micro_batches(model: Model, layout: Layout) -> Finding | None:
     """With virtual stages, the micro-batches of a step must be a multiple of PP."""
-    if layout.virtual_stages is None or not (count := layout.micro_batches) % layout.pp:
+    if layout.virtual_stages is None:
+        return None
+    count = layout.micro_batches
+    if count % layout.pp == 0:
         return None
     return Finding(
         f"GBS / (MBS x DP) = {layout.global_batch} / ({layout.micro_batch} x {layout.dp}) = "
@@ -63,11 +68,15 @@ def interleaved_micro_batches(model: Model, layout: Layout) -> Finding | None:
 def pipeline_bubble(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """The pipeline idles for more than 30% of each step."""
     count, pp, vp = layout.micro_batches, layout.pp, layout.virtual_stages or 1
-    if not count or (idle := (pp - 1) / (count * vp + pp - 1)) <= _IDLE_SHARE_LIMIT:
+    if not count:
         return None
+    idle = (pp - 1) / (count * vp + pp - 1)
+    if idle <= _IDLE_SHARE_LIMIT:
+        return None
+    larger_batch = _SUGGESTED_MICRO_BATCHES_PER_STAGE * pp * layout.micro_batch * layout.dp
     return Finding(
         f"{count} micro-batches over PP={pp} and VP={vp} leave the GPUs idle for "
         f"(PP - 1) / ({count} x VP + PP - 1) = {idle:.0%} of a step.",
-        {"train.global_batch_size": min(MAX_COUNT, 4 * pp * layout.micro_batch * layout.dp)},
+        {"train.global_batch_size": min(MAX_COUNT, larger_batch)},
         advice="use more virtual stages or a smaller PP",
     )

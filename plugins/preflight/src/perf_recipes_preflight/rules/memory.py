@@ -1,4 +1,4 @@
-"""Recompute and offload."""
+"""Rules on recompute and offload."""
 
 from collections.abc import Collection
 
@@ -16,9 +16,11 @@ NO_RECOMPUTE: Remedy = {
 }
 NO_MODULE_OFFLOAD: Remedy = {"model.fine_grained_activation_offloading": False}
 INSIDE_EXPERTS = frozenset(("expert_fc1", "moe_act", "fused_group_mlp"))
+"""The modules inside an expert that can be offloaded."""
 
 
 def recompute_without(cfg: ConfigContainer, modules: Collection[str]) -> Remedy:
+    """Return the changes that stop recomputing these modules."""
     kept = [module for module in cfg.model.recompute_modules or [] if module not in modules]
     return {"model.recompute_modules": kept}
 
@@ -46,7 +48,7 @@ def recompute_settings(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def recompute_depth(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Multi-token prediction recomputes uniformly only one layer at a time."""
+    """With multi-token prediction, uniform recompute needs `recompute_num_layers` of 1."""
     model = cfg.model
     if model.recompute_granularity != "full" or (count := model.recompute_num_layers or 1) == 1:
         return None
@@ -98,7 +100,7 @@ def layer_offload(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def module_offload(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Fine-grained offload needs modules that are not also recomputed, stashed or fused."""
+    """Fine-grained offload needs modules to offload, which are not also recomputed or fused."""
     model = cfg.model
     if not model.fine_grained_activation_offloading:
         return None

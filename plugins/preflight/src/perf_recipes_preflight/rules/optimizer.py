@@ -1,4 +1,4 @@
-"""The optimizer, gradient reduction and FSDP."""
+"""Rules on the optimizer, gradient reduction and FSDP."""
 
 from perf_recipes import ConfigContainer
 from perf_recipes_preflight.layout import Layout
@@ -22,49 +22,44 @@ def optimizer_dtypes(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def schedule_range(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """The learning rate cannot end above its peak, nor weight decay below its start."""
+    """The minimum learning rate cannot be above the peak, and weight decay cannot fall."""
     lr, min_lr = cfg.optimizer.lr, cfg.optimizer.min_lr
     start, end = cfg.scheduler.start_weight_decay, cfg.scheduler.end_weight_decay
-    if min_lr <= lr and start <= end:
-        return None
-    faults = {
-        "optimizer.min_lr": (min_lr > lr, f"min_lr={min_lr} is above lr={lr}.", lr / 10),
-        "scheduler.end_weight_decay": (
-            start > end,
-            f"weight decay falls from {start} to {end}.",
-            start,
-        ),
-    }
-    found = {key: rest for key, (applies, *rest) in faults.items() if applies}
-    return Finding(
-        " ".join(str(message) for message, _ in found.values()),
-        {key: value for key, (_, value) in found.items()},
-    )
+    messages = []
+    remedy = {}
+    if min_lr > lr:
+        messages.append(f"min_lr={min_lr} is above lr={lr}.")
+        remedy["optimizer.min_lr"] = lr / 10
+    if start > end:
+        messages.append(f"weight decay falls from {start} to {end}.")
+        remedy["scheduler.end_weight_decay"] = start
+    return Finding(" ".join(messages), remedy) if messages else None
 
 
 def averages_gradients(cfg: ConfigContainer) -> bool:
-    """FSDP turns averaging in the collective off."""
+    """Return whether the collective averages gradients. Under FSDP it never does."""
     return cfg.ddp.average_in_collective and not cfg.ddp.use_megatron_fsdp
 
 
 @error
 def per_token_loss(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """A loss by token needs summed gradients. Under CP, fine-tuning and vision need such a loss."""
-    needs_it = layout.cp > 1 and cfg.dataset.kind != "pretrain"
-    has_it = cfg.model.calculate_per_token_loss or (needs_it and cfg.model.has_vision)
-    if (has_it or not needs_it) and not (has_it and averages_gradients(cfg)):
+    """A per-token loss needs summed gradients. Under CP, fine-tuning and vision need that loss."""
+    is_needed = layout.cp > 1 and cfg.dataset.kind != "pretrain"
+    is_on = cfg.model.calculate_per_token_loss or (is_needed and cfg.model.has_vision)
+    is_missing = is_needed and not is_on
+    if not (is_missing or (is_on and averages_gradients(cfg))):
         return None
-    reason = f"CP={layout.cp} on {cfg.dataset.kind} data needs a loss by token, and "
-    reason = reason if needs_it else ""
+    message = "a loss by token needs gradients that are summed, not averaged."
+    if is_needed:
+        message = f"CP={layout.cp} on {cfg.dataset.kind} data needs a loss by token, and {message}"
     return Finding(
-        f"{reason}a loss by token needs gradients that are summed, not averaged.",
-        {"model.calculate_per_token_loss": True, "ddp.average_in_collective": False},
+        message, {"model.calculate_per_token_loss": True, "ddp.average_in_collective": False}
     )
 
 
 @error
 def fsdp_sharding(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """FSDP can start on the meta device only if it shards something."""
+    """FSDP cannot start on the meta device with the `no_shard` strategy."""
     if not (cfg.ddp.use_megatron_fsdp and cfg.model.init_model_with_meta_device):
         return None
     if cfg.ddp.data_parallel_sharding_strategy != "no_shard":
@@ -86,7 +81,7 @@ def fsdp_with_fp4(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def checkpoint_format(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """FSDP saves and loads only the fsdp_dtensor format, and nothing else does."""
+    """The checkpoint format must be `fsdp_dtensor` with FSDP, and `torch_dist` without it."""
     checkpoint = cfg.checkpoint
     needed = "fsdp_dtensor" if cfg.ddp.use_megatron_fsdp else "torch_dist"
     if checkpoint.ckpt_format == needed or not (checkpoint.save or checkpoint.load):
@@ -100,7 +95,7 @@ def checkpoint_format(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def weight_shards(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Weights that are sharded beyond TP need whole groups of replicas, and summed gradients."""
+    """Weight shards must number TP x a divisor of DP, and need summed gradients and no FSDP."""
     shards = cfg.model.tensor_parallel_num_weight_shards
     if shards in (None, layout.tp):
         return None
@@ -120,16 +115,15 @@ def weight_shards(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 
 def weight_shard_replicas(cfg: ConfigContainer, layout: Layout) -> int:
-    """How many replicas share each dense weight, or 0 if the layout does not allow that."""
-    replicas, left_over = divmod(
-        cfg.model.tensor_parallel_num_weight_shards or layout.tp, layout.tp
-    )
-    return 0 if left_over or layout.dp % replicas else replicas
+    """Return how many replicas each dense weight is sharded over, or 0 if the layout forbids it."""
+    shards = cfg.model.tensor_parallel_num_weight_shards or layout.tp
+    replicas, remainder = divmod(shards, layout.tp)
+    return 0 if remainder or layout.dp % replicas else replicas
 
 
 @error
 def layer_wise_optimizer(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Muon shards its state by layer itself, and takes neither FSDP nor narrow state."""
+    """Muon works with neither FSDP nor the precision-aware optimizer."""
     optimizer = cfg.optimizer
     if "muon" not in (optimizer.optimizer or ""):
         return None
@@ -137,16 +131,16 @@ def layer_wise_optimizer(cfg: ConfigContainer, layout: Layout) -> Finding | None
         return Finding("Muon does not work with FSDP.", {"ddp.use_megatron_fsdp": False})
     if not optimizer.use_precision_aware_optimizer:
         return None
-    wide = {f"optimizer.{key}": "float32" for key in _STATE_DTYPES}
+    in_fp32 = {f"optimizer.{key}": "float32" for key in _STATE_DTYPES}
     return Finding(
         "only Adam can be precision-aware.",
-        {"optimizer.use_precision_aware_optimizer": False} | wide,
+        {"optimizer.use_precision_aware_optimizer": False} | in_fp32,
     )
 
 
 @error
 def optimizer_offload(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """An optimizer on the host must be Adam, and needs a share to offload."""
+    """An optimizer on the CPU must be Adam, and needs `optimizer_offload_fraction`."""
     optimizer = cfg.optimizer
     if not optimizer.optimizer_cpu_offload:
         return None

@@ -1,4 +1,4 @@
-"""Overlapping communication with compute."""
+"""Rules on overlapping communication with compute."""
 
 from perf_recipes import ConfigContainer, nearest
 from perf_recipes_preflight.engine.presets import PRESETS
@@ -7,14 +7,14 @@ from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Remedy
 from perf_recipes_preflight.rulebook import Finding, error, warning
 
-_NO_EXPERT_OVERLAP: Remedy = {
+NO_EXPERT_OVERLAP: Remedy = {
     "comm_overlap.overlap_moe_expert_parallel_comm": False,
     "comm_overlap.delay_wgrad_compute": False,
 }
 
 
 def overlaps_tp(cfg: ConfigContainer, layout: Layout) -> bool:
-    """Whether TP overlap will be in effect."""
+    """Return whether the job will really overlap TP's collectives with compute."""
     return _asks_for_tp_overlap(cfg, layout) and not _has_hybrid_mtp(cfg)
 
 
@@ -29,7 +29,7 @@ def _has_hybrid_mtp(cfg: ConfigContainer) -> bool:
 
 @error
 def expert_overlap(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Overlapping the token exchange needs EP, VP in a pipeline, and no recomputed expert layer."""
+    """Expert-parallel overlap needs EP above 1, VP if there is PP, and no recompute of experts."""
     if not cfg.comm_overlap.overlap_moe_expert_parallel_comm:
         return None
     model = cfg.model
@@ -55,12 +55,12 @@ def expert_overlap(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     if not (found := [name for name, applies in obstacles.items() if applies]):
         return None
     message = f"expert-parallel overlap does not work with {', nor with '.join(found)}."
-    return Finding(message, _NO_EXPERT_OVERLAP)
+    return Finding(message, NO_EXPERT_OVERLAP)
 
 
 @error
 def delayed_wgrad(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Delayed weight gradients need expert overlap, and fused accumulation inside a graph."""
+    """Delayed weight gradients need expert-parallel overlap and, in a graph, fused accumulation."""
     if not cfg.comm_overlap.delay_wgrad_compute:
         return None
     model = cfg.model
@@ -92,7 +92,7 @@ def tp_overlap_dropped(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def tp_overlap_preset(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """A TP overlap preset must be one of Bridge's."""
+    """A TP overlap preset must be one that Megatron Bridge has."""
     preset = cfg.comm_overlap.tp_comm_overlap_cfg
     if preset is None or preset in PRESETS:
         return None
@@ -102,7 +102,7 @@ def tp_overlap_preset(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def deferred_embedding_wgrad(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Deferring the embedding's gradient needs a pipeline, fused accumulation and a limit."""
+    """A deferred embedding gradient needs PP above 1, fused accumulation and a deferral limit."""
     if not cfg.comm_overlap.defer_embedding_wgrad_compute:
         return None
     if layout.pp == 1:
@@ -122,13 +122,16 @@ def deferred_embedding_wgrad(cfg: ConfigContainer, layout: Layout) -> Finding | 
 @error
 def pipeline_overlap(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """Overlapped pipeline sends need virtual stages, and cannot also be batched."""
-    overlap, batch = cfg.comm_overlap.overlap_p2p_comm, cfg.comm_overlap.batch_p2p_comm
-    if layout.pp == 1 or not (overlap or batch):
+    overlaps, batches = cfg.comm_overlap.overlap_p2p_comm, cfg.comm_overlap.batch_p2p_comm
+    if layout.pp == 1 or not (overlaps or batches):
         return None
+    # By default, the engine overlaps the sends if VP is set, and batches them if it is not.
     is_interleaved = (layout.vp or 1) > 1
-    overlap = is_interleaved if overlap is None else overlap
-    batch = not is_interleaved if batch is None else batch
-    if not overlap or (layout.virtual_stages and not batch):
+    if overlaps is None:
+        overlaps = is_interleaved
+    if batches is None:
+        batches = not is_interleaved
+    if not overlaps or (layout.virtual_stages and not batches):
         return None
     return Finding(
         "overlapped pipeline sends need virtual stages, and cannot also be batched.",
@@ -138,14 +141,14 @@ def pipeline_overlap(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def optimizer_step_overlap(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Gathering during the optimizer step needs gather overlap, and no shared MXFP8 buffer."""
+    """Gathering in the optimizer step needs `overlap_param_gather`, and no MXFP8 buffer reuse."""
     overlap = cfg.comm_overlap
     if not overlap.overlap_param_gather_with_optimizer_step:
         return None
-    gathers = (
-        layout.dp > 1 if overlap.overlap_param_gather is None else overlap.overlap_param_gather
-    )
-    if gathers and not cfg.mixed_precision.reuse_grad_buf_for_mxfp8_param_ag:
+    overlaps_gather = overlap.overlap_param_gather
+    if overlaps_gather is None:
+        overlaps_gather = layout.dp > 1
+    if overlaps_gather and not cfg.mixed_precision.reuse_grad_buf_for_mxfp8_param_ag:
         return None
     return Finding(
         "gathering during the optimizer step needs overlap_param_gather, and cannot reuse the "
@@ -156,7 +159,7 @@ def optimizer_step_overlap(cfg: ConfigContainer, layout: Layout) -> Finding | No
 
 @error
 def bucket_count(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Gradient buckets have a count or a size, and most overlap settings give them a size."""
+    """`+ddp.num_buckets` conflicts with the bucket size that most `comm_overlap` settings bring."""
     if cfg.passthrough.get("ddp.num_buckets") is None:
         return None
     given = {name for name, value in vars(cfg.comm_overlap).items() if value is not None}

@@ -1,37 +1,47 @@
-"""Number formats."""
+"""Rules on the training precision."""
 
 from perf_recipes import ConfigContainer, Gpu, Precision, known_precisions
 from perf_recipes_preflight.engine.releases import is_built_as_hybrid
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.rulebook import Finding, error
 
-_ONLY_ON_REQUEST = ("fp16", "fp8ds", "fp8sc")
+_NEVER_SUGGESTED = ("fp16", "fp8ds", "fp8sc")
 
 
 def can_run(gpu: Gpu, precision: Precision) -> bool:
-    settings = precision.settings
-    peak = gpu.fp4_tflops if "fp4" in settings else gpu.fp8_tflops if "fp8" in settings else True
-    return bool(peak) and gpu.compute_capability >= precision.compute_capability
+    """Return whether a GPU type has the tensor cores that a precision needs."""
+    if gpu.compute_capability < precision.compute_capability:
+        return False
+    if "fp4" in precision.settings:
+        return bool(gpu.fp4_tflops)
+    if "fp8" in precision.settings:
+        return bool(gpu.fp8_tflops)
+    return True
 
 
 @error
 def precision_gpu(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """A precision must be known, and needs a GPU that has it: MXFP8 and NVFP4 need Blackwell."""
+    """The precision must be known, and the GPU must support it. MXFP8 and NVFP4 need Blackwell."""
     gpu, record = cfg.cluster.hardware, cfg.mixed_precision.record
-    if record and can_run(gpu, record):
+    if record is None:
+        message = f"no precision has the FP8 recipe {cfg.mixed_precision.fp8_recipe}."
+    elif can_run(gpu, record):
         return None
-    others = [p for p in known_precisions(cfg.plugins).values() if can_run(gpu, p)]
-    return Finding(
-        f"{gpu.name} (compute capability {gpu.compute_capability}) cannot run {record.name}."
-        if record
-        else f"no precision has the FP8 recipe {cfg.mixed_precision.fp8_recipe}.",
-        *({"mixed_precision": p.name} for p in others[::-1] if p.name not in _ONLY_ON_REQUEST),
-    )
+    else:
+        message = (
+            f"{gpu.name} (compute capability {gpu.compute_capability}) cannot run {record.name}."
+        )
+    remedies = [
+        {"mixed_precision": other.name}
+        for other in reversed(known_precisions(cfg.plugins).values())
+        if can_run(gpu, other) and other.name not in _NEVER_SUGGESTED
+    ]
+    return Finding(message, *remedies)
 
 
 @error
 def precision_settings(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """The switches of a precision must agree with each other."""
+    """The settings in `mixed_precision` must agree with each other."""
     precision = cfg.mixed_precision
     name = precision.name
     if not (precision.bf16 or precision.fp16):
@@ -72,11 +82,11 @@ def bf16_end_layers(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     if not (precision.fp8 and precision.first_last_layers_bf16):
         return None
     positions = cfg.model.positions_per_layer if is_built_as_hybrid(cfg) else 1
-    most = cfg.model.num_layers * positions // layout.pp
+    per_stage = cfg.model.num_layers * positions // layout.pp
     keys = ("num_layers_at_start_in_bf16", "num_layers_at_end_in_bf16")
-    if not (excess := [key for key in keys if getattr(precision, key) > most]):
+    if not (excess := [key for key in keys if getattr(precision, key) > per_stage]):
         return None
     return Finding(
-        f"{excess[0]} is {getattr(precision, excess[0])}, but a stage has {most} layers.",
-        {f"mixed_precision.{key}": most for key in excess},
+        f"{excess[0]} is {getattr(precision, excess[0])}, but a stage has {per_stage} layers.",
+        {f"mixed_precision.{key}": per_stage for key in excess},
     )

@@ -1,4 +1,4 @@
-"""Dimensions of the model that the parallel sizes must divide."""
+"""Rules on the model's dimensions, and on the parallel sizes that must divide them."""
 
 from perf_recipes import ConfigContainer, Model
 from perf_recipes_preflight.layout import Layout
@@ -6,7 +6,7 @@ from perf_recipes_preflight.rulebook import Finding, error, layout_error
 
 
 def one_divides_the_other(first: int, second: int) -> bool:
-    return not first % second or not second % first
+    return first % second == 0 or second % first == 0
 
 
 @layout_error
@@ -44,7 +44,7 @@ def mlp_width(model: Model, layout: Layout) -> Finding | None:
 def experts_per_rank(model: Model, layout: Layout) -> Finding | None:
     """EP must divide the experts. A model without experts needs EP=1."""
     if model.has_experts:
-        if not (model.num_moe_experts or 0) % layout.ep:
+        if (model.num_moe_experts or 0) % layout.ep == 0:
             return None
         return Finding(
             f"EP={layout.ep} does not divide {model.num_moe_experts} experts.", vary=["ep"]
@@ -79,20 +79,22 @@ def sequence_shards(model: Model, layout: Layout) -> Finding | None:
 
 
 def splits_sequence(model: Model, layout: Layout) -> bool:
-    """Whether sequence parallelism is in effect."""
+    """Return whether the job will really use sequence parallelism."""
     return layout.tp > 1 and (layout.sequence_parallel or model.forces_sequence_parallel)
 
 
 @error
 def head_groups(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Attention heads must make whole query groups."""
+    """The number of query groups must divide the attention heads."""
     return whole_groups(
         cfg.model, "attention heads", cfg.model.num_attention_heads, "num_query_groups"
     )
 
 
 def whole_groups(model: Model, label: str, heads: int, groups_field: str) -> Finding | None:
-    if not heads % ((groups := getattr(model, groups_field)) or 1):
+    """Return a finding unless the model's field `groups_field` divides the `heads`."""
+    groups = getattr(model, groups_field)
+    if not groups or heads % groups == 0:
         return None
     message = f"model.{groups_field}={groups} does not divide {heads} {label}."
     return Finding(message, {f"model.{groups_field}": heads})
@@ -114,7 +116,7 @@ def mtp_pattern(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def vocabulary(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """The vocabulary must hold the tokenizer's, and TP must divide it unless it is padded."""
+    """The model's vocabulary must hold the tokenizer's, and be padded or divisible by TP."""
     size, needed = cfg.model.vocab_size, cfg.tokenizer.vocab_size or 0
     if size and size < needed:
         message = f"a vocabulary of {size} cannot hold the tokenizer's {needed}."
@@ -127,7 +129,7 @@ def vocabulary(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def expert_width(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Only a model with experts can have a width for them."""
+    """`moe_ffn_hidden_size` can be set only in a model with experts."""
     if cfg.model.num_moe_experts or not cfg.model.moe_ffn_hidden_size or layout.pattern:
         return None
     message = "model.moe_ffn_hidden_size is set, but the model has no experts."
@@ -136,17 +138,21 @@ def expert_width(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def expert_layers(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Which layers have experts must be said for each layer, and some must have them."""
+    """`moe_layer_freq` must cover every layer, and at least one layer must have the experts."""
     model = cfg.model
-    every, dense = model.moe_layer_freq, model.num_leading_dense_layers
-    if not (every or dense):
+    frequency, dense = model.moe_layer_freq, model.num_leading_dense_layers
+    if not (frequency or dense):
         return None
-    everywhere = {"model.moe_layer_freq": None, "model.num_leading_dense_layers": 0}
+    in_every_layer = {"model.moe_layer_freq": None, "model.num_leading_dense_layers": 0}
     if model.is_hybrid:
-        return Finding("the engine places this model's experts by its pattern alone.", everywhere)
-    if isinstance(every, list) and len(every) != model.num_layers:
-        message = f"model.moe_layer_freq has {len(every)} entries for {model.num_layers} layers."
+        return Finding(
+            "the engine places this model's experts by its pattern alone.", in_every_layer
+        )
+    if isinstance(frequency, list) and len(frequency) != model.num_layers:
+        message = (
+            f"model.moe_layer_freq has {len(frequency)} entries for {model.num_layers} layers."
+        )
         return Finding(message, {"model.moe_layer_freq": None})
     if model.num_moe_experts and "experts" not in model.kinds and not model.unknown_kinds:
-        return Finding(f"none of the {model.num_layers} layers has the experts.", everywhere)
+        return Finding(f"none of the {model.num_layers} layers has the experts.", in_every_layer)
     return None

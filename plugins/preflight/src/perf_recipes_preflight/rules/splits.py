@@ -1,4 +1,4 @@
-"""Even, uneven and explicit splits of the layers over the pipeline."""
+"""Rules on how the layers are split over the pipeline."""
 
 from perf_recipes import ConfigContainer, Model, expand_repeats
 from perf_recipes_preflight.layout import Layout, as_settings
@@ -9,10 +9,13 @@ from perf_recipes_preflight.pipeline import (
     main_pattern,
     middle_share,
 )
+from perf_recipes_preflight.problems import Remedy
+from perf_recipes_preflight.remedies import changed_fields
 from perf_recipes_preflight.rulebook import Finding, layout_error, warning
 
 
 def _has_pipes(layout: Layout) -> bool:
+    """Return whether a hybrid pattern marks its own chunks with "|"."""
     return "|" in (layout.pattern or "")
 
 
@@ -32,13 +35,15 @@ def virtual_stages(model: Model, layout: Layout) -> Finding | None:
 @layout_error
 def split_conflict(model: Model, layout: Layout) -> Finding | None:
     """Only one way of splitting the layers may be set."""
-    ends, counted = has_end_stages(layout), layout.counts_embedding or layout.counts_loss
-    if ends + counted + (layout.chunks is not None) < 2 and not (ends and _has_pipes(layout)):
+    ends = has_end_stages(layout)
+    counted = layout.counts_embedding or layout.counts_loss
+    has_string = layout.chunks is not None
+    if not ((ends and (counted or has_string or _has_pipes(layout))) or (counted and has_string)):
         return None
     ways = {
         "num_layers_in_first/last_pipeline_stage": ends,
         "account_for_embedding/loss_in_pipeline_split": counted,
-        "pipeline_model_parallel_layout": layout.chunks is not None,
+        "pipeline_model_parallel_layout": has_string,
         "| in hybrid_layer_pattern": _has_pipes(layout),
     }
     names = " and ".join(name for name, is_set in ways.items() if is_set)
@@ -53,13 +58,15 @@ def layout_string(model: Model, layout: Layout) -> Finding | None:
     text, layers, mtp = expand_repeats(layout.chunks), model.num_layers, model.mtp_num_layers or 0
     if text.replace("|", "") != f"E{'t' * layers}{'m' * mtp}L":
         found = ", ".join(f"{text.count(letter)} {letter}" for letter in "EtmL")
-        stray = "".join(sorted(set(text) - set("EtmL|")))
+        if stray := "".join(sorted(set(text) - set("EtmL|"))):
+            found += f" and the stray {stray!r}"
         return Finding(
-            f"the layout string has {found}{f' and the stray {stray!r}' if stray else ''}; "
+            f"the layout string has {found}; "
             f"the model needs 1 E, {layers} t, {mtp} m and 1 L, in that order.",
             vary=["split"],
         )
-    if mtp and not any("m" * mtp in chunk for chunk in text.split("|")[-layout.pp :]):
+    last_chunk_of_each_stage = text.split("|")[-layout.pp :]
+    if mtp and not any("m" * mtp in chunk for chunk in last_chunk_of_each_stage):
         return Finding(f"all {mtp} m must be in the last chunk of one stage.", vary=["split"])
     return None
 
@@ -78,26 +85,29 @@ def hybrid_pattern(model: Model, layout: Layout) -> Finding | None:
 
 @layout_error
 def split_chunks(model: Model, layout: Layout) -> Finding | None:
-    """An explicit split has PP x VP chunks. A hybrid pattern needs one for virtual stages."""
+    """An explicit split must have PP x VP chunks. With VP, a hybrid pattern must mark its own."""
     if layout.chunks is None and layout.pattern is None:
         return None
     pp, vp = layout.pp, layout.virtual_stages or 1
-    if layout.chunks is not None and (n := expand_repeats(layout.chunks).count("|") + 1) != pp * vp:
-        explicit = f"the layout string has {n} chunks"
-    elif _has_pipes(layout) and (n := str(layout.pattern).count("|") + 1) != pp * vp:
-        explicit = f"the hybrid pattern has {n} chunks"
-    elif layout.pattern and not _has_pipes(layout) and pp > 1 and layout.virtual_stages:
-        return Finding(
-            f"VP={vp} needs a hybrid pattern with | between its chunks.", vary=["vp", "split"]
-        )
-    else:
-        return None
-    return Finding(f"{explicit}, but PP x VP = {pp} x {vp} = {pp * vp}.", vary=["split", "vp"])
+    splits = {}
+    if layout.chunks is not None:
+        splits["the layout string"] = expand_repeats(layout.chunks)
+    if layout.pattern and _has_pipes(layout):
+        splits["the hybrid pattern"] = layout.pattern
+    for name, text in splits.items():
+        chunks = text.count("|") + 1
+        if chunks != pp * vp:
+            message = f"{name} has {chunks} chunks, but PP x VP = {pp} x {vp} = {pp * vp}."
+            return Finding(message, vary=["split", "vp"])
+    if layout.pattern and not _has_pipes(layout) and pp > 1 and layout.virtual_stages:
+        message = f"VP={vp} needs a hybrid pattern with | between its chunks."
+        return Finding(message, vary=["vp", "split"])
+    return None
 
 
 @layout_error
 def end_stages(model: Model, layout: Layout) -> Finding | None:
-    """The layers between the end stages must fill the middle stages evenly, and VP divide each."""
+    """The layers between the end stages must split evenly, and VP must divide every stage."""
     if not has_end_stages(layout):
         return None
     layers, stages = middle_share(model, layout)
@@ -116,7 +126,7 @@ def end_stages(model: Model, layout: Layout) -> Finding | None:
 
 @layout_error
 def split_loses_layers(model: Model, layout: Layout) -> Finding | None:
-    """The engine accepts these end stages, but then builds another number of layers."""
+    """With these end stages the engine starts, but builds the wrong number of layers."""
     if not has_end_stages(layout) or layout.chunks or end_stages(model, layout):
         return None
     if (built := sum(chunk_sizes(model, layout))) == model.num_layers or _has_pipes(layout):
@@ -129,22 +139,24 @@ def split_loses_layers(model: Model, layout: Layout) -> Finding | None:
 
 
 def _evenly_split_counts(model: Model, layout: Layout) -> list[int]:
-    """The layer counts that the engine will divide by PP."""
+    """Return the layer counts that the engine will divide by PP."""
     if has_end_stages(layout):
         return []
-    extra = layout.counts_embedding + layout.counts_loss
-    if layout.pattern:  # The engine tests the extra places, though a pattern does not use them.
-        return [model.num_layers + extra] * bool(extra) + [model.num_layers] * (
-            not _has_pipes(layout)
-        )
-    return [] if layout.chunks is not None else [model.num_layers + extra]
+    with_ends = model.num_layers + layout.counts_embedding + layout.counts_loss
+    if not layout.pattern:
+        return [with_ends] if layout.chunks is None else []
+    counts = []
+    if with_ends > model.num_layers:  # The engine checks this, though a pattern does not use it.
+        counts.append(with_ends)
+    if not _has_pipes(layout):
+        counts.append(model.num_layers)
+    return counts
 
 
-def _layers(model: Model, count: int) -> str:
-    extra = count - model.num_layers
-    return f"{model.num_layers} layers" + f" + {extra} for embedding and loss = {count}" * (
-        extra > 0
-    )
+def _describe_count(model: Model, count: int) -> str:
+    if extra := count - model.num_layers:
+        return f"{model.num_layers} layers + {extra} for embedding and loss = {count}"
+    return f"{model.num_layers} layers"
 
 
 @layout_error
@@ -153,7 +165,8 @@ def layers_per_stage(model: Model, layout: Layout) -> Finding | None:
     for count in _evenly_split_counts(model, layout):
         if count % layout.pp:
             return Finding(
-                f"{_layers(model, count)} is no multiple of PP={layout.pp}.", vary=["split", "pp"]
+                f"{_describe_count(model, count)} is no multiple of PP={layout.pp}.",
+                vary=["split", "pp"],
             )
     return None
 
@@ -162,21 +175,21 @@ def layers_per_stage(model: Model, layout: Layout) -> Finding | None:
 def layers_per_chunk(model: Model, layout: Layout) -> Finding | None:
     """Without an explicit split, VP must divide the layers of a stage."""
     pp, vp = layout.pp, layout.vp
-    for count in _evenly_split_counts(model, layout) if vp and pp > 1 else ():
-        if vp and not count % pp and count // pp % vp:
+    if not vp or pp == 1:
+        return None
+    for count in _evenly_split_counts(model, layout):
+        if count % pp == 0 and (count // pp) % vp:
             return Finding(
-                f"{_layers(model, count)} over PP={pp} is {count // pp} a stage, which VP={vp} "
-                "does not divide.",
+                f"{_describe_count(model, count)} over PP={pp} is {count // pp} a stage, which "
+                f"VP={vp} does not divide.",
                 vary=["vp", "split"],
             )
     return None
 
 
-def _plain_split(cfg: ConfigContainer, layout: Layout) -> list[dict[str, object]]:
+def _balanced_split_remedies(cfg: ConfigContainer, layout: Layout) -> list[Remedy]:
     fields = balanced_split(cfg.model, layout.pp, layout.vp)
-    if fields is None:
-        return []
-    return [as_settings({k: v for k, v in fields.items() if getattr(layout, k) != v})]
+    return [] if fields is None else [as_settings(changed_fields(layout, fields))]
 
 
 @warning
@@ -187,5 +200,5 @@ def split_ignored(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     return Finding(
         "the engine splits a hybrid pattern at its | marks, and ignores a layout string and the "
         "account_for_* switches.",
-        *_plain_split(cfg, layout),
+        *_balanced_split_remedies(cfg, layout),
     )

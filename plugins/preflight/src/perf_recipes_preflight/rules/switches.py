@@ -1,34 +1,32 @@
-"""Speed switches that do not suit the run, and settings that the engine would ignore."""
+"""Rules on speed switches that do not suit the run, and on settings that the engine ignores."""
 
 from perf_recipes import ConfigContainer
 from perf_recipes_preflight.engine.releases import release_of
 from perf_recipes_preflight.layout import Layout
-from perf_recipes_preflight.problems import Problem, describe_remedies
+from perf_recipes_preflight.problems import Problem
 from perf_recipes_preflight.rulebook import Finding, error, warning
 from perf_recipes_preflight.switches.judging import doubts, turning_off
 
 _BRIDGE_WEIGHT_DECAY = 0.1
 
 
-def _harm(cfg: ConfigContainer, *, exports: bool) -> Finding | None:
+def _find_harm(cfg: ConfigContainer, *, exports: bool) -> Finding | None:
     if not (harmful := [doubt for doubt in doubts(cfg, exports=exports) if doubt.harm]):
         return None
-    reasons = (f"{d.switch.name} cannot go with {d.trait}: {d.harm}." for d in harmful)
+    reasons = (f"{switch.name} cannot go with {trait}: {harm}." for switch, trait, harm in harmful)
     return Finding(" ".join(reasons), turning_off(cfg, [doubt.switch for doubt in harmful]))
 
 
 @error
 def harmful_switch(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """A speed switch is on that is known to end this kind of run, or to spoil what it learns."""
-    return _harm(cfg, exports=False)
+    """A speed switch is on that is known to crash this kind of run, or to spoil what it learns."""
+    return _find_harm(cfg, exports=False)
 
 
 def export_problem(cfg: ConfigContainer) -> Problem | None:
-    """The same rule for a run that is to be exported, which a config alone does not say."""
-    if not (found := _harm(cfg, exports=True)):
-        return None
-    fix = describe_remedies(found.remedies)
-    return Problem("error", harmful_switch.code, found.message, fix, found.remedies)
+    """Return the `harmful-switch` error that a config has if its run is exported, if any."""
+    finding = _find_harm(cfg, exports=True)
+    return harmful_switch.problem(finding) if finding else None
 
 
 @warning
@@ -45,7 +43,7 @@ def unproven_switch(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def setting_ignored(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """A pass-through names a setting that the engine accepts, and then takes no notice of."""
+    """A pass-through names a setting that the engine accepts and then ignores."""
     if not cfg.passthrough:
         return None
     release = release_of(cfg)
@@ -59,12 +57,9 @@ def setting_ignored(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @warning
 def weight_decay_ignored(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """A file gives the optimizer another weight decay than the scheduler, whose own is used."""
-    decay, start, end = (
-        cfg.optimizer.weight_decay,
-        cfg.scheduler.start_weight_decay,
-        cfg.scheduler.end_weight_decay,
-    )
+    """`optimizer.weight_decay` differs from the scheduler's weight decay, which the engine uses."""
+    decay = cfg.optimizer.weight_decay
+    start, end = cfg.scheduler.start_weight_decay, cfg.scheduler.end_weight_decay
     if decay in (_BRIDGE_WEIGHT_DECAY, start, end):
         return None
     return Finding(

@@ -1,4 +1,4 @@
-"""Whether the data, the length and the adapters make one task."""
+"""Rules on the task: the data, the run's length and the adapters must fit together."""
 
 import os
 
@@ -8,23 +8,24 @@ from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.rulebook import Finding, error, warning
 from perf_recipes_preflight.switches.experts import overlaps_shared_expert
 
-_ROWS = (".jsonl", ".json", ".ndjson", ".gz", ".parquet")
-_CORPUS = (".bin", ".idx")
+_ROW_SUFFIXES = (".jsonl", ".json", ".ndjson", ".gz", ".parquet")
+CORPUS_SUFFIXES = (".bin", ".idx")
+_SUGGESTED_STEPS = 1000
 
 
 def names_rows(path: str) -> bool:
-    """Whether a path of pretraining data is a file of rows or a folder of them, and no corpus."""
+    """Return whether a data path names a file or folder of rows, and not a tokenized corpus."""
     is_folder = path.endswith("/") or os.path.isdir(path)
-    return path.lower().endswith(_ROWS) or (is_folder and not os.path.exists(f"{path}.idx"))
+    return path.lower().endswith(_ROW_SUFFIXES) or (is_folder and not os.path.exists(f"{path}.idx"))
 
 
 @error
 def task_mixture(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Pretraining reads a tokenized corpus or rows of text, and fine-tuning reads examples."""
+    """The data must suit the task: a corpus or text for pretraining, examples for fine-tuning."""
     dataset = cfg.dataset
     if not dataset.is_users_own:
         return None
-    if (root := dataset.dataset_root) and root.endswith(_CORPUS):
+    if (root := dataset.dataset_root) and root.endswith(CORPUS_SUFFIXES):
         message = f"fine-tuning reads rows of examples, and {root} is a pretraining corpus."
         return Finding(message, advice="give --task pretrain, or other data")
     if dataset.kind == "vision" and root and not dataset.is_for_fine_tuning:
@@ -32,27 +33,37 @@ def task_mixture(cfg: ConfigContainer, layout: Layout) -> Finding | None:
         return Finding(message, {"dataset.loss_mode": "assistant"}, advice="or give --task sft")
     if dataset.kind != "pretrain" or dataset.text_column or not (paths := dataset.data_path):
         return None
-    # Only its index tells a corpus from a folder of rows, which adapters far more often get.
-    doubtful = [paths[-1]] if cfg.peft and not os.path.exists(f"{paths[-1]}.idx") else []
-    if not (rows := [*filter(names_rows, paths), *doubtful]):
+    rows = [path for path in paths if names_rows(path)]
+    # Adapters are nearly always trained on rows, so a corpus must show its index file.
+    if cfg.peft and not os.path.exists(f"{paths[-1]}.idx"):
+        rows.append(paths[-1])
+    if not rows:
         return None
-    return Finding(
-        f"this config pretrains, so the engine would read {rows[0]} as a .bin and .idx corpus.",
-        advice="to fine-tune on examples, give --task lora or --task sft. To train adapters on a "
-        "corpus, run this where its .idx file can be seen"
-        if cfg.peft
-        else "to fine-tune on examples, give --task sft or --task lora. To pretrain on rows of "
-        "text, give --task pretrain, or set dataset.text_column=text",
+    if cfg.peft:
+        advice = (
+            "to fine-tune on examples, give --task lora or --task sft. To train adapters on a "
+            "corpus, run this where its .idx file can be seen"
+        )
+    else:
+        advice = (
+            "to fine-tune on examples, give --task sft or --task lora. To pretrain on rows of "
+            "text, give --task pretrain, or set dataset.text_column=text"
+        )
+    message = (
+        f"this config pretrains, so the engine would read {rows[0]} as a .bin and .idx corpus."
     )
+    return Finding(message, advice=advice)
 
 
 @error
 def run_length(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """A run lasts for some steps or for some epochs, and only fine-tuning data has epochs."""
+    """A run's length is given in steps or in epochs. Only fine-tuning data has epochs."""
     steps, epochs, dataset = cfg.train.train_iters, cfg.train.num_epochs, cfg.dataset
+    if not (epochs or steps):
+        return Finding("the run has no length.", {"train.train_iters": _SUGGESTED_STEPS})
     if not epochs:
-        return None if steps else Finding("the run has no length.", {"train.train_iters": 1000})
-    in_steps = {"train.num_epochs": None, "train.train_iters": steps or 1000}
+        return None
+    in_steps = {"train.num_epochs": None, "train.train_iters": steps or _SUGGESTED_STEPS}
     if not (dataset.kind == "sft" or dataset.dataset_root):
         return Finding("only fine-tuning data has epochs.", in_steps, advice="or give --task sft")
     if steps:
@@ -65,7 +76,7 @@ def run_length(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def warm_up(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """The warm-up is some steps or a share of the run, not both."""
+    """The warm-up is given in steps or as a fraction of the run, not both."""
     if cfg.scheduler.lr_warmup_fraction is None or not cfg.scheduler.lr_warmup_iters:
         return None
     return Finding(
@@ -77,8 +88,8 @@ def warm_up(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def lora_targets(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """LoRA needs modules to adapt, by the engine's names."""
-    if cfg.peft is None or len(_idle_targets(cfg)) < len(cfg.peft.target_modules):
+    """At least one of LoRA's target modules must exist in the model."""
+    if cfg.peft is None or len(_unmatched_targets(cfg)) < len(cfg.peft.target_modules):
         return None
     usual = lora_targets_of(cfg.model) or ["linear_qkv"]
     named = f"no {one_of(cfg.peft.target_modules)}" if cfg.peft.target_modules else "no target"
@@ -87,7 +98,7 @@ def lora_targets(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def lora_split_experts(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """LoRA's updates are wrong on experts that ETP splits, and on a shared one that overlaps TP."""
+    """LoRA cannot adapt experts under ETP, or an overlapped shared expert under TP."""
     if cfg.peft is None or not cfg.model.has_experts:
         return None
     if not any("linear_fc" in name or "*" in name for name in cfg.peft.target_modules):
@@ -108,18 +119,19 @@ def lora_target_unused(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """One of LoRA's targets names nothing in this model."""
     if cfg.peft is None:
         return None
-    idle = _idle_targets(cfg)
-    if not (idle and (used := [name for name in cfg.peft.target_modules if name not in idle])):
+    unmatched = _unmatched_targets(cfg)
+    used = [name for name in cfg.peft.target_modules if name not in unmatched]
+    if not (unmatched and used):
         return None
     return Finding(
-        f"the model has no {one_of(idle)} for LoRA to adapt.",
+        f"the model has no {one_of(unmatched)} for LoRA to adapt.",
         {"peft.target_modules": list(dict.fromkeys([*used, *lora_targets_of(cfg.model)]))},
         {"peft.target_modules": used},
     )
 
 
-def _idle_targets(cfg: ConfigContainer) -> list[str]:
-    """A pattern is left to the engine."""
+def _unmatched_targets(cfg: ConfigContainer) -> list[str]:
+    """Return LoRA's targets that name no module. Targets with a wildcard are not checked."""
     model = cfg.model
     if cfg.peft is None or unjudged_kinds(model):
         return []
@@ -130,7 +142,7 @@ def _idle_targets(cfg: ConfigContainer) -> list[str]:
 
 @error
 def nothing_trained(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Only a model with a vision tower has a part to freeze."""
+    """The `freeze_*` settings apply only to a model with a vision tower."""
     model = cfg.model
     if model.has_vision or not (model.freeze_language_model or model.freeze_vision_model):
         return None
@@ -143,7 +155,7 @@ def nothing_trained(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 
 @error
 def wandb_project(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """Weights & Biases gets nothing without a project."""
+    """Logging to Weights & Biases needs `logger.wandb_project`."""
     logger = cfg.logger
     if logger.wandb_project or not (logger.wandb_entity or logger.wandb_exp_name):
         return None

@@ -1,13 +1,20 @@
-"""The records of sharding, and of communication that hides behind compute."""
+"""The speed switches for sharding, and for overlapping communication with compute."""
 
 from typing import Any
 
 from perf_recipes import ConfigContainer
 from perf_recipes_preflight.problems import Remedy
-from perf_recipes_preflight.switches.record import EVERY_TRAIT, TRAINED, Harm, Switch, all_but
+from perf_recipes_preflight.switches.record import (
+    EVERY_TRAIT,
+    TRAINED,
+    Harm,
+    Switch,
+    all_but,
+    always_right,
+)
 
 _FSDP = "core/distributed/fsdp/mcore_fsdp_adapter.py"
-_OF_FSDP = (
+_FSDP_PASSTHROUGHS = (
     "expert_data_parallel_sharding_strategy", "fsdp_all_gather_in_start_param_sync",
     "megatron_fsdp_cuda_graph_mode", "megatron_fsdp_use_decoupled_grad", "megatron_fsdp_version",
 )  # fmt: skip
@@ -17,8 +24,8 @@ _NO_FSDP: dict[str, Any] = {
     "ddp.suggested_communication_unit_size": None,
     "model.init_model_with_meta_device": False,
     "checkpoint.ckpt_format": "torch_dist",
-    **dict.fromkeys(f"+ddp.{name}" for name in _OF_FSDP),
-    # Its hybrid form, which shards within groups of replicas.
+    **dict.fromkeys(f"+ddp.{name}" for name in _FSDP_PASSTHROUGHS),
+    # Hybrid FSDP, which shards within groups of replicas.
     "+ddp.num_distributed_optimizer_instances": None,
     "+ddp.outer_dp_sharding_strategy": None,
     "+ddp.nccl_ub": None,
@@ -27,33 +34,23 @@ _NO_FSDP: dict[str, Any] = {
 
 
 def _without_fsdp(cfg: ConfigContainer) -> Remedy:
-    """Only FSDP gathers MXFP8 parameters without the gradients' buffer."""
+    """Without FSDP, MXFP8 parameters must be gathered in the gradient buffer."""
     precision = cfg.mixed_precision
     reuses = precision.name == "fp8mx" and precision.fp8_param_gather
     return _NO_FSDP | {"mixed_precision.reuse_grad_buf_for_mxfp8_param_ag": reuses}
 
 
-def _overlap(name: str, setting: str) -> Switch:
-    off = {f"comm_overlap.{setting}": False}
-    return Switch.of_settings(name, off, right_with=EVERY_TRAIT, evidence=TRAINED)
-
-
 SWITCHES = [
-    _overlap("overlapped gradient reduction", "overlap_grad_reduce"),
-    _overlap("overlapped parameter gathering", "overlap_param_gather"),
-    _overlap("aligned parameter gathering", "align_param_gather"),
+    always_right("overlapped gradient reduction", "comm_overlap.overlap_grad_reduce"),
+    always_right("overlapped parameter gathering", "comm_overlap.overlap_param_gather"),
+    always_right("aligned parameter gathering", "comm_overlap.align_param_gather"),
     Switch.of_settings(
         "gathering during the optimizer step",
         {"comm_overlap.overlap_param_gather_with_optimizer_step": False},
         right_with=(),
         evidence="core/optimizer/optimizer.py: overlap_param_gather_with_optimizer_step",
     ),
-    Switch.of_settings(
-        "averaging in the collective",
-        {"ddp.average_in_collective": False},
-        right_with=EVERY_TRAIT,
-        evidence=TRAINED,
-    ),
+    always_right("averaging in the collective", "ddp.average_in_collective"),
     Switch.of_settings(
         "a count of gradient buckets",
         {"+ddp.num_buckets": None},
@@ -98,7 +95,7 @@ SWITCHES = [
         is_on=lambda cfg: cfg.ddp.use_megatron_fsdp,
         off=_without_fsdp,
         keys=tuple(_NO_FSDP),
-        # It loads only checkpoints of its own, and `launch` refuses any other weights.
+        # FSDP loads only checkpoints of its own, and `launch` refuses any other weights.
         right_with=all_but("adapters", "weights"),
         harms=(Harm(("adapters",), "under FSDP the base weights are lost as they are loaded"),),
         evidence=f"{_FSDP}: FullyShardedDataParallel",

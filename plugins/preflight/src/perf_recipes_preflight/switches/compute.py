@@ -1,21 +1,24 @@
-"""The records of fused kernels, narrow formats and ways to save memory."""
+"""The speed switches for fused kernels, low-precision formats and saving memory."""
 
 from perf_recipes_preflight.rules.memory import NO_MODULE_OFFLOAD, NO_RECOMPUTE
-from perf_recipes_preflight.switches.record import EVERY_TRAIT, TRAINED, Harm, Switch, all_but
+from perf_recipes_preflight.switches.record import (
+    EVERY_TRAIT,
+    TRAINED,
+    Harm,
+    Switch,
+    all_but,
+    always_right,
+)
 
-_ROUNDED = Harm(
+_ROUNDS_WEIGHTS = Harm(
     ("weights", "export"), "weights would be loaded and exported through their quantized copies"
 )
 _TE = "core/extensions/transformer_engine.py"
 
 
-def _always_right(name: str, key: str, evidence: str = TRAINED) -> Switch:
-    return Switch.of_settings(name, {key: False}, right_with=EVERY_TRAIT, evidence=evidence)
-
-
 SWITCHES = [
-    _always_right("fused RoPE", "model.apply_rope_fusion"),
-    _always_right("fused activations", "model.bias_activation_fusion"),
+    always_right("fused RoPE", "model.apply_rope_fusion"),
+    always_right("fused activations", "model.bias_activation_fusion"),
     Switch.of_settings(
         "fused gradient accumulation",
         {"model.gradient_accumulation_fusion": False},
@@ -25,7 +28,7 @@ SWITCHES = [
             Harm(
                 ("adapters",),
                 "under EP, each rank would train an experts' adapter of its own",
-                ("0.6",),
+                releases=("0.6",),
                 when=lambda cfg: cfg.model.expert_model_parallel_size > 1,
             ),
         ),
@@ -38,23 +41,23 @@ SWITCHES = [
         right_with=EVERY_TRAIT,
         evidence=TRAINED,
     ),
-    _always_right("garbage collection in step", "train.manual_gc"),
-    _always_right("the engine's experimental code", "dist.enable_megatron_core_experimental"),
-    _always_right("reuse of a checkpoint's plan", "checkpoint.ckpt_assume_constant_structure"),
-    _always_right(
+    always_right("garbage collection in step", "train.manual_gc"),
+    always_right("the engine's experimental code", "dist.enable_megatron_core_experimental"),
+    always_right("reuse of a checkpoint's plan", "checkpoint.ckpt_assume_constant_structure"),
+    always_right(
         "no cache of transposed weights",
         "model.disable_parameter_transpose_cache",
-        f"{_TE}: disable_parameter_transpose_cache",
+        evidence=f"{_TE}: disable_parameter_transpose_cache",
     ),
-    _always_right(
+    always_right(
         "gated delta net's fused input stage",
         "model.gdn_pre_gated_delta_rule_fusion",
-        "core/fusions/fused_pre_gated_delta_rule.py: cu_seqlens",
+        evidence="core/fusions/fused_pre_gated_delta_rule.py: cu_seqlens",
     ),
-    _always_right(
+    always_right(
         "routing that is padded for quantization",
         "mixed_precision.moe_router_padding_for_quantization",
-        "core/transformer/moe/moe_utils.py: pad_routing_map",
+        evidence="core/transformer/moe/moe_utils.py: pad_routing_map",
     ),
     Switch.of_settings(
         "Transformer Engine's loss",
@@ -107,14 +110,14 @@ SWITCHES = [
             "mixed_precision.reuse_grad_buf_for_mxfp8_param_ag": False,
         },
         right_with=all_but("weights", "export"),
-        harms=(_ROUNDED,),
+        harms=(_ROUNDS_WEIGHTS,),
         evidence="bridge/training/checkpointing.py: reload_model_params",
     ),
     Switch.of_settings(
         "FP4 parameters",
         {"mixed_precision.fp4_param_gather": False},
         right_with=all_but("weights", "export"),
-        harms=(_ROUNDED,),
+        harms=(_ROUNDS_WEIGHTS,),
         evidence="bridge/training/checkpointing.py: reload_model_params",
     ),
     Switch.of_settings(

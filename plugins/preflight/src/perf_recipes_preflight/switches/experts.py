@@ -1,15 +1,20 @@
-"""The records of the switches that route tokens, move them and run the experts."""
+"""The speed switches for routing tokens, exchanging them and running the experts."""
 
 from perf_recipes import ConfigContainer
 from perf_recipes_preflight.hf_values import architecture_of
-from perf_recipes_preflight.switches.record import EVERY_TRAIT, TRAINED, Harm, Switch, all_but
+from perf_recipes_preflight.rules.dispatch import NO_EXPERT_CAPACITY, USE_ALL_TO_ALL
+from perf_recipes_preflight.rules.overlap import NO_EXPERT_OVERLAP
+from perf_recipes_preflight.switches.record import (
+    EVERY_TRAIT,
+    TRAINED,
+    Harm,
+    Switch,
+    all_but,
+    always_right,
+)
 
 _DISPATCH = "core/transformer/moe/token_dispatcher.py"
-_ALL_TO_ALL = {
-    "model.moe_token_dispatcher_type": "alltoall",
-    "model.moe_flex_dispatcher_backend": None,
-}
-_TUNING = (
+_DISPATCHER_TUNING = (
     "model.moe_flex_dispatcher_num_sms",
     "model.moe_hybridep_num_sms_preprocessing",
     "model.moe_permute_fusion_into_hybridep",
@@ -17,22 +22,25 @@ _TUNING = (
 
 
 def overlaps_shared_expert(cfg: ConfigContainer) -> bool:
-    """Left unset, it is as the engine builds this architecture."""
-    is_set, known = cfg.model.moe_shared_expert_overlap, architecture_of(cfg)
-    is_usual = known and known.builds.get("moe_shared_expert_overlap")
-    has_one = cfg.model.has_experts and cfg.model.moe_shared_expert_intermediate_size
-    return bool(has_one and (is_usual if is_set is None else is_set))
+    """Return whether a shared expert overlaps. If that is unset, the architecture decides."""
+    model = cfg.model
+    if not (model.has_experts and model.moe_shared_expert_intermediate_size):
+        return False
+    if model.moe_shared_expert_overlap is not None:
+        return model.moe_shared_expert_overlap
+    architecture = architecture_of(cfg)
+    return bool(architecture and architecture.builds.get("moe_shared_expert_overlap"))
 
 
 def _dispatcher(backend: str, manager: str) -> Switch:
     return Switch(
         name=f"the {backend} dispatcher",
         is_on=lambda cfg: cfg.model.dispatcher == backend,
-        off=lambda cfg: _ALL_TO_ALL,
+        off=lambda cfg: USE_ALL_TO_ALL,
         right_with=EVERY_TRAIT,
         evidence=f"{_DISPATCH}: {manager}",
         needs_several_gpus=True,
-        keys=(*_ALL_TO_ALL, *_TUNING),
+        keys=(*USE_ALL_TO_ALL, *_DISPATCHER_TUNING),
     )
 
 
@@ -49,7 +57,7 @@ SWITCHES = [
     # Real routing is uneven, so buffers that were sized for forced balance drop tokens.
     Switch.of_settings(
         "a capacity for each expert",
-        {"model.moe_expert_capacity_factor": None, "model.moe_pad_expert_input_to_capacity": False},
+        NO_EXPERT_CAPACITY,
         right_with=(),
         evidence="core/transformer/moe/moe_utils.py: apply_router_token_dropping",
     ),
@@ -71,7 +79,7 @@ SWITCHES = [
     Switch.of_settings(
         "dispatch in MXFP8",
         {"+model.moe_dispatch_fwd_dtype": None, "+model.moe_combine_bwd_dtype": None},
-        right_with=("data", "weights", "export"),
+        right_with=all_but("packs", "images", "adapters"),
         evidence=f"{_DISPATCH}: moe_dispatch_fwd_dtype",
         needs_several_gpus=True,
     ),
@@ -82,12 +90,7 @@ SWITCHES = [
         right_with=(),  # Rounding changes which experts a token gets.
         evidence="core/transformer/moe/router.py: moe_router_dtype",
     ),
-    Switch.of_settings(
-        "the fused router",
-        {"model.moe_router_fusion": False},
-        right_with=EVERY_TRAIT,
-        evidence=TRAINED,
-    ),
+    always_right("the fused router", "model.moe_router_fusion"),
     Switch(
         name="fused permutation",
         is_on=lambda cfg: cfg.model.has_experts and cfg.model.moe_permute_fusion is not False,
@@ -110,19 +113,19 @@ SWITCHES = [
         "interleaved expert weights",
         {"model.moe_mlp_glu_interleave_size": None},
         right_with=all_but("adapters"),
-        harms=(Harm(("weights", "export"), "Hugging Face's experts would be scrambled", ("0.6",)),),
+        harms=(
+            Harm(
+                ("weights", "export"),
+                "Hugging Face's experts would be scrambled",
+                releases=("0.6",),
+            ),
+        ),
         evidence=TRAINED,
     ),
-    Switch.of_settings(
-        "fused squared ReLU",
-        {"model.use_fused_weighted_squared_relu": False},
-        right_with=EVERY_TRAIT,
-        evidence=TRAINED,
-    ),
-    Switch.of_settings(
+    always_right("fused squared ReLU", "model.use_fused_weighted_squared_relu"),
+    always_right(
         "grouped expert tensors",
-        {"model.moe_use_grouped_tensor": False},
-        right_with=EVERY_TRAIT,
+        "model.moe_use_grouped_tensor",
         evidence="core/transformer/moe/experts.py: _use_grouped_tensor",
     ),
     Switch.of_settings(
@@ -138,13 +141,10 @@ SWITCHES = [
     ),
     Switch.of_settings(
         "expert-parallel overlap",
-        {
-            "comm_overlap.overlap_moe_expert_parallel_comm": False,
-            "comm_overlap.delay_wgrad_compute": False,
-        },
+        NO_EXPERT_OVERLAP,
         right_with=all_but("images"),
         harms=(
-            Harm(("packs",), "the samples of a pack would attend to each other", ("0.6",)),
+            Harm(("packs",), "the samples of a pack would attend to each other", releases=("0.6",)),
             Harm(
                 ("packs",),
                 "it cannot run multi-token prediction on them",
@@ -169,12 +169,7 @@ SWITCHES = [
         harms=(Harm(("adapters",), "an adapter has no delayed backward pass"),),
         evidence=TRAINED,
     ),
-    Switch.of_settings(
-        "priority for the token exchange",
-        {"model.high_priority_a2a_comm_stream": False},
-        right_with=EVERY_TRAIT,
-        evidence=TRAINED,
-    ),
+    always_right("priority for the token exchange", "model.high_priority_a2a_comm_stream"),
     Switch(
         name="shared-expert overlap",
         is_on=overlaps_shared_expert,

@@ -1,4 +1,4 @@
-"""The records of CUDA graphs."""
+"""The speed switches for CUDA graphs."""
 
 from typing import Any
 
@@ -6,11 +6,20 @@ from perf_recipes import ConfigContainer
 from perf_recipes_preflight.hf_values import architecture_of, rope_of, text_values
 from perf_recipes_preflight.problems import Remedy
 from perf_recipes_preflight.rules.graphs import NO_GRAPHS, graphs_without
-from perf_recipes_preflight.switches.record import EVERY_TRAIT, TRAINED, Harm, Switch, all_but
+from perf_recipes_preflight.switches.record import (
+    EVERY_TRAIT,
+    TRAINED,
+    Harm,
+    Switch,
+    all_but,
+    always_right,
+)
 
 _KEYS = ("model.cuda_graph_impl", "model.cuda_graph_modules")
 _NO_BOUNDARIES = Harm(("packs",), "a graph cannot be told where the samples of a pack end")
-_NO_PADDING_MASK = Harm(("packs",), "the engine refuses a pack's padding mask there", ("0.8",))
+_NO_PADDING_MASK = Harm(
+    ("packs",), "the engine refuses a pack's padding mask there", releases=("0.8",)
+)
 
 
 def _graphs_any(cfg: ConfigContainer, *modules: str) -> bool:
@@ -23,14 +32,14 @@ def _graphs_whole_layers(cfg: ConfigContainer) -> bool:
 
 
 def _has_special_rope(cfg: ConfigContainer) -> bool:
-    """The engine captures attention with its angles, unless they are YaRN's or multimodal."""
+    """Return whether RoPE is YaRN or multimodal. Graphs of attention drop those two."""
     known = architecture_of(cfg)
-    is_built_so = known and known.builds.get("position_embedding_type") in ("yarn", "mrope")
+    is_built_with_it = known and known.builds.get("position_embedding_type") in ("yarn", "mrope")
     is_yarn = rope_of(text_values(cfg.model)).get("rope_type") == "yarn"
-    return bool(is_built_so or (is_yarn and "attention" in cfg.model.kinds))
+    return bool(is_built_with_it or (is_yarn and "attention" in cfg.model.kinds))
 
 
-def _of_modules(name: str, *modules: str, **known: Any) -> Switch:
+def _graphs_of_modules(name: str, *modules: str, **known: Any) -> Switch:
     def is_on(cfg: ConfigContainer) -> bool:
         return _graphs_any(cfg, *modules)
 
@@ -62,11 +71,11 @@ SWITCHES = [
         ),
         evidence="core/transformer/cuda_graphs.py: get_rotary_pos_emb",
     ),
-    _of_modules(
+    _graphs_of_modules(
         "Mamba", "mamba", right_with=all_but("packs"), harms=(_NO_BOUNDARIES,), evidence=TRAINED
     ),
-    _of_modules("the MLP", "mlp", right_with=EVERY_TRAIT, evidence=TRAINED),
-    _of_modules(
+    _graphs_of_modules("the MLP", "mlp", right_with=EVERY_TRAIT, evidence=TRAINED),
+    _graphs_of_modules(
         "the router",
         "moe_router",
         "moe_preprocess",
@@ -74,11 +83,11 @@ SWITCHES = [
         harms=(_NO_PADDING_MASK,),
         evidence=TRAINED,
     ),
-    # It needs fixed shapes, which only a capacity that drops tokens or the megakernel gives.
-    _of_modules(
+    # This graph needs fixed shapes, which take a capacity that drops tokens, or the megakernel.
+    _graphs_of_modules(
         "whole expert layers",
         "moe",
-        right_with=("data", "images", "export"),
+        right_with=all_but("packs", "adapters", "weights"),
         harms=(_NO_PADDING_MASK,),
         evidence="core/transformer/cuda_graphs.py: moe_megakernel_backend",
     ),
@@ -86,7 +95,7 @@ SWITCHES = [
         name="CUDA graphs of whole layers",
         is_on=lambda cfg: _graphs_whole_layers(cfg) and not _has_special_rope(cfg),
         off=lambda cfg: NO_GRAPHS,
-        right_with=("data", "weights", "export"),
+        right_with=all_but("packs", "images", "adapters"),
         harms=(_NO_BOUNDARIES,),
         evidence="core/transformer/cuda_graphs.py: _layer_is_graphable",
     ),
@@ -94,14 +103,14 @@ SWITCHES = [
         name="the engine's own CUDA graphs",
         is_on=lambda cfg: cfg.model.cuda_graph_impl == "local" and cfg.model.graphs_by_layer,
         off=lambda cfg: NO_GRAPHS,
-        right_with=("data", "weights", "export"),
+        right_with=all_but("packs", "images", "adapters"),
         evidence="core/transformer/cuda_graphs.py: CudaGraphManager",
     ),
     Switch(
         name="the whole-step CUDA graph",
         is_on=lambda cfg: cfg.model.graphs_whole_iteration,
         off=lambda cfg: NO_GRAPHS,
-        right_with=("data", "weights", "export"),
+        right_with=all_but("packs", "images", "adapters"),
         evidence="core/full_cuda_graph.py: StaticBufferLoader",
     ),
     Switch.of_settings(
@@ -125,7 +134,7 @@ SWITCHES = [
     Switch.of_settings(
         "graphs of pairs of layers",
         {"+model.cuda_graph_pair_hybrid_layers": None},
-        right_with=("data", "weights", "export"),
+        right_with=all_but("packs", "images", "adapters"),
         evidence=TRAINED,
     ),
     Switch.of_settings(
@@ -134,10 +143,5 @@ SWITCHES = [
         right_with=EVERY_TRAIT,
         evidence=TRAINED,
     ),
-    Switch.of_settings(
-        "Transformer Engine's random streams",
-        {"rng.te_rng_tracker": False},
-        right_with=EVERY_TRAIT,
-        evidence=TRAINED,
-    ),
+    always_right("Transformer Engine's random streams", "rng.te_rng_tracker"),
 ]

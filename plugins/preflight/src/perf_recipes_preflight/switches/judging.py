@@ -1,41 +1,46 @@
-"""Holding a config's switches against their records."""
+"""Deciding from their records which speed switches a run can keep."""
 
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from perf_recipes import ConfigContainer, RecipeError, Registry, registry
+from perf_recipes import ConfigContainer, blaming
 from perf_recipes_preflight import hookspecs
 from perf_recipes_preflight.engine.releases import RELEASES
-from perf_recipes_preflight.problems import Remedy
-from perf_recipes_preflight.switches import communication, compute, experts, graphs
+from perf_recipes_preflight.origin import recipe_of
+from perf_recipes_preflight.problems import Remedy, apply_and_drop_passthroughs
+from perf_recipes_preflight.switches import built_in
 from perf_recipes_preflight.switches.record import Switch, Trait
-
-_BUILT_IN = [*graphs.SWITCHES, *experts.SWITCHES, *compute.SWITCHES, *communication.SWITCHES]
 
 
 class Doubt(NamedTuple):
-    """A switch that is on, and is not known to be right in this run."""
+    """A switch that is on, and is not known to be right with a trait of this run."""
 
     switch: Switch
     trait: Trait
     harm: str | None
-    """None if it is only unproven."""
+    """What the switch is known to do to such a run. None if it is only unproven."""
 
 
 def known_switches(config: ConfigContainer) -> list[Switch]:
-    return list(config.plugins.records(hookspecs.perf_recipes_switches, Switch, _BUILT_IN).values())
+    """Return the record of every speed switch, built in or from the config's plugins."""
+    config.plugins.include(built_in)
+    return list(config.plugins.records(hookspecs.perf_recipes_switches, Switch).values())
 
 
 def is_real_run(config: ConfigContainer) -> bool:
-    """Whether what it learns matters. A benchmark may read data or weights, but saves nothing."""
-    has_data, checkpoint = config.dataset.is_users_own, config.checkpoint
-    if checkpoint.pretrained_checkpoint:
-        return has_data or bool(checkpoint.save)
-    return has_data and bool(checkpoint.save)
+    """Return whether a config trains a model to keep, as opposed to being a benchmark.
+
+    That takes two of these: the user's data, pretrained weights, and saving checkpoints.
+    """
+    has_data = config.dataset.is_users_own
+    saves = bool(config.checkpoint.save)
+    if config.checkpoint.pretrained_checkpoint:
+        return has_data or saves
+    return has_data and saves
 
 
 def traits_of(config: ConfigContainer, *, exports: bool = False) -> list[Trait]:
-    """A benchmark has only those under which a switch can end it."""
+    """Return a run's traits. For a benchmark, only those with which a switch can crash it count."""
     is_real, dataset = is_real_run(config), config.dataset
     traits: dict[Trait, object] = {
         "packs": dataset.enable_offline_packing,
@@ -45,54 +50,63 @@ def traits_of(config: ConfigContainer, *, exports: bool = False) -> list[Trait]:
         "export": exports,
         "data": is_real,
     }
-    return [trait for trait, has_it in traits.items() if has_it]
+    return [trait for trait, applies in traits.items() if applies]
 
 
 def doubts(config: ConfigContainer, *, exports: bool = False) -> Iterator[Doubt]:
+    """Yield each switch that is on, and is harmful or unproven in this kind of run.
+
+    `exports` says that the run will be exported to Hugging Face.
+    """
     if not (traits := traits_of(config, exports=exports)):
         return
-    for switch in _suspects(config, tuple(traits)):
-        if switch.is_on(config) and (doubt := _doubt(switch, traits, config)):
-            yield doubt
+    with blaming("a speed switch"):
+        for switch in _suspects(config, tuple(traits)):
+            if switch.is_on(config) and (doubt := _doubt(switch, traits, config)):
+                yield doubt
 
 
 def _suspects(config: ConfigContainer, traits: tuple[Trait, ...]) -> list[Switch]:
-    """Most switches are right in every run, and need no look."""
-    if (found := config.plugins.cache.get(key := (Doubt, traits))) is None:
-        switches = known_switches(config)
-        found = [s for s in switches if s.harms or not set(traits).issubset(s.right_with)]
-        config.plugins.cache[key] = found
-    return found
+    """Return the switches that could be wrong with these traits. Most are right in every run."""
+    cache_key = (Doubt, traits)
+    if (suspects := config.plugins.cache.get(cache_key)) is None:
+        suspects = [
+            switch
+            for switch in known_switches(config)
+            if switch.harms or not set(traits).issubset(switch.right_with)
+        ]
+        config.plugins.cache[cache_key] = suspects
+    return suspects
 
 
 def _doubt(switch: Switch, traits: list[Trait], config: ConfigContainer) -> Doubt | None:
     release = config.cluster.engine
     for harm in switch.harms:
-        # A release that has no record may have the faults of any other.
+        # An unknown release may have the faults of any known one.
         is_in_release = harm.releases is None or release in harm.releases or release not in RELEASES
         harmed = [trait for trait in traits if trait in harm.traits]
         if harmed and is_in_release and harm.when(config):
             return Doubt(switch, harmed[0], harm.why)
     unproven = [trait for trait in traits if trait not in switch.right_with]
-    return Doubt(switch, unproven[-1], None) if unproven and "data" in traits else None
+    is_real = "data" in traits
+    return Doubt(switch, unproven[-1], harm=None) if unproven and is_real else None
 
 
 def turning_off(config: ConfigContainer, switches: Iterable[Switch]) -> Remedy:
-    """The changes that turn these switches off, without those that would change nothing."""
+    """Return the changes that turn these switches off, without those that would change nothing."""
     trial = config.copy()
     for switch in switches:
-        if switch.is_on(trial):
-            trial.update(switch.off(trial))
-    changed = config.diff(trial).items()
-    return {key: new for key, (old, new) in changed if old != new}
+        with blaming(f"the speed switch {switch.name!r}"):
+            if switch.is_on(trial):
+                trial.update(switch.off(trial))
+    return {key: new for key, (old, new) in config.diff(trial).items() if old != new}
 
 
 def turn_off(config: ConfigContainer, switch: Switch, keep: Collection[str] = ()) -> None:
-    """It stays on if that would change a setting in `keep`."""
-    if set(keep).isdisjoint(changes := turning_off(config, [switch])):
-        config.update(changes)
-        for key in (key for key in changes if key.startswith("+")):
-            del config.passthrough[key[1:]]
+    """Turn a switch off in place, unless that would change a setting in `keep`."""
+    changes = turning_off(config, [switch])
+    if set(keep).isdisjoint(changes):
+        apply_and_drop_passthroughs(config, changes)
 
 
 def drop_doubtful(
@@ -102,9 +116,10 @@ def drop_doubtful(
     keep: Collection[str] = (),
     exports: bool = False,
 ) -> None:
-    """Turn off each switch that the change from `since` has put in doubt, except those in `keep`.
+    """Turn off, in place, each switch that has come into doubt since the earlier config `since`.
 
-    One that was in doubt before is the user's choice, and `check` speaks of it.
+    A switch that was in doubt already is the user's choice: it stays, and `check` reports it. The
+    settings in `keep` stay too.
     """
     chosen = {(doubt.switch.name, doubt.harm) for doubt in doubts(since)}
     for doubt in doubts(config, exports=exports):
@@ -116,26 +131,25 @@ def drop_unrecorded(config: ConfigContainer, *, keep: Collection[str] = ()) -> N
     """Remove the recipe's pass-throughs that have no record. Those that the user added stay."""
     if not (config.origin and config.passthrough):
         return
-    recorded = {key for switch in known_switches(config) for key in switch.keys}
-    recipe = recipe_of(config) or config  # Without the recipe, any of them may be its.
+    staying = {*_recorded_keys(config), *keep}
+    recipe = recipe_of(config) or config  # Without the recipe, any of them may have come from it.
     for name, value in list(recipe.passthrough.items()):
-        if f"+{name}" not in {*recorded, *keep} and config.passthrough.get(name) == value:
+        if f"+{name}" not in staying and config.passthrough.get(name) == value:
             config.passthrough.pop(name, None)
 
 
-def recipe_of(config: ConfigContainer) -> ConfigContainer | None:
-    """The recipe that a config started from, if that is installed."""
-    recipes = registry if config.plugins is registry.plugins else Registry(config.plugins)
-    try:
-        return recipes.get(config.origin) if config.origin else None
-    except RecipeError:
-        return None
-
-
 def given_up(before: ConfigContainer, after: ConfigContainer) -> list[str]:
-    """The names of the switches that were on, and are off."""
-    switches = known_switches(after)
-    recorded = {key for switch in switches for key in switch.keys}
-    passed = [f"+{name}" for name in before.passthrough if name not in after.passthrough]
-    names = [switch.name for switch in switches if switch.is_on(before) and not switch.is_on(after)]
-    return names + [key for key in passed if key not in recorded]
+    """Return the names of the speed switches that are on in `before` and off in `after`."""
+    with blaming("a speed switch"):
+        names = [
+            switch.name
+            for switch in known_switches(after)
+            if switch.is_on(before) and not switch.is_on(after)
+        ]
+    recorded = _recorded_keys(after)
+    dropped = [f"+{name}" for name in before.passthrough if name not in after.passthrough]
+    return names + [key for key in dropped if key not in recorded]
+
+
+def _recorded_keys(config: ConfigContainer) -> set[str]:
+    return {key for switch in known_switches(config) for key in switch.keys}

@@ -1,4 +1,4 @@
-"""What is known of one speed switch."""
+"""The record of one speed switch: when it is on, how to turn it off, and where it is right."""
 
 from collections.abc import Callable, Collection, Mapping
 from operator import attrgetter
@@ -10,60 +10,76 @@ from perf_recipes import ConfigContainer
 from perf_recipes_preflight.problems import Remedy
 
 Trait = Literal["data", "packs", "images", "adapters", "weights", "export"]
-"""What a real run has, and a benchmark lacks."""
+"""Something that a real run can have, and that a speed switch may not be right with."""
 EVERY_TRAIT: frozenset[Trait] = frozenset(
     ("data", "packs", "images", "adapters", "weights", "export")
 )
+"""All the traits of a real run: data, packs, images, adapters, weights and export."""
 TRAINED = "trained"
-"""As evidence: the training tests give the same loss and gradient with and without the switch."""
+"""A switch's `evidence` when training tests get the same loss and gradient with it on and off."""
 
 
 @attrs.frozen
 class Harm:
-    """A way in which a switch is known to spoil a run."""
+    """A known way in which a speed switch spoils a run. `check` reports it as an error."""
 
     traits: tuple[Trait, ...]
-    """Any one of them is enough."""
+    """The harm applies to a run with any one of these traits."""
     why: str
+    """What goes wrong, as the user reads it."""
     releases: tuple[str, ...] | None = None
-    """None means every release."""
+    """The releases of Megatron Bridge that have the fault. None means all of them."""
     when: Callable[[ConfigContainer], object] = lambda config: True
-    """What else the config must have for it."""
+    """A further condition on the config."""
 
 
 @attrs.frozen(kw_only=True)
 class Switch:
+    """The record of a speed switch, which says in which real runs it is known to be right."""
+
     name: str
-    """In a few words, as the user reads it."""
+    """A few words that name the switch for the user."""
     is_on: Callable[[ConfigContainer], object]
+    """Tells whether a config has the switch on."""
     off: Callable[[ConfigContainer], Remedy]
+    """Returns the changes that turn the switch off in a config."""
     right_with: Collection[Trait]
-    """A real run keeps the switch only if all of its traits are here, and no harm applies."""
+    """A real run keeps the switch only if all of the run's traits are here, and no harm applies."""
     evidence: str
-    """`TRAINED`, or where only a GPU reaches it, a place in the engine: `FILE: NAME`."""
+    """`TRAINED`, or if only a GPU runs it, a place in the engine's source: `FILE: NAME`."""
     harms: tuple[Harm, ...] = ()
     needs_several_gpus: bool = False
-    """A rehearsal goes without it."""
+    """If true, a rehearsal on one GPU turns the switch off."""
     keys: tuple[str, ...] = ()
-    """The settings that it stands for. A pass-through starts with "+"."""
+    """The settings that make up the switch. A pass-through starts with "+"."""
 
     @classmethod
     def of_settings(
         cls, name: str, off: Mapping[str, Any], *, on: Collection[Any] | None = None, **known: Any
     ) -> "Switch":
-        """A switch that the first setting of `off` turns on: by a value in `on`, or any true one.
+        """Make a record from `off`, the settings and values that turn a switch off.
 
-        The other settings of `off` serve it, and go with it.
+        The switch is on when the first of those settings has a value in `on`, or by default any
+        true value. The other arguments are fields of Switch.
         """
         first = next(iter(off))
-        read = _passed(first[1:]) if first.startswith("+") else attrgetter(first)
+        read = _reader_of(first)
         is_on = read if on is None else lambda config: read(config) in on
         return cls(name=name, is_on=is_on, off=lambda config: off, keys=tuple(off), **known)
 
 
-def _passed(key: str) -> Callable[[ConfigContainer], Any]:
-    return lambda config: config.passthrough.get(key)
+def _reader_of(key: str) -> Callable[[ConfigContainer], Any]:
+    if key.startswith("+"):
+        name = key.removeprefix("+")
+        return lambda config: config.passthrough.get(name)
+    return attrgetter(key)
+
+
+def always_right(name: str, key: str, evidence: str = TRAINED) -> Switch:
+    """Make the record of a single boolean setting that is right in every real run."""
+    return Switch.of_settings(name, {key: False}, right_with=EVERY_TRAIT, evidence=evidence)
 
 
 def all_but(*traits: Trait) -> frozenset[Trait]:
+    """Return every trait except these."""
     return EVERY_TRAIT.difference(traits)
