@@ -1,7 +1,7 @@
 """Which module imports which, read from the source.
 
 Every form counts: `import a.b`, `from a import b`, a relative import, and an import inside a
-function or under `TYPE_CHECKING`.
+function or under `TYPE_CHECKING`. Only the annotations of hook specs are exempt.
 """
 
 import ast
@@ -38,7 +38,10 @@ class Module(NamedTuple):
         return self.name if self.path.stem == "__init__" else self.name.rpartition(".")[0]
 
     def imports(self):
-        for node in ast.walk(ast.parse(self.text)):
+        tree = ast.parse(self.text)
+        # Specs name the types of the modules that call them. Only a type checker imports those.
+        is_specs = self.path.stem == "hookspecs"
+        for node in tree.body if is_specs else ast.walk(tree):
             if isinstance(node, ast.Import):
                 yield from (Import(alias.name) for alias in node.names)
             elif isinstance(node, ast.ImportFrom):

@@ -124,7 +124,7 @@ def public_names():
     for field in attrs.fields(ConfigContainer):
         section = type(getattr(config, field.name))
         if attrs.has(section) and not field.name.startswith("_"):
-            settings = [setting.name for setting in attrs.fields(section)]
+            settings = [setting.alias for setting in attrs.fields(section)]
             yield "settings", field.name, sorted(s for s in settings if not s.startswith("_"))
     for name, spec in sorted(hook_specs().items()):
         yield "hook", name, parameters_of(spec)

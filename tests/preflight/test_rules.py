@@ -184,6 +184,8 @@ EXAMPLES = {
     "vision-stage": (VL, f"{FIRST}=2"),
     "vocabulary": (LLAMA_8B, "model.vocab_size=50000"),
     "whole-nodes": (LLAMA_8B, f"{GPUS}=12"),
+    "window-layers": (LLAMA_8B, "model.window_size=[127,0] model.window_attn_skip_freq=[1,0]"),
+    "window-with-cp": (LLAMA_8B, f"model.window_size=[127,0] {CP}=2"),
 }
 ONLY_ADVICE = {
     "weights-unconvertible",

@@ -116,7 +116,7 @@ class ConfigContainer(Section):
         return twin
 
     def to_dict(self) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in fields_of(type(self)) if name != "origin"}
+        values = {name: getattr(self, name) for name in self._fields() if name != "origin"}
         return {
             name: value.to_dict() if isinstance(value, Section) else convert(name, Any, value)
             for name, value in values.items()

@@ -49,7 +49,7 @@ class ExtensibleSection(Section):
     def _annotation(self, name: str) -> Any:
         if name in _NAMING_KINDS and self.unknown_kinds:
             return Any
-        if field := fields_of(type(self)).get(name) or self._absent_field(name):
+        if field := self._fields().get(name) or self._absent_field(name):
             return field.annotation
         # Without its plugin, a kind's fields are kept as they were saved.
         return Any if self.unknown_kinds and self._is_free_name(name) else None
@@ -74,7 +74,7 @@ class ExtensibleSection(Section):
             for kind_name in value:  # None is removed: a kind stays for as long as its fields do.
                 self._add_kind(kind_name)
             return
-        if name not in fields_of(type(self)):
+        if name not in self._fields():
             if kind := self._kind_bringing(name):
                 self._add_kind(kind.name)
             else:
@@ -100,7 +100,8 @@ class ExtensibleSection(Section):
         """Add the fields of a kind's settings, or one field of a kind that is not installed."""
         if len(vars(self)) >= len(fields_of(self._written_class())) + _MAX_ADDED_FIELDS:
             raise InvalidValueError(f"further kinds can add {_MAX_ADDED_FIELDS} fields at most")
-        object.__setattr__(self, "__class__", _class_with(type(self), source))
+        smaller: type = type(self)
+        object.__setattr__(self, "__class__", _class_with(smaller, source))
         for name, field in _fields_in(source).items():
             vars(self)[name] = field.new_default()
 

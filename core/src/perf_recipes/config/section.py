@@ -39,7 +39,7 @@ class Section(Settings):
 
     def __init__(self, **settings: Any) -> None:
         self._belong_to(current_plugins() if self.plugins is installed_plugins else self.plugins)
-        for name, field in fields_of(type(self)).items():
+        for name, field in self._fields().items():
             vars(self)[name] = field.new_default()
         for name, value in settings.items():
             setattr(self, name, value)
@@ -94,6 +94,10 @@ class Section(Settings):
         for name, value in settings.items():
             self._store(name, value)
 
+    @classmethod
+    def _fields(cls) -> dict[str, Field]:
+        return fields_of(cls)  # type: ignore[arg-type]  # mypy takes the class for unhashable.
+
     def _written_class(self) -> type:
         return self._generated_from or type(self)
 
@@ -102,7 +106,7 @@ class Section(Settings):
 
     def _annotation(self, name: str) -> Any:
         """Return the annotation of a setting, or None if the section has no such setting."""
-        field = fields_of(type(self)).get(name)
+        field = self._fields().get(name)
         return None if field is None else field.annotation
 
     def _converted(self, name: str, value: Any) -> Any:

@@ -111,7 +111,8 @@ def exported_values(config: ConfigContainer) -> dict[str, Any]:
     text["vocab_size"] = config.vocab_size
     for name, kind in config.model.kind_records.items():
         if kind.write_hf and name in config.model.kinds:
-            values.get(kind.hf_section, text).update(kind.write_hf(config.model))
+            section = values[kind.hf_section] if kind.hf_section else text
+            section.update(kind.write_hf(config.model))
     return values
 
 

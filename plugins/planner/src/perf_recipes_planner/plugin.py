@@ -10,7 +10,7 @@ def perf_recipes_commands() -> list[Any]:
     from perf_recipes_planner.cli.calibrating import calibrate_command
     from perf_recipes_planner.cli.estimating import estimate_command
     from perf_recipes_planner.cli.planning import plan_command
-    from perf_recipes_planner.cost.blocks import perf_recipes_layer_costs
+    from perf_recipes_planner.hookspecs import perf_recipes_layer_costs
 
     registry.plugins.implementations(perf_recipes_layer_costs)  # So that the hook is known.
     return [calibrate_command, estimate_command, plan_command]

@@ -120,9 +120,7 @@ def connections_defeat_overlap(cfg: ConfigContainer, layout: Layout) -> Finding 
 @warning
 def hybridep_environment(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """A pinned HybridEP variable disagrees with the layout and the hardware."""
-    if cfg.model.dispatcher != "hybridep" or cfg.env_vars.keys().isdisjoint(
-        _HYBRIDEP_VARIABLES
-    ):
+    if cfg.model.dispatcher != "hybridep" or cfg.env_vars.keys().isdisjoint(_HYBRIDEP_VARIABLES):
         return None
     derived, final = cfg.derived_environment(), cfg.environment()
     if not (stale := [name for name in _HYBRIDEP_VARIABLES if final[name] != derived[name]]):
