@@ -17,7 +17,7 @@ RECIPES = ("qwen3_235b_a22b_pretrain_256gpu_h100_fp8cs", "deepseek_v3_pretrain_1
 
 def time_plan(name, num_gpus):
     schedule.stages_of.cache_clear()
-    schedule.distinct.cache_clear()
+    schedule.distinct_stages.cache_clear()
     schedule.micro_batches_in_flight.cache_clear()
     config = registry.get(name)
     start = time.perf_counter()

@@ -14,9 +14,9 @@ if TYPE_CHECKING:
         normed_input,
     )
     from perf_recipes_planner.cost.kinds import block_of
-    from perf_recipes_planner.deadline import plan_deadline
     from perf_recipes_planner.estimates import Estimate, estimate
-    from perf_recipes_planner.planning import Candidate, Plan, plan, plan_smallest
+    from perf_recipes_planner.planning import Candidate, Plan, plan
+    from perf_recipes_planner.sizing import plan_deadline, plan_smallest
 
 __all__ = [
     "Block",
@@ -38,20 +38,19 @@ __all__ = [
 ]
 
 # This package's entry point loads with every registry, so its names load only on first use.
-_MODULES = {
-    **dict.fromkeys(("Estimate", "estimate"), "estimates"),
-    **dict.fromkeys(("Candidate", "Plan", "plan", "plan_smallest"), "planning"),
-    "plan_deadline": "deadline",
-    **dict.fromkeys(("Calibration", "calibrate"), "calibration"),
-    **dict.fromkeys(
-        ("Block", "LayerCost", "Saved", "norm_and_residual_width", "normed_input"), "cost.blocks"
-    ),
-    "block_of": "cost.kinds",
-    "ways_to_fit": "advice",
+_NAMES_BY_MODULE = {
+    "advice": ("ways_to_fit",),
+    "calibration": ("Calibration", "calibrate"),
+    "cost.blocks": ("Block", "LayerCost", "Saved", "norm_and_residual_width", "normed_input"),
+    "cost.kinds": ("block_of",),
+    "estimates": ("Estimate", "estimate"),
+    "planning": ("Candidate", "Plan", "plan"),
+    "sizing": ("plan_deadline", "plan_smallest"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

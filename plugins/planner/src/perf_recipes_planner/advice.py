@@ -6,9 +6,10 @@ from typing import Any
 from perf_recipes import ConfigContainer, tuning
 from perf_recipes_planner.calibration import Calibration
 from perf_recipes_planner.estimates import estimate
-from perf_recipes_planner.planning import Candidate, Progress, on_cluster, plan, plan_smallest
+from perf_recipes_planner.planning import Candidate, Progress, on_cluster, plan
 from perf_recipes_planner.search.choices import Choice, configure, own_saver, savers
-from perf_recipes_planner.search.evaluating import Sweep
+from perf_recipes_planner.search.evaluating import Search
+from perf_recipes_planner.sizing import plan_smallest
 from perf_recipes_preflight import ConfigError, Layout, Problem, balanced_split, divisors
 
 _MOST_WAYS = 3
@@ -30,7 +31,7 @@ _SMALLER_STATE: tuple[dict[str, Any], ...] = (
 
 
 def memory_warnings(config: ConfigContainer) -> list[Problem]:
-    """For those who did not ask for an estimate. "Tight" is no news: many tuned recipes are."""
+    """Warn of a config that does not fit. A tight one passes, since many tuned recipes are."""
     try:
         result = estimate(config)
     except ConfigError as error:
@@ -55,7 +56,7 @@ def ways_to_fit(
     progress: Progress | None = None,
     calibration: Calibration | None = None,
 ) -> list[Candidate]:
-    """Configs that fit with headroom, the fastest first.
+    """Return changed configs that fit with headroom, the fastest first.
 
     Single changes come first. If none is enough, another layout; failing that, more GPUs.
     """
@@ -68,28 +69,29 @@ def ways_to_fit(
         if result.verdict == "fits":
             found.append(Candidate(changed, result))
     found.sort(key=lambda candidate: -candidate.estimate.tokens_per_second_per_gpu)
+    if found:
+        return found[:_MOST_WAYS]
     batch = config.train.global_batch_size
-    return (
-        found[:_MOST_WAYS]
-        or plan(
-            config, global_batch_size=batch, top=1, progress=progress, calibration=calibration
-        ).candidates
-        or plan_smallest(config, top=1, progress=progress, calibration=calibration).candidates
-    )
+    best = plan(config, global_batch_size=batch, top=1, progress=progress, calibration=calibration)
+    if not best.candidates:
+        best = plan_smallest(config, top=1, progress=progress, calibration=calibration)
+    return best.candidates
 
 
 def changes_that_fit(
     config: ConfigContainer, num_gpus: int, fixed: Collection[str] = ()
 ) -> list[dict[str, Any]]:
-    """Changes of optimizer or precision, with each of which some layout has headroom."""
+    """Return changes of optimizer or precision, each of which lets some layout fit."""
     settings, found = config.settings(), list[dict[str, Any]]()
     for option in _SMALLER_STATE:
         changes = {key: value for key, value in option.items() if settings.get(key) != value}
-        if not changes or changes.keys() & fixed or any(f.keys() <= changes.keys() for f in found):
+        adds_to_one_found = any(earlier.keys() <= changes.keys() for earlier in found)
+        if not changes or changes.keys() & fixed or adds_to_one_found:
             continue
-        (changed := on_cluster(config, num_gpus, None, None, fixed)).update(changes)
-        batches = Sweep(changed, {*fixed, *changes}, keeps_batch=False).batches()
-        if any(batch.has_headroom.any() for batch in batches):
+        changed = on_cluster(config, num_gpus, None, None, fixed)
+        changed.update(changes)
+        groups = Search(changed, {*fixed, *changes}, keeps_batch=False).groups()
+        if any(group.has_headroom.any() for group in groups):
             found.append(changes)
     return found
 
@@ -110,7 +112,8 @@ def _single_changes(config: ConfigContainer) -> Iterator[ConfigContainer]:
 
 
 def _resizings(config: ConfigContainer, layout: Layout) -> Iterator[dict[str, Any]]:
-    yield from ({"micro_batch": size} for size in divisors(layout.micro_batch)[-3:-1])
+    smaller_batches = divisors(layout.micro_batch)[:-1]
+    yield from ({"micro_batch": size} for size in smaller_batches[-2:])
     yield {"tp": 2 * layout.tp, "sequence_parallel": True}
     yield {"cp": 2 * layout.cp}
     if config.model.has_experts:

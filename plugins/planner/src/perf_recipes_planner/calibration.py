@@ -1,4 +1,4 @@
-"""What a cluster's own runs teach: how much longer each part of a step takes there."""
+"""Correcting estimates with a cluster's measured runs, by a factor for each part of a step."""
 
 import math
 import os
@@ -18,7 +18,8 @@ from perf_recipes_preflight import Layout, require_no_errors
 FORMAT_VERSION = 1
 # How far clusters differ from the model, in logarithms: overall, in each part of a step, and for
 # each trait of a run. Whatever the runs do not show stays near no difference.
-_SPREAD_OF_ALL, _SPREAD_OF_A_TRAIT, _RUN_NOISE = 0.05, 0.02, 0.015
+_SPREAD_OF_ALL = 0.05
+_SPREAD_OF_A_TRAIT = 0.02
 _SPREAD_OF_PARTS = {
     "compute": 0.07,
     "host": 0.35,
@@ -29,19 +30,24 @@ _SPREAD_OF_PARTS = {
     "pp": 0.3,
 }
 _PART_OF = {name: name if name in _SPREAD_OF_PARTS else "compute" for name in StepTime._fields}
-_MOST_FACTOR, _OUTLIER_FACTOR, _ROUNDS = 2.5, 1.8, 8
+_RUN_NOISE = 0.015
+_MOST_FACTOR = 2.5
+"""A run counts as at most this many times slower, or faster, than its estimate."""
+_OUTLIER_FACTOR = 1.8
+"""A run is left out if its error is this many times the median run's."""
+_ROUNDS = 8
 
 
 @attrs.frozen(kw_only=True)
 class Calibration:
-    """A value to pass to `estimate` and `plan`. It holds only on the GPU types that it has seen."""
+    """Corrections for `estimate` and `plan`. They apply only to the GPU types of their runs."""
 
     gpus: tuple[str, ...]
     runs: int
     factors: Mapping[str, float] = attrs.field(hash=False)
-    """On time: for all of a step, for each of its parts, and for runs with each trait."""
+    """Factors on time: for the whole step, for each of its parts, and for runs with each trait."""
     outliers: tuple[int, ...] = attrs.field(default=(), eq=False)
-    """The places of the runs that were left out, as too unlike the others."""
+    """The indexes of the runs that were left out, as too unlike the others."""
 
     def applies_to(self, config: ConfigContainer) -> bool:
         return config.cluster.gpu in self.gpus
@@ -51,17 +57,20 @@ class Calibration:
             return time
         factors = self.factors
         shared = math.prod(factors.get(name, 1.0) for name in ("all", *_traits(config)))
-        return StepTime._make(
-            seconds * min(_MOST_FACTOR**2, max(1 / _MOST_FACTOR, shared * factors.get(part, 1.0)))
-            for seconds, part in zip(time, _PART_OF.values(), strict=True)
-        )
+        corrected = []
+        for seconds, part in zip(time, _PART_OF.values(), strict=True):
+            factor = shared * factors.get(part, 1.0)
+            corrected.append(seconds * min(_MOST_FACTOR**2, max(1 / _MOST_FACTOR, factor)))
+        return StepTime._make(corrected)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the file that `--calibration` reads."""
         data = {"gpus": list(self.gpus), "runs": self.runs, "factors": dict(self.factors)}
         write_whole(path, to_json({"calibration_version": FORMAT_VERSION, **data}).encode())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Calibration":
+        """Read a file from `save`, or from `perf-recipes calibrate`."""
         data = read_mapping(path)
         try:
             if "calibration_version" not in data:
@@ -79,7 +88,7 @@ class Calibration:
 
 
 def calibrate(runs: Iterable[tuple[ConfigContainer, float]]) -> Calibration:
-    """From configs, each with its measured tokens/s a GPU."""
+    """Return a Calibration from configs, each paired with its measured tokens/s per GPU."""
     timed = []
     for config, speed in runs:
         if not (isinstance(speed, int | float) and 0 < speed < math.inf):
@@ -91,7 +100,7 @@ def calibrate(runs: Iterable[tuple[ConfigContainer, float]]) -> Calibration:
 
 
 def fit_calibration(runs: list[tuple[ConfigContainer, StepTime, float]]) -> Calibration:
-    """From configs, each with its estimated step and the measured seconds of one."""
+    """Return a Calibration from configs, each with its estimated and its measured step time."""
     if not runs:
         raise RecipeError("a calibration needs at least one measured run")
     slower = [seconds / sum(time) for _, time, seconds in runs]

@@ -9,11 +9,14 @@ from perf_recipes_planner.cost.memory import offloaded_share
 from perf_recipes_planner.cost.step_time import StepTime
 from perf_recipes_preflight import architecture_of, unaccounted_keys
 
-_DOUBT_ELSEWHERE, _DOUBT_OF_EXPERTS, _DOUBT_OF_A_TRAIT = 1.0, 0.5, 0.3
+# How much each of these widens the band.
+_DOUBT_OUTSIDE_COMPUTE = 1.0
+_DOUBT_OF_EXPERTS = 0.5
+_DOUBT_OF_A_TRAIT = 0.3
 
 
 def traits_of(config: ConfigContainer) -> list[str]:
-    """What about a config could make an estimate wrong, if no measured run shares it."""
+    """Return the traits of a config that widen the error band if no measured run has them."""
     model, cluster = config.model, config.cluster
     mixer = "experts" if model.has_experts else "dense layers"
     traits = {
@@ -62,22 +65,25 @@ def relative_doubt(config: ConfigContainer, time: StepTime, unmeasured_traits: i
 
     Matmuls run much alike everywhere. The host and the network differ from cluster to cluster.
     """
-    elsewhere = 1 - (time.compute + time.bubble) / sum(time)
-    doubt = (
-        1 + _DOUBT_ELSEWHERE * elsewhere + (_DOUBT_OF_EXPERTS if config.model.has_experts else 0)
-    )
+    share_outside_compute = 1 - (time.compute + time.bubble) / sum(time)
+    doubt = 1 + _DOUBT_OUTSIDE_COMPUTE * share_outside_compute
+    if config.model.has_experts:
+        doubt += _DOUBT_OF_EXPERTS
     return doubt * math.sqrt(1 + _DOUBT_OF_A_TRAIT * unmeasured_traits)
 
 
 def speed_band(config: ConfigContainer, time: StepTime, unmeasured: int, own_runs: int) -> float:
-    """`own_runs` is how many of the cluster's runs have been learnt from."""
+    """Return the speed's error band, after calibrating on `own_runs` of the cluster's runs."""
     bands = fitted()["bands"]
-    unit = bands["three runs"] if own_runs >= 3 else bands["one run" if own_runs else "no run"]
+    if own_runs >= 3:
+        unit = bands["three runs"]
+    else:
+        unit = bands["one run"] if own_runs else bands["no run"]
     return float(unit * relative_doubt(config, time, unmeasured))
 
 
 def unaccounted_for(config: ConfigContainer) -> list[str]:
-    """What the cost model is blind to."""
+    """Return the parts of a config that the cost model ignores."""
     found = [*unaccounted_keys(config), *(f"+{key}" for key in config.passthrough)]
     found += config.model.not_imported
     if not architecture_of(config):

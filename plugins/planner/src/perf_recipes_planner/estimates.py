@@ -16,31 +16,38 @@ from perf_recipes_preflight import Layout, require_no_errors
 SECONDS_A_DAY = 86_400
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class Estimate:
     """A prediction from a physical model. Nothing here was measured."""
 
     num_gpus: int
     parameters: int
     active_parameters: int
+    """The parameters that one token uses."""
     flops_per_token: float
+    """Model FLOPs of both passes, as Bridge counts them."""
     language_flops_per_token: float
+    """The same without any vision tower."""
     tokens_per_second_per_gpu: float
     step_seconds: float
     model_tflops_per_gpu: float
     mfu: float
     """Model FLOP/s over the GPU's peak in the config's precision."""
     time: StepTime
+    """The seconds of a step, by what they are spent on."""
     bottleneck: str
     """The largest part of `time`."""
     stages: list[StageMemory]
+    """The memory of each pipeline stage."""
     peak_allocated_bytes: float
     peak_reserved_bytes: float
     capacity_bytes: float
     verdict: Verdict
+    """One of "fits", "tight" and "does not fit"."""
     speed_error: float
-    """Nine in ten measured runs that were as far from the others came within this share."""
+    """The error band, as a share of the speed. It held for nine in ten comparable runs."""
     memory_error: float
+    """The same for the memory."""
     uncalibrated: list[str]
     """What no measured run shares with this config. Each widens the error band."""
     unaccounted: list[str] = attrs.Factory(list)
@@ -52,18 +59,29 @@ class Estimate:
 
     @property
     def fits(self) -> bool:
+        """Whether the verdict is "fits" or "tight"."""
         return self.verdict != "does not fit"
 
+    @property
+    def summary(self) -> str:
+        """The speed and the memory, on one line."""
+        speed = f"{self.tokens_per_second_per_gpu:,.0f} tokens/s/GPU ±{self.speed_error:.0%}"
+        return f"an estimated {speed}, {self.peak_allocated_bytes / 2**30:.1f} GiB ({self.verdict})"
+
+    def __repr__(self) -> str:
+        return f"<Estimate: {self.summary}>"
+
     def days(self, tokens: float) -> float:
-        """To train on this many tokens, with no time lost to checkpoints or restarts."""
+        """Return the days to train on this many tokens, not counting saves or restarts."""
         return tokens / (self.tokens_per_second_per_gpu * self.num_gpus) / SECONDS_A_DAY
 
     def cost(self, tokens: float, price_per_gpu_hour: float) -> float:
+        """Return the price of training on this many tokens."""
         return self.days(tokens) * 24 * self.num_gpus * price_per_gpu_hour
 
 
 def estimate(config: ConfigContainer, *, calibration: Calibration | None = None) -> Estimate:
-    """Raises ConfigError for a config that has errors."""
+    """Estimate a config's memory and speed. Raises ConfigError if the config has errors."""
     require_no_errors(config, "a config with errors is not estimated")
     layout, model, gpu = Layout.of(config), CostModel(config), config.cluster.hardware
     costs = model.costs(Layouts.of(layout), every_stage=True)
@@ -72,22 +90,19 @@ def estimate(config: ConfigContainer, *, calibration: Calibration | None = None)
         costs = costs._replace(time=calibration.corrected(config, costs.time))
     time, stages = costs.of_one_layout()
     speed = layout.tokens_per_gpu / sum(time)
-    flops = model.architecture.flops_per_token()
-    precision = config.mixed_precision
-    peak = (
-        (precision.fp4 and gpu.fp4_tflops) or (precision.fp8 and gpu.fp8_tflops) or gpu.bf16_tflops
-    )
+    flops = model.stack.flops_per_token()
+    peak = _peak_tflops(config)
     counted = flops
     if speed * flops > peak * 1e12:  # Bridge's count includes work that this run does not do.
-        counted = model.architecture.done_flops_per_token()
+        counted = model.stack.done_flops_per_token()
     fullest = max(stages, key=lambda stage: stage.peak_allocated_bytes)
     unmeasured = uncalibrated_traits(config)
     return Estimate(
         num_gpus=layout.num_gpus,
-        parameters=model.architecture.parameters(),
-        active_parameters=model.architecture.parameters(active=True),
+        parameters=model.stack.parameters(),
+        active_parameters=model.stack.parameters(active=True),
         flops_per_token=flops,
-        language_flops_per_token=model.architecture.flops_per_token(with_vision=False),
+        language_flops_per_token=model.stack.flops_per_token(with_vision=False),
         tokens_per_second_per_gpu=speed,
         step_seconds=sum(time),
         model_tflops_per_gpu=speed * counted / 1e12,
@@ -106,3 +121,12 @@ def estimate(config: ConfigContainer, *, calibration: Calibration | None = None)
         calibrated_on=own_runs,
         unaccounted=unaccounted_for(config),
     )
+
+
+def _peak_tflops(config: ConfigContainer) -> float:
+    precision, gpu = config.mixed_precision, config.cluster.hardware
+    if precision.fp4 and gpu.fp4_tflops:
+        return gpu.fp4_tflops
+    if precision.fp8 and gpu.fp8_tflops:
+        return gpu.fp8_tflops
+    return gpu.bf16_tflops

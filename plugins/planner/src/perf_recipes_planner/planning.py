@@ -12,22 +12,26 @@ from perf_recipes_planner.cost.arrays import Value
 from perf_recipes_planner.estimates import Estimate, estimate
 from perf_recipes_planner.search.choices import configure
 from perf_recipes_planner.search.evaluating import Progress as Progress
-from perf_recipes_planner.search.evaluating import Sweep
+from perf_recipes_planner.search.evaluating import Search
 from perf_recipes_planner.search.trials import Trials
-from perf_recipes_preflight import KEYS, ConfigError, Layout, check, move, settle
-
-LARGEST_CLUSTER = 2**14
-_COUNTS_TRIED_BETWEEN = 16
+from perf_recipes_preflight import KEYS, ConfigError, Layout, Problem, check, move, settle
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class Candidate:
+    """A config that a plan has found, with its estimate."""
+
     config: ConfigContainer
     estimate: Estimate
 
+    def __repr__(self) -> str:
+        return f"<Candidate {Layout.of(self.config)}: {self.estimate.summary}>"
 
-@attrs.frozen(kw_only=True)
+
+@attrs.frozen(kw_only=True, repr=False)
 class Plan:
+    """The best layouts of a config on one cluster."""
+
     num_gpus: int
     candidates: list[Candidate]
     """The fastest first, one for each grid. Each passes `check` and fits with headroom."""
@@ -36,10 +40,19 @@ class Plan:
     evaluated: int
     """How many valid layouts had their memory and time computed."""
     wanted_batch: int
+    """The batch that was given, or else the config's, scaled with the number of GPUs."""
     global_batch_size: int
+    """The batch that the candidates have: the nearest to the wanted one with which any fits."""
     reason: str = ""
     """Why there are no candidates."""
-    trials: Trials = attrs.field(factory=Trials, repr=False)
+    trials: Trials = attrs.field(factory=Trials)
+    """Every layout that was evaluated, for plotting."""
+
+    def __repr__(self) -> str:
+        cluster = f"{self.num_gpus} GPUs at a batch of {self.global_batch_size}"
+        if not self.candidates:
+            return f"<Plan for {cluster}: no candidate>"
+        return f"<Plan for {cluster}: {len(self.candidates)} candidates, best {self.candidates[0]}>"
 
 
 def plan(
@@ -65,99 +78,30 @@ def plan(
     base = on_cluster(config, num_gpus, gpu, global_batch_size, fixed)
     if moved := sorted(fixed.intersection(config.diff(base))):
         raise RecipeError(f"{moved[0]} is fixed, so the plan cannot also be given another")
-    wanted = batch = base.train.global_batch_size
-    sweep = Sweep(base, fixed, keeps_batch=True, calibration=calibration, exhaustive=exhaustive)
-    trials = Trials(list(sweep.batches(progress)))
+    wanted = base.train.global_batch_size
+    search = Search(base, fixed, keeps_batch=True, calibration=calibration, exhaustive=exhaustive)
+    trials = Trials(search.groups(progress))
     if global_batch_size is None and not trials.column("has_headroom").any():
-        freer = Sweep(
+        near_batches = Search(
             base, fixed, keeps_batch=False, calibration=calibration, exhaustive=exhaustive
         )
-        trials = Trials(list(freer.batches(progress)))
-    batches, fit = trials.column("layouts.global_batch"), trials.column("has_headroom") > 0
-    batch = min(
-        np.unique(batches[fit]).tolist(), key=lambda n: (abs(n - wanted), n), default=wanted
-    )
+        trials = Trials(near_batches.groups(progress))
+    batch, ranked = _rank(trials, wanted)
     base.train.global_batch_size = batch
-    ranked = np.flatnonzero(fit & (batches == batch))
-    ranked = ranked[np.argsort(-trials.column("speed")[ranked], kind="stable")]
-    found = list(
-        itertools.islice(_candidates(base, sweep, trials, ranked, fixed, calibration), top)
-    )
+    candidates = _candidates(base, search, trials, ranked, fixed, calibration)
+    found = list(itertools.islice(candidates, top))
     own = _candidate(base, calibration)
-    settle(settled := base.copy(), keep=fixed)
-    if own and own.estimate.verdict == "fits" and settled == base:
+    if own and own.estimate.verdict == "fits" and _needs_no_remedy(base, fixed):
         found.append(own)  # It may have settings that no search would try.
-    best_of_grid: dict[tuple[object, ...], Candidate] = {}
-    for candidate in sorted(found, key=lambda c: -c.estimate.tokens_per_second_per_gpu):
-        grid = _grid(Layout.of(candidate.config), candidate.config.ddp.use_megatron_fsdp)
-        best_of_grid.setdefault(grid, candidate)
     return Plan(
         num_gpus=base.cluster.num_gpus,
-        candidates=list(best_of_grid.values())[:top],
+        candidates=_best_of_each_grid(found)[:top],
         own=own,
         evaluated=len(trials),
         wanted_batch=wanted,
         global_batch_size=batch,
-        reason="" if found else _why_none(base, sweep, trials, ranked, fixed),
+        reason="" if found else _why_none(base, search, trials, ranked, fixed),
         trials=trials,
-    )
-
-
-def plan_smallest(
-    config: ConfigContainer,
-    gpu: str | None = None,
-    global_batch_size: int | None = None,
-    *,
-    top: int = 10,
-    fixed: Collection[str] = (),
-    progress: Progress | None = None,
-    calibration: Calibration | None = None,
-) -> Plan:
-    """The plan for the fewest GPUs on which a layout fits, up to 16,384."""
-    fixed, batch = pins(config, fixed, global_batch_size)
-    count = fewest_that_fit(config, gpu, batch, fixed, progress)
-    return plan(
-        config, count, gpu, batch, top=top, fixed=fixed, progress=progress, calibration=calibration
-    )
-
-
-def pins(
-    config: ConfigContainer, fixed: Collection[str], batch: int | None
-) -> tuple[set[str], int | None]:
-    keys = config.keys_of(dict.fromkeys(fixed))
-    if KEYS["num_gpus"] in keys:
-        raise RecipeError(f"{KEYS['num_gpus']} is given, so there is no smallest cluster to find")
-    is_pinned = batch is None and KEYS["global_batch"] in keys
-    return keys, config.train.global_batch_size if is_pinned else batch
-
-
-def fewest_that_fit(
-    config: ConfigContainer,
-    gpu: str | None,
-    batch: int | None,
-    fixed: Collection[str],
-    progress: Progress | None,
-    *,
-    exactly: bool = True,
-) -> int:
-    """Unless `exactly`, the first power of two of nodes will do."""
-
-    def fits(count: int) -> bool:
-        sweep = Sweep(
-            on_cluster(config, count, gpu, batch, fixed), fixed, keeps_batch=batch is not None
-        )
-        return any(found.has_headroom.any() for found in sweep.batches(progress))
-
-    node = on_cluster(config, 1, gpu, None, fixed).cluster.gpus_per_node
-    doubling: list[int] = [
-        node * 2**power for power in range(15) if node * 2**power <= LARGEST_CLUSTER
-    ]
-    enough = next(filter(fits, doubling), None)
-    if enough is None or not exactly:
-        return enough or doubling[-1]
-    step = 1 if enough == node else node * max(1, enough // (2 * node * _COUNTS_TRIED_BETWEEN))
-    return next(
-        filter(fits, range(1 if enough == node else enough // 2 + step, enough, step)), enough
     )
 
 
@@ -168,6 +112,7 @@ def on_cluster(
     batch: int | None,
     fixed: Collection[str],
 ) -> ConfigContainer:
+    """Return a copy of a config on another cluster. Without `batch`, its batch is scaled."""
     base = move(config, gpu, keep=fixed) if gpu else config.copy()
     if num_gpus is not None:
         base.cluster.num_gpus = num_gpus
@@ -176,19 +121,43 @@ def on_cluster(
     return base
 
 
+def _rank(trials: Trials, wanted_batch: int) -> tuple[int, Value]:
+    """Return the nearest batch at which a trial fits, and the trials that do, fastest first."""
+    batches = trials.column("layouts.global_batch")
+    fits = trials.column("has_headroom") > 0
+    possible = np.unique(batches[fits]).tolist()
+    batch = min(possible, key=lambda size: (abs(size - wanted_batch), size), default=wanted_batch)
+    places = np.flatnonzero(fits & (batches == batch))
+    return batch, places[np.argsort(-trials.column("speed")[places], kind="stable")]
+
+
+def _needs_no_remedy(config: ConfigContainer, fixed: Collection[str]) -> bool:
+    settled = config.copy()
+    settle(settled, keep=fixed)
+    return settled == config
+
+
+def _best_of_each_grid(candidates: list[Candidate]) -> list[Candidate]:
+    best: dict[tuple[object, ...], Candidate] = {}
+    for candidate in sorted(candidates, key=lambda each: -each.estimate.tokens_per_second_per_gpu):
+        config = candidate.config
+        best.setdefault(_grid(Layout.of(config), config.ddp.use_megatron_fsdp), candidate)
+    return list(best.values())
+
+
 def _candidates(
     base: ConfigContainer,
-    sweep: Sweep,
+    search: Search,
     trials: Trials,
     ranked: Value,
     fixed: Collection[str],
     calibration: Calibration | None,
 ) -> Iterator[Candidate]:
-    """The best of each grid that passes every rule, plugins' too."""
+    """Yield the fastest trial of each grid that passes every rule, a plugin's included."""
     seen = set()
     for choice in map(trials.choice, ranked):
         grid = _grid(choice.layout, choice.uses_fsdp)
-        if grid in seen or not sweep.space.is_valid(choice.layout):
+        if grid in seen or not search.space.is_valid(choice.layout):
             continue
         # A plugin's remedy may have changed the switches that the trial was costed with.
         config, errors = configure(base, choice, fixed)
@@ -210,12 +179,12 @@ def _candidate(config: ConfigContainer, calibration: Calibration | None) -> Cand
 
 
 def _why_none(
-    base: ConfigContainer, sweep: Sweep, trials: Trials, ranked: Value, fixed: Collection[str]
+    base: ConfigContainer, search: Search, trials: Trials, ranked: Value, fixed: Collection[str]
 ) -> str:
     cluster = f"{base.cluster.num_gpus} x {base.cluster.gpu}"
     if trials and not len(ranked):
         # The search gave most of them up early, before it had saved all the memory that it could.
-        trials = Trials(list(Sweep(base, fixed, keeps_batch=False, exhaustive=True).batches()))
+        trials = Trials(Search(base, fixed, keeps_batch=False, exhaustive=True).groups())
         least = trials[int(trials.column("reserved_bytes").argmin())]
         reserved, state = least.fullest.peak_reserved_bytes, least.fullest.state_bytes
         with_fsdp = " with FSDP" if least.choice.uses_fsdp else ""
@@ -225,10 +194,16 @@ def _why_none(
             f"of {base.cluster.hardware.memory_gib:.0f}, and {state / 2**30:,.0f} GiB of that are "
             "weights, gradients and optimizer state. --smallest finds a cluster that fits."
         )
-    refused = configure(base, trials.choice(ranked[0]), fixed)[0] if len(ranked) else base
-    errors = [] if len(ranked) else list(sweep.refusals.values())
-    errors = errors or [problem for problem in check(refused) if problem.is_error]
+    if len(ranked):
+        refused, _ = configure(base, trials.choice(ranked[0]), fixed)
+        errors = _errors_of(refused)
+    else:
+        errors = list(search.refusals.values()) or _errors_of(base)
     batch = Layout.of(base).global_batch
     return "\n".join(
         [f"no layout passes the checks on {cluster} at a batch of {batch}.", *map(str, errors)]
     )
+
+
+def _errors_of(config: ConfigContainer) -> list[Problem]:
+    return [problem for problem in check(config) if problem.is_error]

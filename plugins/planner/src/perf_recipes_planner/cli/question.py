@@ -13,9 +13,9 @@ from perf_recipes_planner.advice import changes_that_fit
 from perf_recipes_planner.calibration import Calibration
 from perf_recipes_planner.cli.calibrating import open_calibration
 from perf_recipes_planner.cli.ranking import about_the_batch
-from perf_recipes_planner.deadline import plan_deadline
-from perf_recipes_planner.planning import Plan, Progress, plan, plan_smallest
+from perf_recipes_planner.planning import Plan, Progress, plan
 from perf_recipes_planner.search.variety import varied
+from perf_recipes_planner.sizing import plan_deadline, plan_smallest
 from perf_recipes_preflight import FINE_TUNING_BATCH, ConfigError, as_overrides
 
 _CHOICES_FOR_A_TRIAL = 6

@@ -31,18 +31,39 @@ def smaller(first: Value, second: Value) -> Value:
 
 
 def exposed(seconds: Value, cover_seconds: Value, least_share: Value) -> Value:
-    """What is left of a transfer that runs beside compute. Even hidden, it takes SMs from that."""
+    """Return the time that a transfer adds when it overlaps `cover_seconds` of compute.
+
+    Even a transfer that is wholly hidden costs `least_share` of its time, since it uses SMs.
+    """
     return larger(seconds * least_share, seconds - cover_seconds)
 
 
 def picked(value: Value, places: Value) -> Value:
-    """The entries of the last axis. A value that has none to choose among stands for all."""
+    """Return the entries at `places` on the last axis. A single value stands for every entry."""
     is_one = not isinstance(value, np.ndarray) or value.shape[-1] == 1
     return value if is_one else value.take(places, axis=-1)
 
 
 def distinct_keys(keys: Value) -> tuple[Value, Value]:
-    """As `np.unique` with its inverse, for small whole numbers, without sorting."""
-    present = np.flatnonzero(counts := np.bincount(keys))
-    counts[present] = np.arange(len(present))
-    return present, counts[keys]
+    """Return what `np.unique(keys, return_inverse=True)` does, faster, for small whole numbers."""
+    counts = np.bincount(keys)
+    present = np.flatnonzero(counts)
+    place_of_key = np.empty_like(counts)
+    place_of_key[present] = np.arange(len(present))
+    return present, place_of_key[keys]
+
+
+def combined_key(*columns: Value) -> Value:
+    """Return one whole number for each row, which is equal where all the columns are."""
+    key = np.asarray(columns[0], dtype=int)
+    for column in columns[1:]:
+        key = key * (int(np.max(column)) + 1) + column
+    return key
+
+
+def example_rows(keys: Value) -> tuple[Value, Value]:
+    """Return a row that has each distinct key, and for each row the number of its key."""
+    distinct, number = distinct_keys(keys)
+    example = np.empty(len(distinct), dtype=int)
+    example[number] = np.arange(len(keys))
+    return example, number

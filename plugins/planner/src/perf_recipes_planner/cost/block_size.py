@@ -20,7 +20,7 @@ class Weights(NamedTuple):
 
 
 class Activations(NamedTuple):
-    """For one micro-batch."""
+    """The bytes that one micro-batch leaves for the backward pass."""
 
     kept_bytes: Value
     offloaded_bytes: Value
@@ -29,31 +29,33 @@ class Activations(NamedTuple):
 
 
 class BlockSizer:
-    def __init__(self, config: ConfigContainer, architecture: Stack, constants: Constants) -> None:
-        self._model, self._architecture = config.model, architecture
+    def __init__(self, config: ConfigContainer, stack: Stack, constants: Constants) -> None:
+        self._model, self._stack = config.model, stack
         self._formats, self._constants = Formats.of(config), constants
 
     def weights(self, block: Block, shard: Shard) -> Weights:
         """TP divides dense weights. EP and ETP divide the experts, and TP does not."""
-        dense, dense_bytes = float(block.other_parameters), block.other_parameters * 2.0
+        dense = float(block.other_parameters)
+        dense_bytes = dense * BF16_BYTES
         for matmul in block.matmuls:
             parameters = matmul.parameters / (1 if matmul.split == "tokens" else shard.tp)
             dense += parameters
-            dense_bytes += parameters * (self._formats.weight_bytes if matmul.is_quantized else 2)
-        each = block.parameters_per_expert + block.other_parameters_per_expert
-        experts = block.experts * each / (shard.ep * shard.etp)
-        adapters = self._architecture.adapter_parameters(block) / shard.tp
-        is_trained = not self._architecture.is_frozen(block)
+            bytes_each = self._formats.weight_bytes if matmul.is_quantized else BF16_BYTES
+            dense_bytes += parameters * bytes_each
+        per_expert = block.parameters_per_expert + block.other_parameters_per_expert
+        experts = block.experts * per_expert / (shard.ep * shard.etp)
+        adapters = self._stack.adapter_parameters(block) / shard.tp
+        is_trained = not self._stack.is_frozen(block)
         return Weights(
-            dense_bytes + adapters * BF16_BYTES,
-            experts * self._formats.weight_bytes,
-            dense * is_trained + adapters,
-            experts * is_trained,
+            dense_bytes=dense_bytes + adapters * BF16_BYTES,
+            expert_bytes=experts * self._formats.weight_bytes,
+            dense_trained=dense * is_trained + adapters,
+            expert_trained=experts * is_trained,
         )
 
-    def activations(self, block: Block, shard: Shard, tokens_per_sample: int | None) -> Activations:
+    def activations(self, block: Block, shard: Shard) -> Activations:
         model = self._model
-        tokens, own_tokens = shard.tokens(model.seq_length, tokens_per_sample)
+        tokens, own_tokens = shard.tokens(model.seq_length, block.tokens_per_sample)
         # However large EP is, each GPU's experts receive as many tokens as it sends.
         routed = block.top_k and own_tokens * block.top_k * self._expert_room(shard)
         rows = {
@@ -67,13 +69,16 @@ class BlockSizer:
         for saved in block.saved:
             size = rows[saved.place] * saved.width * self._value_bytes(block, saved)
             whole = whole + size
-            if recomputed.isdisjoint(saved.recomputed_by):
-                is_kept = offloaded.isdisjoint(saved.offloaded_as)
-                kept, moved = (kept + size, moved) if is_kept else (kept, moved + size)
+            if recomputed.intersection(saved.recomputed_by):
+                continue
+            if offloaded.intersection(saved.offloaded_as):
+                moved = moved + size
+            else:
+                kept = kept + size
         return Activations(kept, moved, whole)
 
     def _expert_room(self, shard: Shard) -> Value:
-        """Room for more tokens than balanced routing sends. The paged stash needs less of it."""
+        """Return the size of the experts' buffers, over what balanced routing would fill."""
         model = self._model
         if model.moe_paged_stash:
             return model.moe_paged_stash_buffer_size_factor_cuda or 1.1
@@ -84,6 +89,6 @@ class BlockSizer:
         if not saved.feeds:
             return BF16_BYTES
         matmul = next(m for m in (*block.matmuls, *block.expert_matmuls) if m.name == saved.feeds)
-        if self._architecture.is_frozen(block):
-            return BF16_BYTES * self._architecture.is_adapted(matmul)
+        if self._stack.is_frozen(block):
+            return BF16_BYTES if self._stack.is_adapted(matmul) else 0
         return self._formats.operand_bytes if matmul.is_quantized else BF16_BYTES

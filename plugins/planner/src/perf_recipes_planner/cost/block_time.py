@@ -15,8 +15,10 @@ from perf_recipes_preflight import Matmul
 
 _UNFUSED_PERMUTE_FACTOR = 3
 _TUNED_HEAD_WIDTH = 128
+_PASSES_TO_REMAKE = 3
+"""Reads and writes of a tensor when selective recompute makes it again."""
 _PASSES_A_RING_STEP = 12
-"""Over the queries' width: each step's output is merged in FP32, and its gradients are summed."""
+"""Reads and writes of the output in each step of CP's ring, to merge it and sum its gradients."""
 
 
 class BlockTime(NamedTuple):
@@ -30,32 +32,44 @@ class BlockTime(NamedTuple):
 
 
 class BlockTimer:
-    def __init__(self, config: ConfigContainer, architecture: Stack, constants: Constants) -> None:
+    def __init__(self, config: ConfigContainer, stack: Stack, constants: Constants) -> None:
         gpu, precision = config.cluster.hardware, config.mixed_precision
         self._config, self._model = config, config.model
-        self._architecture, self._constants = architecture, constants
+        self._stack, self._constants = stack, constants
         self._formats, self._hbm = Formats.of(config), gpu.hbm_gb_per_second * 1e9
         self._streaming = constants.streaming_bytes_per_second(gpu)
-        sustained = constants.matmul_efficiency(gpu) * 1e12
-        rate = self._bf16_rate = gpu.bf16_tflops * sustained
-        if precision.fp4:
-            rate = (gpu.fp4_tflops or 0) * sustained * constants.fp4_matmul
-        elif precision.fp8:
-            in_blocks = (
-                constants.mxfp8_matmul if gpu.is_blackwell_or_later else constants.blockwise_matmul
-            )
-            relative = in_blocks if self._formats.has_blocks else constants.fp8_matmul
-            rate = (gpu.fp8_tflops or 0) * sustained * relative
-        wide_layers = precision.num_layers_at_start_in_bf16 + precision.num_layers_at_end_in_bf16
-        wide = min(1, precision.first_last_layers_bf16 * wide_layers / config.model.num_layers)
-        self._quantized_rate = 1 / (wide / self._bf16_rate + (1 - wide) / rate)
+        self._bf16_rate = gpu.bf16_tflops * 1e12 * constants.matmul_efficiency(gpu)
+        # The first and last layers can stay in BF16.
+        bf16_layers = precision.num_layers_at_start_in_bf16 + precision.num_layers_at_end_in_bf16
+        in_bf16 = min(1, precision.first_last_layers_bf16 * bf16_layers / config.model.num_layers)
+        self._quantized_rate = 1 / (in_bf16 / self._bf16_rate + (1 - in_bf16) / self._matmul_rate())
         self._attention_rate = self._bf16_rate * constants.attention_efficiency(gpu)
         if precision.fp8_dot_product_attention and self._formats.cast_bytes:
             self._attention_rate = self._attention_rate * constants.fp8_attention
 
+    def _matmul_rate(self) -> Value:
+        """Return the FLOP/s that large matmuls sustain in the config's precision."""
+        gpu, precision = self._config.cluster.hardware, self._config.mixed_precision
+        constants = self._constants
+        sustained = constants.matmul_efficiency(gpu) * 1e12
+        if precision.fp4:
+            return (gpu.fp4_tflops or 0) * sustained * constants.fp4_matmul
+        if not precision.fp8:
+            return self._bf16_rate
+        if not self._formats.has_blocks:
+            efficiency = constants.fp8_matmul
+        elif gpu.is_blackwell_or_later:
+            efficiency = constants.mxfp8_matmul
+        else:
+            efficiency = constants.blockwise_matmul
+        return (gpu.fp8_tflops or 0) * sustained * efficiency
+
     def recomputed(self, time: BlockTime, block: Block) -> BlockTime:
-        """With its forward pass run twice: about a third of its compute, and half of the rest."""
-        is_frozen = self._architecture.is_frozen(block)
+        """Return a block's time with its forward pass run twice.
+
+        The forward pass is about a third of the compute, and half of the launches and traffic.
+        """
+        is_frozen = self._stack.is_frozen(block)
         arithmetic = 1 + self._constants.forward_share * (1.5 if is_frozen else 1)
         return BlockTime(
             compute_seconds=time.compute_seconds * arithmetic,
@@ -66,13 +80,13 @@ class BlockTimer:
             ep_seconds=time.ep_seconds * 1.5,
         )
 
-    def time(self, block: Block, shard: Shard, tokens_per_sample: int | None) -> BlockTime:
+    def time(self, block: Block, shard: Shard) -> BlockTime:
         model, constants, gpu = self._model, self._constants, self._config.cluster.hardware
-        tokens, own_tokens = shard.tokens(model.seq_length, tokens_per_sample)
-        passes = 2 if self._architecture.is_frozen(block) else 3
+        tokens, own_tokens = shard.tokens(model.seq_length, block.tokens_per_sample)
+        passes = self._stack.passes(block)
         traffic = BlockTraffic(self._config, constants, self._formats, shard)
         kernels = count_kernels(model, block, shard, is_quantized=bool(self._formats.cast_bytes))
-        attention = self._attention_seconds(block, shard, tokens, tokens_per_sample)
+        attention = self._attention_seconds(block, shard, tokens)
         compute = attention + self._scan_seconds(block, tokens / shard.tp)
         compute = compute + kernels.on_gpu * constants.kernel_seconds
         streamed = own_tokens * block.streamed_width
@@ -87,7 +101,8 @@ class BlockTimer:
                 seconds = seconds * (passes + 1) / passes
             seconds = seconds + self._cast_seconds(matmul, rows, shard.tp)
             compute = compute + seconds + self._adapter_seconds(matmul, rows / shard.tp)
-        launch, stall, exchange = kernels.launched * constants.host_launch_seconds(gpu), 0.0, 0.0
+        launch = kernels.launched * constants.host_launch_seconds(gpu)
+        stall = exchange = 0.0
         if block.experts:
             busiest = own_tokens * shard.busiest_share(model, constants)
             compute = compute + self._expert_seconds(block, shard, busiest, passes)
@@ -97,12 +112,13 @@ class BlockTimer:
                 stall = constants.routing_stall_seconds + waited_for
         elif block.kind == "vision":
             stall = constants.sample_seconds_with_images * shard.micro_batch
+        is_tower = bool(block.tokens_per_sample)  # CP does not split a tower's tokens.
         time = BlockTime(
             compute_seconds=compute,
             launch_seconds=launch,
             stall_seconds=stall,
             tp_seconds=traffic.tp_seconds(block, tokens, compute - attention),
-            cp_seconds=0.0 if tokens_per_sample else traffic.cp_seconds(block, tokens, attention),
+            cp_seconds=0.0 if is_tower else traffic.cp_seconds(block, tokens, attention),
             ep_seconds=exchange,
         )
         return self._with_selective_recompute(time, block, own_tokens, attention)
@@ -115,15 +131,17 @@ class BlockTimer:
             return time
         if block.recomputed_by in modules:
             return self.recomputed(time, block)
-        redone = [
-            saved for saved in block.saved if not set(modules).isdisjoint(saved.recomputed_by)
-        ]
-        width = sum(s.width * (block.top_k if s.place.startswith("routed") else 1) for s in redone)
-        extra = 3 * width * tokens * BF16_BYTES / self._streaming
-        checkpoints = len(redone)
+        remade = [saved for saved in block.saved if set(modules).intersection(saved.recomputed_by)]
+        width = sum(
+            saved.width * (block.top_k if saved.place.startswith("routed") else 1)
+            for saved in remade
+        )
+        extra = _PASSES_TO_REMAKE * width * tokens * BF16_BYTES / self._streaming
+        checkpoints = len(remade)
         if "core_attn" in modules and block.attention_width:
-            extra, checkpoints = extra + attention_seconds / 3, checkpoints + 1
-        # Each adds its own kernels and hooks, about a tenth of what the block launches.
+            extra = extra + attention_seconds / 3  # Its forward pass.
+            checkpoints += 1
+        # Each checkpoint adds kernels and hooks, about a tenth of what the block launches.
         return time._replace(
             compute_seconds=time.compute_seconds + extra,
             launch_seconds=time.launch_seconds * (1 + checkpoints / 10),
@@ -148,7 +166,7 @@ class BlockTimer:
 
     def _adapter_seconds(self, matmul: Matmul, rows: Value) -> Value:
         """An adapter does little arithmetic, but passes over its input and its output."""
-        if not self._architecture.is_adapted(matmul):
+        if not self._stack.is_adapted(matmul):
             return 0.0
         traffic = rows * (3 * matmul.inputs + 6 * matmul.outputs) * BF16_BYTES
         return matmul.copies * traffic / self._streaming
@@ -162,16 +180,13 @@ class BlockTimer:
         )
         return values * self._formats.cast_bytes / self._streaming
 
-    def _attention_seconds(
-        self, block: Block, shard: Shard, tokens: Value, tokens_per_sample: int | None
-    ) -> Value:
+    def _attention_seconds(self, block: Block, shard: Shard, tokens: Value) -> Value:
         if not block.attention_width:
             return 0.0
-        reach = block.reach(tokens_per_sample or self._architecture.attended_tokens())
-        flops, rate = (
-            3 * 2 * block.attention_width / shard.tp * reach * tokens,
-            self._attention_rate,
-        )
+        reach = block.reach(block.tokens_per_sample or self._stack.attended_tokens())
+        forward_flops = 2 * block.attention_width / shard.tp * reach * tokens
+        flops = 3 * forward_flops  # The backward pass does twice as much.
+        rate = self._attention_rate
         if block.attention_width != _TUNED_HEAD_WIDTH * self._model.num_attention_heads:
             rate = rate * self._constants.attention_other_heads
         # A ring cuts a sequence into 2 x CP pieces, and works on two at a time.

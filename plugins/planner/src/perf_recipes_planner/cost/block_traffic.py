@@ -1,4 +1,4 @@
-"""What a block sends to other GPUs for one micro-batch, in both passes, as far as it shows."""
+"""What a block sends to other GPUs for one micro-batch, in both passes, less what compute hides."""
 
 from perf_recipes import ConfigContainer
 from perf_recipes_planner.cost.arrays import Value, exposed, larger, where
@@ -7,6 +7,9 @@ from perf_recipes_planner.cost.constants import Constants
 from perf_recipes_planner.cost.formats import Formats
 from perf_recipes_planner.cost.network import Network
 from perf_recipes_planner.cost.shard import Shard
+
+_EXCHANGES = 4
+"""Dispatch and combine, in the forward and in the backward pass."""
 
 
 class BlockTraffic:
@@ -18,34 +21,34 @@ class BlockTraffic:
         self._network = Network(config.cluster, constants, shard.nvlink_gpus)
 
     def exchange_seconds(self, block: Block, tokens: Value) -> Value:
-        """Dispatch and combine."""
+        """Return the time to send tokens to their experts and back, in both passes."""
         network, shard = self._network, self._shard
         width = block.expert_matmuls[0].inputs * BF16_BYTES
         token_bytes = tokens * width
         if self._model.dispatcher == "allgather":
             ranks = shard.ep * shard.etp
-            return 4 * network.gather_seconds(token_bytes * ranks, ranks)
+            return _EXCHANGES * network.gather_seconds(token_bytes * ranks, ranks)
         is_fused = self._model.dispatcher != "alltoall"
         across_ep = network.exchange_seconds(
             tokens, width, block.top_k, shard.ep, shard.etp, is_fused=is_fused
         )
         across_etp = network.gather_seconds(token_bytes * block.top_k * shard.etp, shard.etp)
-        return 4 * (across_ep + across_etp)
+        return _EXCHANGES * (across_ep + across_etp)
 
     def tp_seconds(self, block: Block, tokens: Value, cover_seconds: Value) -> Value:
         """A gather before each widening matmul and a scatter after a narrowing one, both ways."""
-        shard, width_bytes, collectives = self._shard, 0, 0
+        shard = self._shard
+        token_bytes = collectives = 0
         for matmul in (matmul for matmul in block.matmuls if matmul.split != "tokens"):
             narrow = self._formats.operand_bytes if matmul.is_quantized else BF16_BYTES
             # A widening matmul gathers its input again for the weight gradient.
             widens = matmul.split == "outputs"
             gathers = where(shard.splits_sequence, 2 if widens else 1, 1)
-            size = gathers * where(shard.splits_sequence, narrow, BF16_BYTES) + BF16_BYTES
-            width_bytes = width_bytes + matmul.copies * size * (
-                matmul.inputs if widens else matmul.outputs
-            )
+            value_bytes = gathers * where(shard.splits_sequence, narrow, BF16_BYTES) + BF16_BYTES
+            width = matmul.inputs if widens else matmul.outputs
+            token_bytes = token_bytes + matmul.copies * value_bytes * width
             collectives = collectives + matmul.copies * (gathers + 1)
-        each_bytes = tokens * width_bytes / larger(collectives, 1)
+        each_bytes = tokens * token_bytes / larger(collectives, 1)
         seconds = collectives * self._network.gather_seconds(each_bytes, shard.tp)
         if block.kind not in ("attn", "mlp", "mamba"):
             return seconds

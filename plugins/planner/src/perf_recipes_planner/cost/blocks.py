@@ -13,7 +13,7 @@ from perf_recipes_preflight import Matmul
 
 BF16_BYTES = 2
 _NORM_AND_RESIDUAL_PASSES = 11
-"""Over the hidden state: the norm, the residual's sum, and their gradients."""
+"""Reads and writes of the hidden state by the norm, the residual's sum, and their gradients."""
 
 
 class Saved(NamedTuple):
@@ -75,7 +75,9 @@ class Block:
     def reach(self, length: int) -> float:
         """Twice the tokens that a query attends to on average, which is `length` with no window."""
         window = self.attention_window
-        return length if not window or window >= length else window * (2 - (window - 1) / length)
+        if not window or window >= length:
+            return length
+        return window * (2 - (window - 1) / length)
 
 
 class LayerCost(NamedTuple):
@@ -111,6 +113,7 @@ def norm_and_residual_width(model: Model) -> int:
 
 
 def gates(model: Model) -> int:
+    """Return how many projections feed an MLP's activation function."""
     return 1 if model.gated_linear_unit is False else 2
 
 

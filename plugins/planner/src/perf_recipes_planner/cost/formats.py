@@ -1,4 +1,4 @@
-"""Bytes a value and a parameter, as the precision and the optimizer set them."""
+"""How many bytes a value or a parameter takes, under a config's precision and optimizer."""
 
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ class Formats(NamedTuple):
     operand_bytes: float
     """A quantized matmul's input, as it is kept for the backward pass."""
     cast_bytes: float
+    """The memory traffic of quantizing one value. 0 in BF16."""
     has_blocks: bool
     weight_bytes: float
     """A quantized matmul's weight, with every copy that stays resident."""
@@ -34,7 +35,8 @@ class Formats(NamedTuple):
             config.cluster.hardware.is_blackwell_or_later
             or config.model.disable_parameter_transpose_cache
         )
-        quantized = operand * (1 if one_copy else 2) if record.cast_bytes else 0
+        copies = 1 if one_copy else 2
+        quantized = operand * copies if record.cast_bytes else 0
         keeps_bf16 = not (precision.fp8_param_gather or precision.fp4_param_gather)
         states: list[str] = [optimizer.main_params_dtype, optimizer.exp_avg_dtype]
         if not uses_muon(config):  # Muon keeps no second moment.

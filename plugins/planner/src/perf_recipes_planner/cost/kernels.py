@@ -7,14 +7,19 @@ from perf_recipes_planner.cost.arrays import Value, where
 from perf_recipes_planner.cost.blocks import Block
 from perf_recipes_planner.cost.shard import Shard
 
-_ROUTER, _FUSED_ROUTER, _DISPATCH = 70, 30, 50
-_CASTS_PER_MATMUL, _TP, _A_RING_STEP = 5, 10, 30
+# The kernels that each of these adds to a block.
+_ROUTER = 70
+_FUSED_ROUTER = 30
+_DISPATCH = 50
+_CASTS_PER_MATMUL = 5
+_TP = 10
+_A_RING_STEP = 30
 
 
 class Kernels(NamedTuple):
     on_gpu: Value
     launched: Value
-    """One by one, outside any graph."""
+    """Those that the host launches one by one, since no CUDA graph holds them."""
 
 
 def count_kernels(model: Model, block: Block, shard: Shard, *, is_quantized: bool) -> Kernels:

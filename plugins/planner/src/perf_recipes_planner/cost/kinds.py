@@ -1,5 +1,7 @@
 """Finding the cost of each kind of layer that a model has."""
 
+from collections.abc import Callable
+
 from perf_recipes import Model, PluginError, blaming
 from perf_recipes_planner import hookspecs
 from perf_recipes_planner.cost.blocks import Block, LayerCost
@@ -20,11 +22,20 @@ def costs_of(model: Model) -> list[LayerCost]:
 
 def block_of(model: Model, kind: str) -> Block:
     """Return the Block of one kind of layer in a model. A similar kind can start from it."""
-    costs = _costs_by_kind(model)
+    cost = _costs_by_kind(model)[kind]
     model.plugins.require_one_owner(LayerCost, kind)
+    return _checked_block(kind, lambda: cost.block(model, matmuls_of(model, kind)))
+
+
+def connector_of(model: Model, cost: LayerCost) -> Block:
+    """Return the block that joins a tower to the layers."""
+    return _checked_block(cost.name, lambda: cost.connector and cost.connector(model))
+
+
+def _checked_block(kind: str, make_block: Callable[[], object]) -> Block:
     try:
         with blaming(f"block of {kind}"):
-            block = costs[kind].block(model, matmuls_of(model, kind))
+            block = make_block()
     except PluginError as error:
         raise ConfigError(f"the cost of {kind} failed: {error}") from error
     if not isinstance(block, Block):

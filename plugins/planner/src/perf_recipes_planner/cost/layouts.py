@@ -6,9 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from perf_recipes_planner.cost.arrays import Value
-from perf_recipes_preflight import Layout
-
-_SPLIT_FIELDS = ("pp", "vp", *Layout._fields[Layout._fields.index("first_layers") :])
+from perf_recipes_preflight import SPLIT_FIELDS, Layout
 
 
 class Layouts(NamedTuple):
@@ -24,21 +22,33 @@ class Layouts(NamedTuple):
 
     @classmethod
     def of(cls, layout: Layout) -> "Layouts":
-        sizes = (0, 0, layout.micro_batch, layout.global_batch)
-        return cls([layout], [layout], *(np.array([size]) for size in sizes))
+        return cls(
+            grids=[layout],
+            splits=[layout],
+            grid=np.array([0]),
+            split=np.array([0]),
+            micro_batch=np.array([layout.micro_batch]),
+            global_batch=np.array([layout.global_batch]),
+        )
 
     @property
     def size(self) -> int:
         return len(self.grid)
 
     def only(self, rows: Value) -> "Layouts":
-        return Layouts(self.grids, self.splits, *(column[rows] for column in self[2:]))
+        return self._replace(
+            grid=self.grid[rows],
+            split=self.split[rows],
+            micro_batch=self.micro_batch[rows],
+            global_batch=self.global_batch[rows],
+        )
 
     def of_grids(self, name: str) -> Value:
-        """An attribute of each layout that its grid decides."""
+        """Return each layout's value of an attribute that its grid decides."""
         return np.array([getattr(grid, name) for grid in self.grids])[self.grid]
 
     def of_splits(self, name: str) -> Value:
+        """Return each layout's value of an attribute that its split decides. None counts as 1."""
         return np.array([getattr(split, name) or 1 for split in self.splits])[self.split]
 
     def layout(self, row: int) -> Layout:
@@ -46,5 +56,5 @@ class Layouts(NamedTuple):
         return self.grids[int(self.grid[row])]._replace(
             micro_batch=int(self.micro_batch[row]),
             global_batch=int(self.global_batch[row]),
-            **{name: getattr(split, name) for name in _SPLIT_FIELDS},
+            **{name: getattr(split, name) for name in ("pp", "vp", *SPLIT_FIELDS)},
         )

@@ -1,5 +1,6 @@
 """The memory of one pipeline stage."""
 
+from enum import IntEnum
 from typing import Literal, NamedTuple
 
 from perf_recipes import ConfigContainer
@@ -12,17 +13,36 @@ Verdict = Literal["fits", "tight", "does not fit"]
 
 # The CUDA context, NCCL and the dispatchers. NVIDIA reports 4.9 to 7.3 GiB, the most with experts,
 # and 3 to 4 more in the image of Bridge 0.8.
-_LEAST_OUTSIDE_BYTES, _OUTSIDE_WITH_EXPERTS_BYTES = 4.9 * 2**30, 7.3 * 2**30
+_LEAST_OUTSIDE_BYTES = 4.9 * 2**30
+_OUTSIDE_WITH_EXPERTS_BYTES = 7.3 * 2**30
 _MORE_OUTSIDE_BYTES = {"0.6": 0.0}
 _MORE_OUTSIDE_IN_NEWER_BYTES = 3.5 * 2**30
 # Reserved over allocated. Measured: 1.045 without a pipeline, and 1.175 in a pipeline with experts,
 # whose tensors of many sizes live for different times. What the plain allocator adds is assumed.
-_RESERVE, _RESERVE_IN_EXPERT_PIPELINE, _PLAIN_ALLOCATOR_ADDS = 1.05, 1.17, 0.05
+_RESERVE = 1.05
+_RESERVE_IN_EXPERT_PIPELINE = 1.17
+_PLAIN_ALLOCATOR_ADDS = 0.05
 _USUAL_ERROR = 0.03
 """An estimate that is over the capacity by less is no proof."""
 _HOST_OPTIMIZER_BYTES = 16
 """The host keeps a weight, its gradient and both moments, all in FP32."""
-_FSDP_SHARDS = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
+
+
+class Sharded(IntEnum):
+    """What is sharded over the data-parallel replicas. Each level includes those below it."""
+
+    NOTHING = 0
+    OPTIMIZER = 1
+    GRADIENTS = 2
+    WEIGHTS = 3
+
+
+_FSDP_STRATEGIES = {
+    "no_shard": Sharded.NOTHING,
+    "optim": Sharded.OPTIMIZER,
+    "optim_grads": Sharded.GRADIENTS,
+    "optim_grads_params": Sharded.WEIGHTS,
+}
 
 
 class StageMemory(NamedTuple):
@@ -43,7 +63,9 @@ class StageMemory(NamedTuple):
     @property
     def state_bytes(self) -> float:
         """Weights, gradients and optimizer state, which no recompute shrinks."""
-        return sum(self[:6])
+        weights = self.dense_weight_bytes + self.expert_weight_bytes
+        gradients = self.dense_gradient_bytes + self.expert_gradient_bytes
+        return weights + gradients + self.dense_optimizer_bytes + self.expert_optimizer_bytes
 
 
 class Replicas(NamedTuple):
@@ -52,11 +74,11 @@ class Replicas(NamedTuple):
     dense: Value
     expert: Value
     sharing_dense_weights: Value
-    """Of the dense ones, those that `tensor_parallel_num_weight_shards` shards it over."""
+    """The dense replicas over which `tensor_parallel_num_weight_shards` shards a weight."""
 
 
 def outside_pytorch_bytes(config: ConfigContainer) -> float:
-    """What to leave free beside what PyTorch reserves."""
+    """Return the GPU memory that is in use beside what PyTorch reserves."""
     usual = _OUTSIDE_WITH_EXPERTS_BYTES if config.model.has_experts else _LEAST_OUTSIDE_BYTES
     return usual + _MORE_OUTSIDE_BYTES.get(config.cluster.engine, _MORE_OUTSIDE_IN_NEWER_BYTES)
 
@@ -74,17 +96,17 @@ def verdict(config: ConfigContainer, stage: StageMemory) -> Verdict:
 
 
 def offloaded_share(config: ConfigContainer) -> float:
-    """Of the optimizer's state. The engine's own default is none of it."""
+    """Return the share of the optimizer's state that is on the host."""
     optimizer = config.optimizer
     return (optimizer.optimizer_offload_fraction or 0.0) if optimizer.optimizer_cpu_offload else 0.0
 
 
-def sharded_states(config: ConfigContainer) -> int:
-    """How many of optimizer state, gradients and weights are sharded over the replicas."""
+def sharded_states(config: ConfigContainer) -> Sharded:
     if config.ddp.use_megatron_fsdp:
-        return _FSDP_SHARDS[config.ddp.sharding_strategy]
+        return _FSDP_STRATEGIES[config.ddp.sharding_strategy]
     is_layer_wise = (config.optimizer.optimizer or "").startswith("dist_")
-    return int(config.optimizer.use_distributed_optimizer or is_layer_wise)
+    is_distributed = config.optimizer.use_distributed_optimizer or is_layer_wise
+    return Sharded.OPTIMIZER if is_distributed else Sharded.NOTHING
 
 
 class MemoryModel:
@@ -94,14 +116,11 @@ class MemoryModel:
         self._sharded, self._state_on_host = sharded_states(config), offloaded_share(config)
         offloaded_layers = model.cpu_offloading_num_layers * model.cpu_offloading
         self.share_on_gpu = 1 - offloaded_layers / model.num_layers
-        is_expandable = "expandable_segments:True" in str(
-            config.env_vars.get("PYTORCH_CUDA_ALLOC_CONF")
-        )
-        added = 0 if is_expandable else _PLAIN_ALLOCATOR_ADDS
+        allocator = str(config.env_vars.get("PYTORCH_CUDA_ALLOC_CONF"))
+        added = 0 if "expandable_segments:True" in allocator else _PLAIN_ALLOCATOR_ADDS
+        in_pipeline = _RESERVE_IN_EXPERT_PIPELINE if model.has_experts else _RESERVE
         self._reserve = _RESERVE + added
-        self._pipeline_reserve = (
-            _RESERVE_IN_EXPERT_PIPELINE if model.has_experts else _RESERVE
-        ) + added
+        self._pipeline_reserve = in_pipeline + added
 
     def stage(
         self,
@@ -113,19 +132,22 @@ class MemoryModel:
         layer_weight_bytes: Value,
         is_pipelined: Value,
     ) -> tuple[StageMemory, Value]:
-        """A GPU's memory, and the bytes that it keeps on the host."""
-        formats, sharded, constants = self._formats, self._sharded, self._constants
-        dense, expert = dense_state, expert_state = load.dense_trained, load.expert_trained
-        dense_weights, expert_weights = load.dense_weight_bytes, load.expert_weight_bytes
+        """Return the memory of one of a stage's GPUs, and the bytes that it keeps on the host."""
+        formats, constants = self._formats, self._constants
+        # The parameters whose optimizer state, and whose gradients, this GPU holds.
+        dense_state, expert_state = load.dense_trained, load.expert_trained
+        dense_gradients = load.dense_trained / replicas.sharing_dense_weights
+        expert_gradients = load.expert_trained
+        dense_weights = load.dense_weight_bytes / replicas.sharing_dense_weights
+        expert_weights = load.expert_weight_bytes
         buffers = constants.workspace_bytes
-        if sharded >= 1:
-            dense_state, expert_state = dense / replicas.dense, expert / replicas.expert
-        dense = dense / replicas.sharing_dense_weights
-        dense_weights = dense_weights / replicas.sharing_dense_weights
-        if sharded >= 2:
-            dense, expert = dense_state, expert_state
+        if self._sharded >= Sharded.OPTIMIZER:
+            dense_state = dense_state / replicas.dense
+            expert_state = expert_state / replicas.expert
+        if self._sharded >= Sharded.GRADIENTS:
+            dense_gradients, expert_gradients = dense_state, expert_state
             buffers = buffers + 4 * layer_weight_bytes  # Two layers' weights and gradients, whole.
-        if sharded == 3:
+        if self._sharded == Sharded.WEIGHTS:
             dense_weights = dense_weights / replicas.dense
             expert_weights = expert_weights / replicas.expert
         waiting = load.activation_bytes * in_flight
@@ -137,8 +159,8 @@ class MemoryModel:
         sizes = (
             dense_weights,
             expert_weights,
-            dense * formats.gradient_bytes,
-            expert * formats.gradient_bytes,
+            dense_gradients * formats.gradient_bytes,
+            expert_gradients * formats.gradient_bytes,
             dense_state * (kept * formats.optimizer_bytes),
             expert_state * (kept * formats.optimizer_bytes),
             activations,

@@ -8,7 +8,7 @@ from perf_recipes import ConfigContainer
 from perf_recipes_planner.cost.arrays import Value, larger, picked, where
 from perf_recipes_planner.cost.block_size import BlockSizer
 from perf_recipes_planner.cost.block_time import BlockTimer
-from perf_recipes_planner.cost.blocks import BF16_BYTES
+from perf_recipes_planner.cost.blocks import BF16_BYTES, Block
 from perf_recipes_planner.cost.constants import Constants
 from perf_recipes_planner.cost.shard import Shard
 from perf_recipes_planner.cost.stack import PlacedBlock, Stack
@@ -26,11 +26,22 @@ class Load(NamedTuple):
     dense_weight_bytes: Value = 0.0
     expert_weight_bytes: Value = 0.0
     dense_trained: Value = 0.0
+    """Parameters that have gradients and optimizer state."""
     expert_trained: Value = 0.0
     activation_bytes: Value = 0.0
     offloaded_bytes: Value = 0.0
     loss_bytes: Value = 0.0
     """Logits and multi-token prediction, whose backward pass follows at once."""
+
+    def repeated(self, runs: int, copies: int) -> "Load":
+        """Return the load of running this part `runs` times, with `copies` sets of its weights."""
+        return Load._make(
+            value * (copies if name in _WEIGHT_FIELDS else runs)
+            for name, value in zip(self._fields, self, strict=True)
+        )
+
+
+_WEIGHT_FIELDS = ("dense_weight_bytes", "expert_weight_bytes", "dense_trained", "expert_trained")
 
 
 class Parts(NamedTuple):
@@ -44,90 +55,95 @@ class Parts(NamedTuple):
     """The hidden state between two layers."""
 
     def of_stages(self, counts: list[Value], shards: Value) -> Load:
-        """For each stage, `counts` has how many of each part it holds, and `shards` its shard."""
-        held = [
-            (count, load) for count, load in zip(counts, self.loads, strict=True) if count.any()
-        ]
-        return Load._make(
-            sum(
-                count * picked(load[field], shards)
-                for count, load in held
-                if not isinstance(load[field], int | float) or load[field]
-            )
-            for field in range(len(Load._fields))
-        )
+        """Return each stage's load, from how many of each part it holds and its shard's number."""
+        totals: list[Value] = [0] * len(Load._fields)
+        for count, load in zip(counts, self.loads, strict=True):
+            if not count.any():
+                continue
+            for field, value in enumerate(load):
+                is_zero = isinstance(value, int | float) and not value
+                if not is_zero:  # Skipping these saves an operation on a large array.
+                    totals[field] = totals[field] + count * picked(value, shards)
+        return Load._make(totals)
 
 
 class _BlockCost(NamedTuple):
     plain: Load
     recomputed: Load
     whole_bytes: Value
+    """Its activations with nothing recomputed or offloaded."""
 
 
 class PartCosts:
-    def __init__(self, config: ConfigContainer, architecture: Stack, constants: Constants) -> None:
-        self._model, self._architecture = config.model, architecture
-        self._timer = BlockTimer(config, architecture, constants)
-        self._sizer = BlockSizer(config, architecture, constants)
+    def __init__(self, config: ConfigContainer, stack: Stack, constants: Constants) -> None:
+        self._model, self._stack = config.model, stack
+        self._timer = BlockTimer(config, stack, constants)
+        self._sizer = BlockSizer(config, stack, constants)
 
     def parts(self, shard: Shard) -> Parts:
-        model, architecture = self._model, self._architecture
+        model, stack = self._model, self._stack
         _, own_tokens = shard.tokens(model.seq_length, None)
-        boundary = own_tokens * model.hidden_size * BF16_BYTES
-        group = (model.recompute_num_layers or 1) if model.recompute_method == "uniform" else 1
-        is_full = model.recompute_granularity == "full"
-        once: dict[int, _BlockCost] = {}
+        boundary_bytes = own_tokens * model.hidden_size * BF16_BYTES
+        is_uniform = model.recompute_method == "uniform"
+        layers_per_checkpoint = (model.recompute_num_layers or 1) if is_uniform else 1
+        known_costs: dict[int, _BlockCost] = {}
 
-        def cost(placed: PlacedBlock) -> _BlockCost:
-            if id(placed.block) not in once:
-                once[id(placed.block)] = self._cost(placed, shard)
-            return once[id(placed.block)]
+        def cost_of(block: Block) -> _BlockCost:
+            if id(block) not in known_costs:
+                known_costs[id(block)] = self._cost(block, shard)
+            return known_costs[id(block)]
 
-        def placed_load(placed: PlacedBlock) -> Load:
-            times = [placed.runs] * 6 + [placed.copies] * 4 + [placed.runs] * 3
-            return Load._make(part * n for part, n in zip(cost(placed).plain, times, strict=True))
+        def load_of(placed: PlacedBlock) -> Load:
+            return cost_of(placed.block).plain.repeated(placed.runs, placed.copies)
 
-        plain, recomputed, working = [], [], 0.0
-        for kinds in architecture.layer_types:
-            costs = [cost(PlacedBlock(architecture.blocks[kind])) for kind in kinds]
-            plain.append(load := _total(cost.plain for cost in costs))
-            layer_input = Load(activation_bytes=boundary / group)
-            recomputed.append(_total([layer_input, *(cost.recomputed for cost in costs)]))
-            # Gradients as large as its activations, and those again if they had been dropped.
-            whole = sum(cost.whole_bytes for cost in costs)
-            again = whole * group if is_full else whole - load.activation_bytes
-            working = larger(working, whole + again)
-        front = _total([self._embedding(shard, 1), *map(placed_load, architecture.vision)])
-        # Tied weights exist once on one stage. Multi-token prediction embeds tokens where it runs.
-        if model.share_embeddings_and_output_weights:
-            further_embeddings = where(shard.is_pipelined, 0, -1)
-        else:
-            further_embeddings = where(shard.is_pipelined, int(bool(architecture.mtp)), 0)
-        at_the_back = map(placed_load, (architecture.output, *architecture.mtp))
-        back = _total([self._embedding(shard, further_embeddings), *at_the_back])
+        plain_layers, recomputed_layers, working_bytes = [], [], 0.0
+        for kinds in stack.layer_types:
+            costs = [cost_of(stack.blocks[kind]) for kind in kinds]
+            plain = _total(cost.plain for cost in costs)
+            plain_layers.append(plain)
+            layer_input = Load(activation_bytes=boundary_bytes / layers_per_checkpoint)
+            recomputed_layers.append(_total([layer_input, *(cost.recomputed for cost in costs)]))
+            # Backward holds gradients as large as the activations, and remakes those dropped.
+            gradient_bytes = sum(cost.whole_bytes for cost in costs)
+            if model.recompute_granularity == "full":
+                remade_bytes = gradient_bytes * layers_per_checkpoint
+            else:
+                remade_bytes = gradient_bytes - plain.activation_bytes
+            working_bytes = larger(working_bytes, gradient_bytes + remade_bytes)
+
+        front = _total([self._embedding(shard, 1), *map(load_of, stack.towers)])
+        embedding = self._embedding(shard, self._embeddings_at_the_back(shard))
+        back = _total([embedding, *map(load_of, (stack.output, *stack.mtp))])
         back = back._replace(activation_bytes=0.0, loss_bytes=back.activation_bytes)
-        sizes = (load.dense_weight_bytes + load.expert_weight_bytes for load in plain)
+        weight_bytes = (load.dense_weight_bytes + load.expert_weight_bytes for load in plain_layers)
         return Parts(
-            loads=[*plain, *recomputed, front, back],
-            working_bytes=working,
-            layer_weight_bytes=functools.reduce(larger, sizes),
-            boundary_bytes=boundary,
+            loads=[*plain_layers, *recomputed_layers, front, back],
+            working_bytes=working_bytes,
+            layer_weight_bytes=functools.reduce(larger, weight_bytes),
+            boundary_bytes=boundary_bytes,
         )
 
-    def _cost(self, placed: PlacedBlock, shard: Shard) -> _BlockCost:
-        """Of one run of one copy."""
-        block, tokens = placed.block, placed.tokens_per_sample
-        time, sizes = self._timer.time(block, shard, tokens), self._sizer.weights(block, shard)
-        kept, offloaded, whole = self._sizer.activations(block, shard, tokens)
+    def _cost(self, block: Block, shard: Shard) -> _BlockCost:
+        """Return the cost of running one copy of a block once."""
+        time, weights = self._timer.time(block, shard), self._sizer.weights(block, shard)
+        activations = self._sizer.activations(block, shard)
         return _BlockCost(
-            plain=Load(*time, *sizes, kept, offloaded),
-            recomputed=Load(*self._timer.recomputed(time, block), *sizes),
-            whole_bytes=whole,
+            plain=Load(*time, *weights, activations.kept_bytes, activations.offloaded_bytes),
+            recomputed=Load(*self._timer.recomputed(time, block), *weights),
+            whole_bytes=activations.whole_bytes,
         )
+
+    def _embeddings_at_the_back(self, shard: Shard) -> Value:
+        """Return how many embedding tables the last stage has beside its output layer."""
+        if self._model.share_embeddings_and_output_weights:
+            # Without a pipeline, the front has counted the output layer's weights already.
+            return where(shard.is_pipelined, 0, -1)
+        # Multi-token prediction embeds tokens on the stage where it runs.
+        return where(shard.is_pipelined, 1 if self._stack.mtp else 0, 0)
 
     def _embedding(self, shard: Shard, copies: Value) -> Load:
-        parameters = copies * self._architecture.embedding_parameters / shard.tp
-        is_frozen = self._architecture.is_frozen(self._architecture.output.block)
+        parameters = copies * self._stack.embedding_parameters / shard.tp
+        is_frozen = self._stack.is_frozen(self._stack.output.block)
         return Load(
             dense_weight_bytes=parameters * BF16_BYTES, dense_trained=0 if is_frozen else parameters
         )

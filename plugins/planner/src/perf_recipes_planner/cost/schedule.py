@@ -9,7 +9,7 @@ from typing import NamedTuple
 class Stage(NamedTuple):
     number: int
     counts: tuple[int, ...]
-    """Of each kind of layer, then of each recomputed kind, then of the front and the back."""
+    """How many it holds of each type of layer, of each type recomputed, the front and the back."""
     chunk_sizes: tuple[int, ...]
 
 
@@ -17,7 +17,7 @@ class Stage(NamedTuple):
 def stages_of(
     layers: tuple[int, ...], sizes: tuple[int, ...], pp: int, recomputed_per_chunk: int
 ) -> tuple[Stage, ...]:
-    """`layers` has the number of each layer's type."""
+    """Return every stage. `layers` has each layer's type, and `sizes` the layers in each chunk."""
     types = max(layers) + 1
     starts = list(itertools.accumulate(sizes, initial=0))
     stages = []
@@ -31,10 +31,13 @@ def stages_of(
 
 
 @functools.lru_cache(maxsize=4096)
-def distinct(
+def distinct_stages(
     layers: tuple[int, ...], sizes: tuple[int, ...], pp: int, recomputed_per_chunk: int
 ) -> list[tuple[Stage, int]]:
-    """Of stages that hold the same, the earliest, which has most in flight, and their number."""
+    """Return one stage of each group that holds the same layers, with the size of the group.
+
+    It is the group's earliest, which has the most micro-batches in flight.
+    """
     stages = stages_of(layers, sizes, pp, recomputed_per_chunk)
     copies = Counter(stage.counts for stage in stages)
     earliest = {stage.counts: stage for stage in reversed(stages)}
@@ -43,7 +46,7 @@ def distinct(
 
 @functools.lru_cache(maxsize=2**16)
 def micro_batches_in_flight(stage: Stage, pp: int, micro_batches: int, one_ahead: bool) -> float:
-    """The peak of a stage's waiting activations, in units of one micro-batch through all of it."""
+    """Return the peak of a stage's saved activations, in micro-batches through all its chunks."""
     sizes, later_stages = stage.chunk_sizes, pp - stage.number - 1
     vp = len(sizes)
     if vp == 1 or not sum(sizes):

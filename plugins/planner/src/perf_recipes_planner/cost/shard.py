@@ -21,14 +21,15 @@ class Shard(NamedTuple):
     is_pipelined: Value
 
     def tokens(self, seq_length: int, tokens_per_sample: int | None) -> tuple[Value, Value]:
-        """A micro-batch's tokens in a TP group, and those on one GPU between its matmuls."""
+        """Return a micro-batch's tokens in a TP group, and on one GPU between its matmuls."""
         if tokens_per_sample:
-            return (tokens := self.micro_batch * tokens_per_sample), tokens
+            tokens = self.micro_batch * tokens_per_sample
+            return tokens, tokens
         tokens = self.micro_batch * seq_length / self.cp
         return tokens, where(self.splits_sequence, tokens / self.tp, tokens)
 
     def busiest_share(self, model: Model, constants: Constants) -> Value:
-        """The tokens of the busiest GPU's experts, over those that balanced routing sends it."""
+        """Return the tokens of the busiest GPU's experts, over those of balanced routing."""
         if model.moe_pad_expert_input_to_capacity:
             return model.moe_expert_capacity_factor or 1
         if model.moe_router_force_load_balancing:

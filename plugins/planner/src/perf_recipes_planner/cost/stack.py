@@ -5,8 +5,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from perf_recipes import ConfigContainer, Model
-from perf_recipes_planner.cost.blocks import Block
-from perf_recipes_planner.cost.kinds import block_of, costs_of
+from perf_recipes_planner.cost.blocks import Block, LayerCost
+from perf_recipes_planner.cost.kinds import block_of, connector_of, costs_of
 from perf_recipes_planner.layers import ends
 from perf_recipes_preflight import Matmul
 
@@ -21,8 +21,6 @@ class PlacedBlock(NamedTuple):
     runs: int = 1
     copies: int = 1
     """Sets of weights. Fewer than `runs` where they are shared."""
-    tokens_per_sample: int | None = None
-    """None means the whole sequence."""
 
 
 class Stack:
@@ -47,27 +45,29 @@ class Stack:
         copies = 1 if model.mtp_use_repeated_layer else depth
         in_mtp = [ends.mtp_projection(model), *(self.blocks[kind] for kind in predicting)]
         self.mtp = [PlacedBlock(block, runs=depth, copies=copies) for block in in_mtp if depth]
-        in_towers = []
-        for cost in costs:
-            if cost.name in model.kind_records and model.kind_records[cost.name].precedes_layers:
-                in_towers.append(self.blocks[cost.name])
-                in_towers += [cost.connector(model)] if cost.connector else []
-        self.vision = [PlacedBlock(b, tokens_per_sample=b.tokens_per_sample) for b in in_towers]
+        self.towers = [PlacedBlock(block) for cost in costs for block in self._tower_blocks(cost)]
         """The blocks before the layers."""
+
+    def _tower_blocks(self, cost: LayerCost) -> list[Block]:
+        model = self._config.model
+        kind = model.kind_records.get(cost.name)
+        if not (kind and kind.precedes_layers):
+            return []
+        return [self.blocks[cost.name], *([connector_of(model, cost)] if cost.connector else [])]
 
     def placed_blocks(self) -> list[PlacedBlock]:
         counts = Counter(kind for number in self.layers for kind in self.layer_types[number])
         stack = [PlacedBlock(self.blocks[kind], runs=n, copies=n) for kind, n in counts.items()]
-        return [*self.vision, *stack, *self.mtp, self.output]
+        return [*self.towers, *stack, *self.mtp, self.output]
 
     def parameters(self, *, active: bool = False) -> int:
-        """All of them, or those that one token passes through."""
+        """Return the number of parameters. With `active`, only those that one token uses."""
         model = self._config.model
         total = 0 if model.share_embeddings_and_output_weights else self.embedding_parameters
         positions = model.hf_config.get("max_position_embeddings")
         if model.hf_config.get("position_embedding_type") == "learned_absolute":
             total += model.hidden_size * (positions if isinstance(positions, int) else 0)
-        for block, _, copies, _ in self.placed_blocks():
+        for block, _, copies in self.placed_blocks():
             experts = block.top_k if active else block.experts
             each = block.parameters_per_expert + block.other_parameters_per_expert
             total += copies * (block.dense_parameters + experts * each)
@@ -76,11 +76,13 @@ class Stack:
 
     def is_frozen(self, block: Block) -> bool:
         model = self._config.model
-        if self._config.peft or block.kind == "projection":
-            return self._config.peft is not None
-        return bool(
-            model.freeze_vision_model if block.kind == "vision" else model.freeze_language_model
-        )
+        if self._config.peft:
+            return True
+        if block.kind == "projection":
+            return False
+        if block.kind == "vision":
+            return bool(model.freeze_vision_model)
+        return bool(model.freeze_language_model)
 
     def is_adapted(self, matmul: Matmul) -> bool:
         peft = self._config.peft
@@ -90,45 +92,57 @@ class Stack:
         )
 
     def adapter_parameters(self, block: Block) -> int:
-        """LoRA's. A layer's experts share one adapter."""
+        """Return the parameters of a block's LoRA adapters. A layer's experts share one."""
         if (peft := self._config.peft) is None:
             return 0
         adapted = filter(self.is_adapted, (*block.matmuls, *block.expert_matmuls))
         return sum(peft.dim * (m.inputs + m.outputs) * m.copies for m in adapted)
 
     def attended_tokens(self) -> int:
-        """How far attention really reaches."""
+        """Return how many tokens attention spans: a sequence, or one sample of a pack."""
         dataset, length = self._config.dataset, self._config.model.seq_length
         has_short_samples = dataset.enable_offline_packing and dataset.dataset_name
         return min(length, PACKED_SAMPLE_TOKENS) if has_short_samples else length
 
     def flops_per_token(self, *, with_vision: bool = True) -> float:
-        """Model FLOPs of both passes as Bridge counts them. LoRA has no weight gradients."""
+        """Return the model FLOPs of a token's forward and backward pass, as Bridge counts them."""
         length, is_lora = self._config.model.seq_length, self._config.peft is not None
+        weight_passes = _passes(is_frozen=is_lora)
         total = 0.0
-        for block, runs, _, tokens in self.placed_blocks():
-            if tokens and not with_vision:
+        for block, runs, _ in self.placed_blocks():
+            tower_tokens = block.tokens_per_sample
+            if tower_tokens and not with_vision:
                 continue
             weights = sum(matmul.parameters for matmul in block.matmuls if matmul.is_counted)
             weights += block.top_k * block.parameters_per_expert
-            reach = tokens or (self.attended_tokens() if is_lora else length)
-            forward = 2 * block.attention_width * block.reach(reach) + block.other_counted_flops
-            forward += 2 * self.adapter_parameters(block)
-            total += (
-                runs * (tokens or length) / length * (3 * forward + (4 if is_lora else 6) * weights)
-            )
+            span = tower_tokens or (self.attended_tokens() if is_lora else length)
+            other_forward = 2 * block.attention_width * block.reach(span)
+            other_forward += block.other_counted_flops + 2 * self.adapter_parameters(block)
+            flops = _passes(is_frozen=False) * other_forward + weight_passes * 2 * weights
+            total += runs * (tower_tokens or length) / length * flops
         return total
 
     def done_flops_per_token(self) -> float:
-        """Those that really run: no gradients of frozen weights, nor attention across samples."""
+        """Return the FLOPs that really run: no frozen gradients, no attention across samples."""
         length, total = self._config.model.seq_length, 0.0
-        for block, runs, _, tokens in self.placed_blocks():
+        for block, runs, _ in self.placed_blocks():
+            tower_tokens = block.tokens_per_sample
             weights = sum(matmul.parameters for matmul in block.matmuls)
             weights += block.top_k * block.parameters_per_expert
-            attention = 6 * block.attention_width * block.reach(tokens or self.attended_tokens())
-            passes = 2 if self.is_frozen(block) else 3
-            total += runs * (tokens or length) / length * (2 * passes * weights + attention)
+            span = tower_tokens or self.attended_tokens()
+            attention = _passes(is_frozen=False) * 2 * block.attention_width * block.reach(span)
+            flops = self.passes(block) * 2 * weights + attention
+            total += runs * (tower_tokens or length) / length * flops
         return total
+
+    def passes(self, block: Block) -> int:
+        """Return how often a step multiplies by each of a block's weights."""
+        return _passes(is_frozen=self.is_frozen(block))
+
+
+def _passes(*, is_frozen: bool) -> int:
+    """The forward pass, the input's gradient and, unless it is frozen, the weight's gradient."""
+    return 2 if is_frozen else 3
 
 
 def _prediction_layer(model: Model) -> tuple[str, ...]:

@@ -9,12 +9,13 @@ from perf_recipes_planner.cost.arrays import Value, exposed, larger, smaller, wh
 from perf_recipes_planner.cost.constants import Constants
 from perf_recipes_planner.cost.formats import Formats, uses_muon
 from perf_recipes_planner.cost.kernels import has_dynamic_shapes
-from perf_recipes_planner.cost.memory import Replicas, offloaded_share, sharded_states
+from perf_recipes_planner.cost.memory import Replicas, Sharded, offloaded_share, sharded_states
 from perf_recipes_planner.cost.network import Network
 from perf_recipes_planner.cost.parts import Load
 
 # Assumed: PCIe 5 x16, and half of a Grace CPU's memory bandwidth for each of its two GPUs.
-_PCIE_BYTES_PER_SECOND, _GRACE_BYTES_PER_SECOND = 50e9, 180e9
+_PCIE_BYTES_PER_SECOND = 50e9
+_GRACE_BYTES_PER_SECOND = 180e9
 _HOST_UPDATES_PER_SECOND = 4e8
 """Assumed: parameters that one GPU's share of the CPUs takes through Adam."""
 _FSDP_TRAFFIC_FACTOR = 4
@@ -110,9 +111,10 @@ class StepTimeModel:
             offloaded = load.offloaded_bytes + load.activation_bytes * self._share_offloaded
             host = host + larger(2 * offloaded / self._host_link - on_gpu, 0.0)
         fsdp = 0.0
-        if self._sharded >= 2:  # Gradients are reduced, and weights gathered, in every pass.
+        if self._sharded >= Sharded.GRADIENTS:
+            # Gradients are reduced, and weights gathered, in every pass.
             reduce, gather = self._sync_seconds(load, place)
-            moving = reduce + 2 * gather if self._sharded == 3 else reduce
+            moving = reduce + 2 * gather if self._sharded == Sharded.WEIGHTS else reduce
             gathered_bytes = load.dense_weight_bytes + load.expert_weight_bytes
             # A token exchange that needs the same NICs is no cover for it.
             cover = where(place.expert_ranks > place.nvlink_gpus, busy, on_gpu) + host
@@ -135,7 +137,10 @@ class StepTimeModel:
         other_passes_seconds: Value,
         boundary_bytes: Value,
     ) -> StepTime:
-        """If this stage is the slowest. `other_passes_seconds` is the sum over the others."""
+        """Return the step's time if this stage is the slowest.
+
+        `other_passes_seconds` is the time of one micro-batch through all the other stages.
+        """
         constants, count, pp, vp = self._constants, place.micro_batches, place.pp, place.vp
         sends = 2 * vp * self._network(place).send_seconds(boundary_bytes, place.num_gpus)
         # Only the interleaved schedule overlaps its sends.
@@ -163,7 +168,7 @@ class StepTimeModel:
         return Network(self._config.cluster, self._constants, place.nvlink_gpus)
 
     def _exposed_sync(self, load: Load, place: Place, cover: Value) -> Value:
-        if self._sharded == 3:
+        if self._sharded == Sharded.WEIGHTS:
             return 0.0
         reduce, gather = self._sync_seconds(load, place)
         least = self._constants.dp_overlap_exposed
@@ -171,23 +176,23 @@ class StepTimeModel:
             reduce = exposed(reduce, cover * 2 / 3, least)
         if self._overlaps_gather:
             gather = exposed(gather, cover / 3, least)
-        return gather if self._sharded == 2 else gather + reduce
+        return gather if self._sharded == Sharded.GRADIENTS else gather + reduce
 
     def _sync_seconds(self, load: Load, place: Place) -> tuple[Value, Value]:
-        """Reducing the gradients, and gathering the weights."""
-        seconds, formats, replicas = (
-            self._network(place).gather_seconds,
-            self._formats,
-            place.replicas,
-        )
+        """Return the time to reduce a stage's gradients, and the time to gather its weights."""
+        seconds = self._network(place).gather_seconds
+        formats, replicas = self._formats, place.replicas
         shards = replicas.sharing_dense_weights
         dense_bytes = load.dense_trained / shards * formats.gradient_bytes
-        layers = self._config.model.num_layers if self._sharded >= 2 else 1  # FSDP's units.
+        # FSDP reduces each layer by itself.
+        layers = self._config.model.num_layers if self._sharded >= Sharded.GRADIENTS else 1
         reduce = seconds(dense_bytes, replicas.dense // shards, place.tp * shards, layers)
         if self._config.model.has_experts:
             expert_bytes = load.expert_trained * formats.gradient_bytes
             reduce = reduce + seconds(expert_bytes, replicas.expert, place.expert_ranks, layers)
-        if self._sharded == 3 and self._config.peft:  # Frozen weights are gathered too.
+        if (
+            self._sharded == Sharded.WEIGHTS and self._config.peft
+        ):  # Frozen weights are gathered too.
             frozen = (load.dense_weight_bytes + load.expert_weight_bytes) / formats.weight_bytes
             return reduce, seconds(frozen * formats.gathered_weight_bytes, replicas.dense, place.tp)
         return reduce, reduce * (formats.gathered_weight_bytes / formats.gradient_bytes)

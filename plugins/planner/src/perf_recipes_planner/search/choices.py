@@ -26,6 +26,11 @@ _NO_SAVER: MemorySettings = {
     "model.cpu_offloading": False,
     "model.fine_grained_activation_offloading": False,
 }
+_FULL_RECOMPUTE = _NO_SAVER | {
+    "model.recompute_granularity": "full",
+    "model.recompute_method": "uniform",
+    "model.recompute_num_layers": 1,
+}
 _MODULES = "model.recompute_modules"
 _FUSER = "model.use_transformer_engine_op_fuser"
 
@@ -35,7 +40,7 @@ class Choice(NamedTuple):
     saver: MemorySettings
     uses_fsdp: bool
     switches: Mapping[str, Any] = {}
-    """Those of a sibling recipe."""
+    """Speed switches that come from another recipe of the same model."""
 
 
 def own_saver(config: ConfigContainer) -> MemorySettings:
@@ -45,32 +50,24 @@ def own_saver(config: ConfigContainer) -> MemorySettings:
 
 
 def savers(config: ConfigContainer) -> list[MemorySettings]:
-    """From the cheapest in time to the most thorough, with the config's own among them."""
+    """Return ways to save memory, the config's own included, from fastest to most thorough."""
     model, own = config.model, own_saver(config)
     selective = _NO_SAVER | {"model.recompute_granularity": "selective"}
     costs = costs_of(model)
     cheap = [module for cost in costs for module in cost.cheap_recompute]
-    dear = [module for cost in costs for module in cost.thorough_recompute] or ["mlp"]
-    ladder = [
-        _NO_SAVER,
-        *([selective | {_MODULES: cheap}] if cheap else []),
-        selective | {_MODULES: dear},
-        _NO_SAVER
-        | {
-            "model.recompute_granularity": "full",
-            "model.recompute_method": "uniform",
-            "model.recompute_num_layers": 1,
-        },
-    ]
+    thorough = [module for cost in costs for module in cost.thorough_recompute] or ["mlp"]
+    ladder = [_NO_SAVER]
+    if cheap:
+        ladder.append(selective | {_MODULES: cheap})
     if any(own[key] for key in _NO_SAVER):
-        ladder.insert(-2, own)
-    return ladder
+        ladder.append(own)
+    return [*ladder, selective | {_MODULES: thorough}, _FULL_RECOMPUTE]
 
 
 def configure(
     base: ConfigContainer, choice: Choice, keep: Collection[str] = ()
 ) -> tuple[ConfigContainer, list[Problem]]:
-    """The config for a choice, and the errors that no switch could remove."""
+    """Return the config for a choice, and the errors that no switch could remove."""
     config, layout = base.copy(), choice.layout
     if choice.switches:
         config.update(choice.switches)
@@ -88,15 +85,15 @@ def configure(
     if choice.uses_fsdp != base.ddp.use_megatron_fsdp:
         config.update({key: old for key, (old, _) in base.diff(config).items() if key in keep})
     # The recipe's word on TP overlap stands only if it has TP. NVIDIA's NVFP4 recipes go without.
-    is_new = layout.tp > 1 == base.model.tensor_model_parallel_size
-    if is_new and not config.mixed_precision.fp4 and "comm_overlap.tp_comm_overlap" not in keep:
+    gains_tp = layout.tp > 1 and base.model.tensor_model_parallel_size == 1
+    if gains_tp and not config.mixed_precision.fp4 and "comm_overlap.tp_comm_overlap" not in keep:
         config.comm_overlap.tp_comm_overlap = True
     follow_tp_preset(config, base, keep=keep)
     return config, settle(config, keep={*keep, *choice.saver, FSDP, _FUSER})
 
 
 def switch_key(base: ConfigContainer, layout: Layout) -> tuple[bool, ...]:
-    """What the built-in remedies read from a layout. Those that agree get the same switches."""
+    """Return what the built-in remedies read from a layout. Equal keys mean equal switches."""
     cluster = base.cluster
     return (
         layout.tp > 1,

@@ -3,13 +3,13 @@
 from collections.abc import Collection
 from typing import Any
 
-from perf_recipes import ConfigContainer, RecipeError, RecipeName, Registry, registry
-from perf_recipes_preflight import doubts, drop_doubtful, move
+from perf_recipes import ConfigContainer, RecipeError, RecipeName
+from perf_recipes_preflight import doubts, drop_doubtful, move, registry_of
 
 Switches = dict[str, Any]
 
 _FP8_ATTENTION = "mixed_precision.fp8_dot_product_attention"
-# They change how fast a step is, and in a benchmark nothing else that matters.
+# Prefixes of the settings that change a benchmark's speed, and nothing else that matters.
 _SPEED = (
     "model.cuda_graph_", "rng.te_rng_tracker", "model.moe_token_dispatcher_type", "model.moe_flex_",
     "model.moe_hybridep_", "model.moe_use_grouped_tensor", "model.moe_router_fusion",
@@ -20,7 +20,7 @@ _SPEED = (
     "env_vars.", _FP8_ATTENTION,
 )  # fmt: skip
 _DROPS_TOKENS_UNLESS_BALANCED = "model.moe_expert_rank_capacity_factor"
-# Of those, the ones that a cost depends on.
+# The speed settings that the cost model reads.
 _COSTED = (
     "model.cuda_graph_impl", "model.cuda_graph_modules", "model.use_transformer_engine_op_fuser",
     "model.moe_flex_dispatcher_backend", "model.moe_token_dispatcher_type", "model.moe_paged_stash",
@@ -29,9 +29,12 @@ _COSTED = (
 
 
 def tuned_switches(config: ConfigContainer, fixed: Collection[str]) -> list[Switches]:
-    """Changes to try, none first. They come from the recipes for its GPU, and for its origin's."""
+    """Return the sets of switches to try, the first of them empty.
+
+    They come from the model's recipes for the config's GPU, and for the GPU that it started on.
+    """
     origin, gpu = RecipeName.parse(config.origin or ""), config.cluster.gpu
-    recipes = registry if config.plugins is registry.plugins else Registry(config.plugins)
+    recipes = registry_of(config)
     if origin is None or origin.task != config.task:
         return [{}]
     try:
@@ -62,8 +65,9 @@ def tuned_switches(config: ConfigContainer, fixed: Collection[str]) -> list[Swit
 
 
 def _right_in(config: ConfigContainer, changes: Switches) -> Switches:
-    """The changes, less the switches that this kind of run is not known to be right with."""
-    (tried := config.copy()).update(changes)
+    """Return the changes, without switches that are not known to be right for this kind of run."""
+    tried = config.copy()
+    tried.update(changes)
     if not any(doubts(tried)):
         return changes
     drop_doubtful(tried, config)
@@ -72,4 +76,5 @@ def _right_in(config: ConfigContainer, changes: Switches) -> Switches:
 
 
 def _signature(settings: Switches) -> str:
+    """Settings with the same signature get the same estimate."""
     return str([settings[key] for key in _COSTED]).replace("ncclep", "hybridep")

@@ -11,18 +11,27 @@ from perf_recipes import ConfigContainer
 from perf_recipes_planner.cost.arrays import Value
 from perf_recipes_planner.cost.layouts import Layouts
 from perf_recipes_planner.cost.stack import PlacedBlock, Stack
-from perf_recipes_preflight import KEYS, Layout, balanced_split, divisors, layout_judge
+from perf_recipes_preflight import (
+    KEYS,
+    SPLIT_FIELDS,
+    Layout,
+    balanced_split,
+    divisors,
+    layout_judge,
+)
 
 _T = TypeVar("_T")
-_MOST_TP, _MOST_PP, _MOST_CP = 16, 64, 64
+_MOST_TP = 16
+_MOST_PP = 64
+_MOST_CP = 64
+_MOST_VP = 256
 _LEAST_TOKENS_PER_CP_RANK = 2048
 _MOST_TOKENS_PER_PASS = 65_536
 _LAYERS_PER_CHUNK = (1, 2, 3, 4, 6, 12)
-_SPLIT_FIELDS = Layout._fields[Layout._fields.index("first_layers") :]
 
 
 class Space:
-    """`fixed` holds the keys of settings that keep the config's value."""
+    """The layouts of one config on its cluster. The settings in `fixed` keep their values."""
 
     def __init__(self, config: ConfigContainer, fixed: Collection[str]) -> None:
         self._config, self._own, self._fixed = config, Layout.of(config), fixed
@@ -30,7 +39,7 @@ class Space:
         self.is_valid = layout_judge(config.model)
 
     def layouts(self, *, keeps_batch: bool) -> Layouts:
-        """Without `keeps_batch`, each has the nearest global batch that it can run."""
+        """Return them all. Without `keeps_batch`, each has the nearest batch that it can run."""
         own, sizes = self._own, self._micro_batches()
         grids, splits = self._grids(), self._splits()
         grid, split = np.nonzero(self._go_together(grids, splits))
@@ -45,18 +54,21 @@ class Space:
         if not rows.size:
             return rows
         pp, cp = rows.of_splits("pp"), rows.of_grids("cp")
+        # A layout runs any global batch that is a multiple of its step.
         step = rows.micro_batch * (own.num_gpus // (rows.of_grids("tp") * cp * pp))
         step *= np.where(rows.of_splits("virtual_stages") > 1, pp, 1)
         if not keeps_batch:
             nearest = np.maximum(1, np.ceil(own.global_batch / step - 0.5)).astype(int) * step
             rows = rows._replace(global_batch=nearest)
         is_short = rows.micro_batch * own.seq_length <= _MOST_TOKENS_PER_PASS * cp
-        return rows.only(
-            (rows.global_batch % step == 0) & (is_short | (rows.micro_batch == sizes[0]))
-        )
+        is_smallest = rows.micro_batch == sizes[0]
+        return rows.only((rows.global_batch % step == 0) & (is_short | is_smallest))
 
     def _go_together(self, grids: list[Layout], splits: list[Layout]) -> Value:
-        """A grid's own rules and a split's are judged apart, beside the plainest of the other."""
+        """Return a matrix of whether each grid passes the rules with each split.
+
+        To save time, each grid is judged without a pipeline, and each split without TP, CP or EP.
+        """
         gpus = self._own.num_gpus
         ranks = [math.lcm(grid.tp * grid.cp, grid.ep * grid.expert_tp) for grid in grids]
         fits = gpus % np.outer(ranks, [split.pp for split in splits]).astype(int) == 0
@@ -96,7 +108,7 @@ class Space:
     def _splits(self) -> list[Layout]:
         most = min(_MOST_PP, self._config.model.num_layers)
         return [
-            self._own._replace(pp=pp, vp=vp, **dict(zip(_SPLIT_FIELDS, fields, strict=True)))
+            self._own._replace(pp=pp, vp=vp, **dict(zip(SPLIT_FIELDS, fields, strict=True)))
             for pp in self._values("pp", (pp for pp in divisors(self._own.num_gpus) if pp <= most))
             for vp, fields in self._find_splits(pp)
         ]
@@ -109,37 +121,38 @@ class Space:
         return [getattr(self._own, field)] if KEYS[field] in self._fixed else list(choices)
 
     def _find_splits(self, pp: int) -> list[tuple[int | None, tuple[Any, ...]]]:
+        """Return the splits to try with this PP, each as its VP and its SPLIT_FIELDS."""
         model, own = self._config.model, self._own
-        own_split = (own.virtual_stages, tuple(getattr(own, name) for name in _SPLIT_FIELDS))
-        if any(KEYS[name] in self._fixed for name in _SPLIT_FIELDS):
-            return [(own.vp, own_split[1])] if pp == own.pp else []
+        own_fields = tuple(getattr(own, name) for name in SPLIT_FIELDS)
+        if any(KEYS[name] in self._fixed for name in SPLIT_FIELDS):
+            return [(own.vp, own_fields)] if pp == own.pp else []
         counts: list[int | None] = [None]
         if pp > 1 and model.supports_virtual_stages:
-            per_stage = -(-model.num_layers // pp)
-            counts += sorted(
-                {vp for size in _LAYERS_PER_CHUNK if 1 < (vp := per_stage // size) <= 256}
-            )
+            per_stage = math.ceil(model.num_layers / pp)
+            chunks = {per_stage // size for size in _LAYERS_PER_CHUNK}
+            counts += sorted(vp for vp in chunks if 1 < vp <= _MOST_VP)
         splits = [
-            (vp, tuple(fields[name] for name in _SPLIT_FIELDS))
+            (vp, tuple(fields[name] for name in SPLIT_FIELDS))
             for vp in self._values("vp", counts)
             for spared in (0, self._spared_layers)
             if (fields := balanced_split(model, pp, vp, spare_last=spared if pp > 1 else 0))
         ]
         if pp == own.pp and KEYS["vp"] not in self._fixed:
-            splits.append(own_split)
+            splits.append((own.virtual_stages, own_fields))
         return list(dict.fromkeys(splits))
 
 
 def _loss_in_layers(config: ConfigContainer) -> int:
-    """How many layers' worth of weights the logits and multi-token prediction multiply by."""
-    architecture = Stack(config)
+    """Return the work of the output layer and of multi-token prediction, in ordinary layers."""
+    stack = Stack(config)
 
-    def active(blocks: Iterable[PlacedBlock]) -> int:
+    def active_parameters(blocks: Iterable[PlacedBlock]) -> int:
         return sum(
             runs * (block.dense_parameters + block.top_k * block.parameters_per_expert)
-            for block, runs, _, _ in blocks
+            for block, runs, _ in blocks
         )
 
-    ends = active([architecture.output, *architecture.mtp])
-    stack = active(architecture.placed_blocks()) - ends - active(architecture.vision)
-    return round(ends / stack * config.model.num_layers)
+    at_the_back = active_parameters([stack.output, *stack.mtp])
+    at_the_front = active_parameters(stack.towers)
+    in_layers = active_parameters(stack.placed_blocks()) - at_the_back - at_the_front
+    return round(at_the_back / in_layers * config.model.num_layers)

@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -22,8 +22,8 @@ class Trial(NamedTuple):
     choice: Choice
 
 
-class Batch(NamedTuple):
-    """Layouts that share all but the layout of `choice`, with an entry for each in the arrays."""
+class TrialGroup(NamedTuple):
+    """Trials that differ only in their layout. The arrays have an entry for each."""
 
     choice: Choice
     model: CostModel
@@ -34,30 +34,33 @@ class Batch(NamedTuple):
 
 
 class Trials(Sequence[Trial]):
-    def __init__(self, batches: Sequence[Batch] = ()) -> None:
-        self.batches = list(batches)
-        self._ends = list(itertools.accumulate(batch.layouts.size for batch in batches))
+    def __init__(self, groups: Iterable[TrialGroup] = ()) -> None:
+        self.groups = list(groups)
+        self._ends = list(itertools.accumulate(group.layouts.size for group in self.groups))
 
     def __len__(self) -> int:
         return self._ends[-1] if self._ends else 0
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(places := range(len(self))[index], range):
-            return [self[place] for place in places]
-        (batch, row), choice = self._find(places), self.choice(places)
-        fullest = max(
-            batch.model.cost(choice.layout).stages, key=attrgetter("peak_allocated_bytes")
-        )
-        return Trial(float(batch.speed[row]), fullest, bool(batch.has_headroom[row]), choice)
+        place = range(len(self))[index]  # This resolves slices and negative numbers.
+        if isinstance(place, range):
+            return [self[each] for each in place]
+        group, row = self._find(place)
+        choice = self.choice(place)
+        stages = group.model.cost(choice.layout).stages
+        fullest = max(stages, key=attrgetter("peak_allocated_bytes"))
+        return Trial(float(group.speed[row]), fullest, bool(group.has_headroom[row]), choice)
 
     def choice(self, index: int) -> Choice:
-        batch, row = self._find(index)
-        return batch.choice._replace(layout=batch.layouts.layout(row))
+        group, row = self._find(index)
+        return group.choice._replace(layout=group.layouts.layout(row))
 
     def column(self, name: str) -> Value:
-        """An array of a Batch, over all trials."""
-        return np.concatenate([attrgetter(name)(batch) for batch in self.batches] or [[]])
+        """Return one of TrialGroup's arrays for all trials. The name can be dotted."""
+        return np.concatenate([attrgetter(name)(group) for group in self.groups] or [[]])
 
-    def _find(self, index: int) -> tuple[Batch, int]:
-        batch = self.batches[place := bisect.bisect_right(self._ends, index)]
-        return batch, index - self._ends[place] + batch.layouts.size
+    def _find(self, index: int) -> tuple[TrialGroup, int]:
+        number = bisect.bisect_right(self._ends, index)
+        group = self.groups[number]
+        start = self._ends[number] - group.layouts.size
+        return group, index - start

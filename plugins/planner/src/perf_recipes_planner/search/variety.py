@@ -1,4 +1,4 @@
-"""Of the best layouts, a few that differ. Near twins would only measure one thing twice."""
+"""Choosing the layouts for a sweep. Two that are nearly the same would teach no more than one."""
 
 from perf_recipes_planner.planning import Candidate
 from perf_recipes_preflight import Layout
@@ -7,20 +7,20 @@ _LEAST_DIFFERENCES = 2
 
 
 def varied(ranked: list[Candidate], count: int) -> list[Candidate]:
-    """The best, and then the next that differ from all before and may yet be as fast."""
+    """Return `count` candidates, preferring unlike ones within the error band of the fastest."""
     best = ranked[0].estimate
     slowest = best.tokens_per_second_per_gpu * (1 - best.speed_error)
-    traits = [_traits(candidate) for candidate in ranked]
     chosen: list[int] = []
     for place, candidate in enumerate(ranked):
-        differences = (
-            sum(a != b for a, b in zip(traits[place], traits[p], strict=True)) for p in chosen
-        )
-        is_new = min(differences, default=_LEAST_DIFFERENCES) >= _LEAST_DIFFERENCES
+        is_new = all(_differences(candidate, ranked[p]) >= _LEAST_DIFFERENCES for p in chosen)
         if is_new and candidate.estimate.tokens_per_second_per_gpu >= slowest:
             chosen.append(place)
     chosen += [place for place in range(len(ranked)) if place not in chosen]
     return [ranked[place] for place in sorted(chosen[:count])]
+
+
+def _differences(first: Candidate, second: Candidate) -> int:
+    return sum(a != b for a, b in zip(_traits(first), _traits(second), strict=True))
 
 
 def _traits(candidate: Candidate) -> tuple[object, ...]:

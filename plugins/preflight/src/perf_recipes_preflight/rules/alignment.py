@@ -5,7 +5,7 @@ import math
 from typing import NamedTuple
 
 from perf_recipes import ConfigContainer, Model
-from perf_recipes_preflight.layers.kinds import kinds_of
+from perf_recipes_preflight.layers.kinds import kinds_of, matmuls_of
 from perf_recipes_preflight.layers.record import Matmul
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.remedies import multiples_around
@@ -95,7 +95,7 @@ def _quantized_weights(model: Model) -> list[_Weight]:
     return [
         _weight_of(kind.module, matmul)
         for kind in kinds_of(model)
-        for matmul in kind.matmuls(model)
+        for matmul in matmuls_of(model, kind.name)
         if matmul.is_quantized
     ]
 

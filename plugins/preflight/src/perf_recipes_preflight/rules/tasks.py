@@ -3,7 +3,12 @@
 import os
 
 from perf_recipes import ConfigContainer, one_of
-from perf_recipes_preflight.layers.kinds import kinds_of, lora_targets_of, unjudged_kinds
+from perf_recipes_preflight.layers.kinds import (
+    kinds_of,
+    lora_targets_of,
+    matmuls_of,
+    unjudged_kinds,
+)
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.rulebook import Finding, error, warning
 from perf_recipes_preflight.switches.experts import overlaps_shared_expert
@@ -135,7 +140,7 @@ def _unmatched_targets(cfg: ConfigContainer) -> list[str]:
     model = cfg.model
     if cfg.peft is None or unjudged_kinds(model):
         return []
-    names = {matmul.name for kind in kinds_of(model) for matmul in kind.matmuls(model)}
+    names = {matmul.name for kind in kinds_of(model) for matmul in matmuls_of(model, kind.name)}
     names |= {"output_layer", "eh_proj"}
     return [name for name in cfg.peft.target_modules if name not in names and "*" not in name]
 
