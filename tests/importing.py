@@ -33,6 +33,7 @@ HYBRID = """torchrun --nproc-per-node 8 pretrain_hybrid.py --hybrid-layer-patter
     --micro-batch-size 1 --lr 1e-4 --train-iters 50 --bf16 --disable-bias-linear --normalization RMSNorm \\
     --tokenizer-type NullTokenizer --vocab-size 32000 --mock-data
 """
+SMALL = "--num-layers 8 --hidden-size 1024 --num-attention-heads 8 --seq-length 1024 --micro-batch-size 2 --vocab-size 32000"
 NUMBERS = (
     "parameters",
     "active_parameters",

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from importing import GPT3, MIXTRAL, assert_same_run
+from importing import GPT3, MIXTRAL, SMALL, assert_same_run
 from logs import run_lines
 from perf_recipes import load, registry
 from perf_recipes_cli.app import main
@@ -17,7 +17,6 @@ from perf_recipes_planner import Calibration, estimate
 from perf_recipes_preflight import Layout, check
 from reference import DATA, DEEPSEEK, LLAMA_70B, LORA, QWEN35, QWEN_30B
 
-SMALL = "--num-layers 8 --hidden-size 1024 --num-attention-heads 8 --seq-length 1024 --micro-batch-size 2 --vocab-size 32000"
 LOG = (DATA / "megatron_lm.log").read_text()
 PLACE = ("--gpu", "h100", "--gpus", 8)
 
