@@ -167,7 +167,7 @@ def calibration() -> str:
         "\n## After `calibrate`\n\nThe error on a cluster's other runs, with its source left out "
         "of the constants: 20 seeded draws\nfrom each cluster that has four runs or more. The "
         f"target after three runs is a median of 4%.\n\n{learning}"
-        + "\n## Constants\n\nEach is described in the planner's `cost/calibration.py`.\n\n"
+        + "\n## Constants\n\nEach is described in the planner's `cost/constants.py`.\n\n"
         + table(
             ("Constant", "Value"),
             [(f"`{n}`", f"{v:.3g}") for n, v in fitted()["constants"].items()],

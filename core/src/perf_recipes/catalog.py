@@ -32,11 +32,11 @@ class Registry:
         self._claims: dict[str, list[tuple[Plugin, Recipe]]] = {}
 
     def get(self, name: str | Recipe) -> ConfigContainer:
-        """A fresh config. The name's "_config" is optional."""
+        """Return a fresh config of a recipe, by its name or an alias. "_config" is optional."""
         return self.recipe(str(name)).build()
 
     def recipe(self, name: str) -> Recipe:
-        """The record of a recipe, by its name or an alias."""
+        """Return the record of a recipe, by its name or an alias."""
         short = short_name(name)
         claims = self._load(short).get(short) or self._load().get(short, [])
         if len(claims) > 1:
@@ -46,11 +46,11 @@ class Registry:
             known = {recipe.name: recipe.parts for recipe in recipes}
             reason = explain_unknown(short, known, {r.family for r in recipes})
             raise UnknownRecipeError(f"no recipe {name!r}: {reason}")
-        ((_, recipe),) = claims
+        _, recipe = claims[0]
         return recipe
 
     def names(self) -> list[str]:
-        """Every usable name, sorted, without "_config" and without aliases."""
+        """Return every recipe's name, sorted, without "_config" and without aliases."""
         return [recipe.name for recipe in self.find()]
 
     def find(
@@ -63,22 +63,19 @@ class Registry:
         precision: str | None = None,
         num_gpus: int | None = None,
     ) -> list[Recipe]:
-        """The records that match every filter that is given, sorted by name."""
+        """Return the records that match every filter that is given, sorted by name."""
         task = "lora" if task == "peft" else task
         filters = (family, model, task, num_gpus, gpu, precision)
-        return [
-            recipe
-            for name, ((_, recipe), *rivals) in sorted(self._load().items())
-            if name == recipe.name
-            and not rivals
-            and all(
-                wanted is None or str(wanted).lower() == str(actual).lower()
-                for wanted, actual in zip(filters, (recipe.family, *recipe.parts), strict=False)
-            )
-        ]
+        found = []
+        for name, claims in sorted(self._load().items()):
+            _, recipe = claims[0]
+            is_usable = name == recipe.name and len(claims) == 1  # No alias, and no conflict.
+            if is_usable and _matches(filters, (recipe.family, *recipe.parts)):
+                found.append(recipe)
+        return found
 
     def published_for(self, config: ConfigContainer) -> Published | None:
-        """The published result of the recipe that `config` still is. An edited config has none."""
+        """Return the published result of the recipe that `config` equals, if there is one."""
         for recipe in self.find(gpu=config.cluster.gpu, num_gpus=config.cluster.num_gpus):
             with contextlib.suppress(RecipeError):  # Someone else's broken recipe is not this one.
                 if recipe.published and _is_same_run(recipe.build(), config):
@@ -91,7 +88,7 @@ class Registry:
         return known_architectures(self.plugins)
 
     def from_hf(self, hf_config: Mapping[str, Any]) -> ConfigContainer:
-        """A config for the values of a Hugging Face `config.json`, from a family that knows it."""
+        """Return a config for the values of a `config.json`, if a plugin knows its architecture."""
         hook = hookspecs.perf_recipes_model_from_hf
         with using(self.plugins):
             for plugin, config in self.plugins.call(hook, may_refuse=True, hf_config={**hf_config}):
@@ -110,14 +107,15 @@ class Registry:
         )
 
     def _load(self, name: str | None = None) -> dict[str, list[tuple[Plugin, Recipe]]]:
-        """All recipes, or at least those of this name."""
+        """Load all recipes, or at least those of this name. Returns who claims each name."""
         # Not a one-time step: a plugin may use the registry while it is itself being loaded.
         with self.plugins.lock:
             for plugin, hook in self.plugins.implementations(hookspecs.perf_recipes_register):
                 wanted = name if hook.argnames or hook.kwargnames else None
                 if self._asked.isdisjoint({(hook, None), (hook, wanted)}):
                     self._asked.add((hook, wanted))
-                    for function in items_of(self.plugins.ask(plugin, hook, {"name": wanted})[0]):
+                    answer, _ = self.plugins.ask(plugin, hook, {"name": wanted})
+                    for function in items_of(answer):
                         self._add(plugin, function)
             return self._claims
 
@@ -140,6 +138,13 @@ class Registry:
         return f"the name {name} is claimed by {claimants}; uninstall or block one"
 
 
+def _matches(filters: tuple[object, ...], values: tuple[object, ...]) -> bool:
+    return all(
+        wanted is None or str(wanted).lower() == str(value).lower()
+        for wanted, value in zip(filters, values, strict=False)
+    )
+
+
 def _is_same_run(original: ConfigContainer, config: ConfigContainer) -> bool:
     changed = original.diff(config)
     if original.cluster.gpus_per_node == config.cluster.gpus_per_node:
@@ -150,3 +155,4 @@ def _is_same_run(original: ConfigContainer, config: ConfigContainer) -> bool:
 
 
 registry = Registry(installed_plugins)
+"""The Registry of the installed plugins."""

@@ -65,7 +65,7 @@ def one_of(choices: Iterable[object]) -> str:
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.0) -> str | None:
-    """The choice that `word` most resembles."""
+    """Return the choice that `word` most resembles, if it is at least `cutoff` alike."""
     import difflib
 
     return next(iter(difflib.get_close_matches(word[:200], list(choices), 1, cutoff)), None)

@@ -18,7 +18,7 @@ StrPath = str | os.PathLike[str]
 
 
 def dumps(config: ConfigContainer, *, as_json: bool = False) -> str:
-    """The text of a full file, which opens without the recipe's plugin."""
+    """Return the text of a full config file, which opens without the recipe's plugin."""
     from perf_recipes import formats
 
     data = {"format_version": FORMAT_VERSION, "recipe": config.origin, **config.to_dict()}
@@ -29,14 +29,14 @@ def dumps(config: ConfigContainer, *, as_json: bool = False) -> str:
 
 
 def to_json(data: Any) -> str:
-    """Any plain data, as valid JSON."""
+    """Return plain data as valid JSON."""
     from perf_recipes import formats
 
     return formats.to_json(data)
 
 
 def save(config: ConfigContainer, path: StrPath) -> None:
-    """Write a full file, as JSON if the name ends in .json. It appears whole or not at all."""
+    """Write a full config file, as JSON if its name ends in .json. It is never left half done."""
     if Path(path).suffix.lower() not in SUFFIXES:
         raise RecipeError(f"{path}: a config file's name ends in .yaml, .yml or .json")
     # A list that was edited in place has skipped validation, and the file must open again.
@@ -67,7 +67,7 @@ def write_whole(path: StrPath, content: bytes) -> None:
 
 
 def load(path: StrPath, *, registry: Registry = default_registry) -> ConfigContainer:
-    """Read a full file, or a short one: `base: <recipe>` and changes."""
+    """Read a config file: a full one, or a short one with `base: <recipe>` and changes."""
     data = read_mapping(path)
     try:
         with using(registry.plugins):
@@ -77,7 +77,7 @@ def load(path: StrPath, *, registry: Registry = default_registry) -> ConfigConta
 
 
 def read_mapping(path: StrPath) -> dict[str, Any]:
-    """The mapping in a YAML or JSON file. Unquoted YAML values are left for `convert` to type."""
+    """Return the mapping in a YAML or JSON file. `convert` gives unquoted values a type."""
     from perf_recipes import formats
 
     try:

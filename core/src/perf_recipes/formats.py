@@ -51,18 +51,19 @@ def parse_yaml(content: bytes) -> Any:
     documents = [document for document in documents if document != ""]
     if len(documents) > 1:
         raise InvalidValueError(f"it holds {len(documents)} YAML documents, not one")
-    _limit(data := documents[0] if documents else None)
+    data = documents[0] if documents else None
+    _limit(data)
     return data
 
 
 def to_json(data: Any) -> str:
-    """Valid JSON, which has no word for infinity or NaN. Text would end in a quote."""
+    """Return valid JSON, which has no NaN or Infinity. Only a number ends a line unquoted."""
     text = json.dumps(data, indent=2) + "\n"
     return re.sub(r"NaN(?=,?\n)", "null", re.sub(r"Infinity(?=,?\n)", "1e999", text))
 
 
 def is_unicode(data: Any) -> bool:
-    """Python reads a stray byte in an argument as half of a surrogate pair."""
+    """Return whether data is free of stray bytes, which Python reads as lone surrogates."""
     return not re.search("[\ud800-\udfff]", json.dumps(data, ensure_ascii=False, default=str))
 
 
@@ -75,7 +76,11 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        style = "|" if "\n" in text else None if infer(text) == text else "'"
+        style = None
+        if "\n" in text:
+            style = "|"
+        elif infer(text) != text:  # Without quotes, it would be read as a number or the like.
+            style = "'"
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
@@ -107,7 +112,8 @@ class _YamlBuilder:
         else:
             value = list(self._children(depth + 1))
             if isinstance(event, yaml.MappingStartEvent):
-                value = _merge(_without_duplicates(list(zip(value[::2], value[1::2], strict=True))))
+                keys_and_values = list(zip(value[::2], value[1::2], strict=True))
+                value = _merge(_without_duplicates(keys_and_values))
         if event.anchor:
             self._anchors[event.anchor] = value
         return value
@@ -143,7 +149,7 @@ def _without_duplicates(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
 
 
 def _limit(data: Any) -> int:
-    """How many values `data` holds. Refuses too many, and too deep a nesting."""
+    """Return how many values `data` holds. Refuses too many, and too deep a nesting."""
     level, total = [data], 1
     for _ in range(MAX_DEPTH + 1):
         collections = [item for item in level if isinstance(item, dict | list)]

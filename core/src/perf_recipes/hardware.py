@@ -20,14 +20,18 @@ class Gpu:
     """A GPU type. Peaks are dense; a precision that it lacks has None."""
 
     name: str = attrs.field(converter=_lower_case)
-    memory_gib: Positive  # What CUDA offers, which is less than the label.
+    memory_gib: Positive
+    """The memory that CUDA offers, which is less than the label says."""
     bf16_tflops: Positive
     fp8_tflops: Ratio | None
     fp4_tflops: Ratio | None
     hbm_gb_per_second: Positive
-    nvlink_gb_per_second: Ratio  # Both directions together.
+    nvlink_gb_per_second: Ratio
+    """Both directions together."""
     nvlink_domain: Count
-    nic_gbit_per_second: Positive  # For each GPU.
+    """How many GPUs reach each other over NVLink."""
+    nic_gbit_per_second: Positive
+    """The network bandwidth of each GPU."""
     gpus_per_node: Count
     compute_capability: Ratio
 

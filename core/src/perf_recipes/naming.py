@@ -8,11 +8,14 @@ from perf_recipes.errors import nearest, one_of
 
 FORM = "<model>_<task>_<N>gpu_<gpu>_<precision>[_<variant>]_config"
 TASKS = ("pretrain", "sft", "lora")
+"""The tasks that a config can have."""
 _NAME = re.compile(r"([a-z0-9_]+?)_([a-z]+)_(\d{1,9})gpu_([a-z0-9]+)_([a-z0-9]+)(?:_([a-z0-9_]+))?")
 _PART_LABELS = ("model", "task", "GPU count", "GPU", "precision", "variant")
 
 
 class RecipeName(NamedTuple):
+    """The parts of a recipe's name."""
+
     model: str
     task: str
     num_gpus: int
@@ -22,7 +25,7 @@ class RecipeName(NamedTuple):
 
     @classmethod
     def parse(cls, name: str) -> "RecipeName | None":
-        """The parts of a name without "_config", or None if it has another form."""
+        """Return the parts of a name without "_config", or None if it has another form."""
         if len(name) > 200 or not (match := _NAME.fullmatch(name)):
             return None
         model, task, num_gpus, gpu, precision, variant = match.groups("")
@@ -34,7 +37,7 @@ def short_name(name: str) -> str:
 
 
 def naming_fault(function_name: str, precisions: Collection[str]) -> str | None:
-    """Why a function may not be a recipe by this name, if there is a reason."""
+    """Return why a recipe function cannot have this name, or None if it can."""
     parts = RecipeName.parse(function_name.removesuffix("_config"))
     if parts is None or not function_name.endswith("_config"):
         return f"is not named {FORM}"

@@ -1,7 +1,6 @@
 """Finding plugins and calling their hooks, so that a broken one takes nothing else down."""
 
 import contextlib
-import functools
 import os
 import sys
 import threading
@@ -9,18 +8,20 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any, TypeVar
 
 import importlib_metadata
 import pluggy
 
-from perf_recipes.errors import PluginError, PluginWarning, RecipeError, blaming, nearest
+from perf_recipes.errors import PluginError, PluginWarning, RecipeError, nearest
+from perf_recipes.guarding import guarded
 
 PROJECT = "perf_recipes"
 BLOCK_VARIABLE = "PERF_RECIPES_BLOCK_PLUGINS"
 hookspec = pluggy.HookspecMarker(PROJECT)
 hookimpl = pluggy.HookimplMarker(PROJECT)
+"""Marks a plugin's function as a hook. Add `optionalhook=True` if its tool may be absent."""
 Spec = Callable[..., Any]
 _Record = TypeVar("_Record")
 _ALIKE = 0.8
@@ -71,6 +72,7 @@ class Plugins:
         self._owners: dict[tuple[type, str], Plugin] = {}
         self._disputes: dict[tuple[type, str], str] = {}
         self._included: set[ModuleType] = set()
+        self._being_gathered: dict[type, dict[str, Any]] = {}
 
     def __iter__(self) -> Iterator[Plugin]:
         self._load()
@@ -89,7 +91,7 @@ class Plugins:
                     self._included.add(module)
 
     def implementations(self, spec: Spec) -> list[tuple[Plugin, pluggy.HookImpl]]:
-        """Who implements a hook: the built-ins, then the plugins in pluggy's calling order."""
+        """Return who implements a hook: the built-ins, then the plugins in pluggy's order."""
         if (found := self.cache.get(spec)) is None:
             with self.lock:
                 self._load()
@@ -118,15 +120,25 @@ class Plugins:
             yield from ((plugin, item) for item in items_of(answer))
 
     def records(
-        self, spec: Spec, kind: type[_Record], built_in: Iterable[_Record] = ()
+        self, spec: Spec, kind: type[_Record], built_in: Iterable[Any] = ()
     ) -> dict[str, _Record]:
         """Return the records that a hook gives, by name. The hook is called only once.
 
         A plugin cannot replace a built-in record. An exception in a function that is a field of
         a plugin's record becomes a PluginError.
         """
-        if (found := self.cache.get(kind)) is None:
-            found = self.cache[kind] = self._gather(spec, kind, built_in)
+        if (found := self.cache.get(kind)) is not None:
+            return found
+        with self.lock:
+            # A hook may start from an earlier record, as in `evolve(find_gpu("h100"), ...)`.
+            if kind in self._being_gathered:
+                return self._being_gathered[kind]
+            found = self._being_gathered[kind] = {record.name: record for record in built_in}
+            try:
+                self._gather(spec, kind, found)
+            finally:
+                del self._being_gathered[kind]
+            self.cache[kind] = found
         return found
 
     def owner_of(self, kind: type, name: str) -> Plugin | None:
@@ -138,9 +150,8 @@ class Plugins:
         if dispute := self._disputes.get((kind, name)):
             raise PluginError(dispute)
 
-    def _gather(self, spec: Spec, kind: type, built_in: Iterable[Any]) -> dict[str, Any]:
-        given = {record.name: record for record in built_in}
-        found = dict(given)
+    def _gather(self, spec: Spec, kind: type, found: dict[str, Any]) -> None:
+        given = dict(found)
         for plugin, record in self.collect(spec):
             if not isinstance(record, kind):
                 plugin.report(f"{spec.__name__} gave {record!r}, which is no {kind.__name__}")
@@ -148,10 +159,9 @@ class Plugins:
                 plugin.report(f"{spec.__name__} gave a wrong {kind.__name__}: {fault}")
             elif (name := record.name) not in given:  # type: ignore[attr-defined]
                 given[name], self._owners[kind, name] = record, plugin
-                found[name] = record if plugin.is_built_in else _guarded(record, plugin)
+                found[name] = record if plugin.is_built_in else guarded(record, plugin.name)
             elif given[name] != record:
                 self._report_rival(kind, name, plugin)
-        return found
 
     def _report_rival(self, kind: type, name: str, rival: Plugin) -> None:
         owner = self.owner_of(kind, name)
@@ -172,7 +182,7 @@ class Plugins:
         *,
         may_refuse: bool = False,
     ) -> tuple[Any, str | None]:
-        """One plugin's answer, and why it failed if it did. What it has yielded is kept."""
+        """Return one plugin's answer, and why it failed if it did. What it yielded is kept."""
         hook, yielded = implementation.function, list[Any]()
         optional = {
             name: arguments[name] for name in implementation.kwargnames if name in arguments
@@ -219,10 +229,12 @@ class Plugins:
         if self._objects is None:
             # Not pluggy's loader: it stops at the first broken plugin and skips a repeated name.
             path = [entry for entry in sys.path if os.path.exists(entry or ".")]
-            found = [
-                p for d in importlib_metadata.distributions(path=path) for p in _entry_points(d)
-            ]
-            for point in {(p.name, p.value): p for p in found}.values():
+            points = {
+                (point.name, point.value): point  # A distribution can be on the path twice.
+                for distribution in importlib_metadata.distributions(path=path)
+                for point in _entry_points(distribution)
+            }
+            for point in points.values():
                 yield Plugin(point.name, point.dist), point.load
 
     def _register(self, plugin: Plugin, load: Callable[[], object]) -> None:
@@ -259,22 +271,6 @@ def items_of(answer: Any) -> Iterable[Any]:
         return []
     is_several = isinstance(answer, Iterable) and not isinstance(answer, str | Mapping)
     return answer if is_several else [answer]
-
-
-def _guarded(record: Any, plugin: Plugin) -> Any:
-    """Return a NamedTuple whose functions name their plugin when they raise."""
-
-    def guard(field: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
-        def call(*arguments: Any, **keywords: Any) -> Any:
-            with blaming(f"plugin {plugin.name}: {field} of {record.name}"):
-                return function(*arguments, **keywords)
-
-        return call
-
-    fields = record._asdict() if hasattr(record, "_asdict") else {}
-    functions = {name: guard(name, f) for name, f in fields.items() if isinstance(f, FunctionType)}
-    return record._replace(**functions) if functions else record
 
 
 def _entry_points(distribution: Any) -> list[Any]:

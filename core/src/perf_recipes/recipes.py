@@ -35,7 +35,7 @@ class Published:
 def recipe(
     *, aliases: str | Iterable[str] = (), published: Published | None = None, note: str = ""
 ) -> Callable[[_Function], _Function]:
-    """Add what a recipe's name cannot say. The function itself stays as it is."""
+    """Decorate a recipe function with other names, a published result or a note."""
     names = tuple(map(short_name, [aliases] if isinstance(aliases, str) else aliases))
 
     def annotate(function: _Function) -> _Function:
@@ -46,7 +46,7 @@ def recipe(
 
 
 def recipes_in(*modules: types.ModuleType) -> list[RecipeFunction]:
-    """The public `*_config` functions that these modules define, for `perf_recipes_register`."""
+    """Return the public `*_config` functions that these modules define."""
     return [
         function
         for module in modules
@@ -61,9 +61,10 @@ def recipes_in(*modules: types.ModuleType) -> list[RecipeFunction]:
 def recipes_by_gpu(
     package: str, modules: Mapping[str, str], gpus: Iterable[str], name: str | None
 ) -> list[RecipeFunction]:
-    """Those of `package.<gpu>.<module>`. With a name, only the module that can have it is imported.
+    """Return the recipes in the modules `<package>.<gpu>.<module>`.
 
-    `modules` gives the module for each start of a name.
+    `modules` maps the start of a recipe's name to its module. Given a `name`, only the module that
+    can have that recipe is imported, which keeps a lookup fast.
     """
     wanted = dict.fromkeys(
         f"{package}.{gpu}.{module}"
@@ -113,10 +114,11 @@ class Recipe:
 
     @property
     def summary(self) -> str:
+        """The first line of the function's docstring."""
         return (self.function.__doc__ or "").strip().partition("\n")[0]
 
     def build(self) -> ConfigContainer:
-        """A fresh config."""
+        """Return a fresh config."""
         try:
             with using(self.plugins):
                 config = self.function()

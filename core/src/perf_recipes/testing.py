@@ -5,7 +5,7 @@ from perf_recipes.recipes import Recipe
 
 
 def assert_recipes_match_names(plugin: object) -> list[str]:
-    """Build every recipe of a plugin module and hold it against its name. Returns the names."""
+    """Assert that each of a plugin module's recipes is what its name says. Returns the names."""
     registry = Registry({getattr(plugin, "__name__", "plugin"): plugin})
     recipes = registry.find()
     faults = [problem for loaded in registry.plugins for problem in loaded.problems]

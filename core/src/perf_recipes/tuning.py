@@ -8,7 +8,10 @@ from perf_recipes.config.precision import MixedPrecision
 
 
 def benchmark(model: Model, num_gpus: int, gpu: str, precision: str) -> ConfigContainer:
-    """Fifty pretraining steps on mock data, with no NaN checks and experts forced into balance."""
+    """Return a config for 50 pretraining steps on mock data, with balanced experts.
+
+    It has no NaN checks, no evaluation and no checkpoints.
+    """
     cfg = ConfigContainer(
         model=model,
         cluster=Cluster(gpu=gpu, num_gpus=num_gpus),
@@ -60,7 +63,7 @@ def set_layout(
 
 
 def resized(cfg: ConfigContainer, num_gpus: int, *, global_batch: int) -> ConfigContainer:
-    """The same layout on another number of GPUs."""
+    """Return a copy of a config, with the same layout on another number of GPUs."""
     twin = cfg.copy()
     twin.cluster.num_gpus = num_gpus
     twin.train.global_batch_size = global_batch
@@ -68,7 +71,7 @@ def resized(cfg: ConfigContainer, num_gpus: int, *, global_batch: int) -> Config
 
 
 def variant(parent: ConfigContainer, gpu: str = "", precision: str = "") -> ConfigContainer:
-    """The same settings on another GPU type, or in another precision."""
+    """Return a copy of a config for another GPU type, or in another precision."""
     cfg = parent.copy()
     if gpu:
         cfg.cluster.gpu = gpu
@@ -163,7 +166,7 @@ def use_ncclep(cfg: ConfigContainer, *, sms: int) -> None:
 
 
 def keep_hybridep_variables(cfg: ConfigContainer) -> None:
-    """As NVIDIA has left them in a few recipes that moved on to NCCL EP."""
+    """Pin HybridEP's variables, as a few of NVIDIA's recipes still do under NCCL EP."""
     cfg.env_vars.update(
         NVLINK_DOMAIN_SIZE=8, NUM_OF_HYBRID_EP_RANKS_PER_NVLINK_DOMAIN=8, USE_MNNVL=0
     )
@@ -173,11 +176,10 @@ def keep_hybridep_variables(cfg: ConfigContainer) -> None:
 def use_alltoall(cfg: ConfigContainer, *, sms: int | None = None) -> None:
     """Dispatch with NCCL's plain collective. The flex backend goes back to the engine's default."""
     cfg.env_vars.pop("NUM_OF_TOKENS_PER_CHUNK_COMBINE_API", None)
-    cfg.model.moe_token_dispatcher_type, cfg.model.moe_flex_dispatcher_backend = (
-        "alltoall",
-        "deepep",
-    )
-    cfg.model.moe_flex_dispatcher_num_sms, cfg.model.moe_use_grouped_tensor = sms, False
+    cfg.model.moe_token_dispatcher_type = "alltoall"
+    cfg.model.moe_flex_dispatcher_backend = "deepep"
+    cfg.model.moe_flex_dispatcher_num_sms = sms
+    cfg.model.moe_use_grouped_tensor = False
 
 
 def overlap_experts(cfg: ConfigContainer, *, delay_wgrad: bool) -> None:

@@ -12,7 +12,7 @@ _INFINITIES = {".inf": math.inf, "-.inf": -math.inf}
 
 
 class Bare(str):
-    """It had no quotes. The field that takes it decides its type."""
+    """Text that had no quotes. The field that takes it decides its type."""
 
     __slots__ = ()
 
@@ -22,7 +22,7 @@ def is_null(value: object) -> bool:
 
 
 def infer(text: str) -> Any:
-    """What bare text means where no field gives a type."""
+    """Return what unquoted text means where no field gives it a type."""
     word = text.lower()
     if word in _NULLS:
         return None

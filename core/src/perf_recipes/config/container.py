@@ -88,27 +88,31 @@ class ConfigContainer(Section):
             self._assign(owner, value)
 
     def keys_of(self, changes: Mapping[str, Any]) -> set[str]:
-        """The settings that changes name, as `settings` and `diff` spell them."""
-        owners = (owner.rstrip(".") for _, owner, _ in flatten(changes, self._is_field))
-        keys = {key if key[:1] == "+" else ".".join(key.split(".")[:2]) for key in owners}
+        """Return the settings that changes name, as `settings` and `diff` spell them."""
+        keys = set()
+        for _, owner, _ in flatten(changes, self._is_field):
+            # An entry in a field's mapping counts as that field. A pass-through has no field.
+            section_and_field = owner.rstrip(".").split(".")[:2]
+            keys.add(owner if owner.startswith("+") else ".".join(section_and_field))
         for key in keys.difference(_sections()):
             if not (key.startswith(("+", "env_vars")) or self._is_field(key)):
                 raise self._unknown(key)
         return keys
 
     def environment(self) -> dict[str, str]:
-        """The job's variables: what follows from layout and hardware, under what is pinned."""
+        """Return the job's variables: those derived from layout and hardware, then `env_vars`."""
         pinned = {name: str(value) for name, value in self.env_vars.items()}
         variables = self.derived_environment() | pinned
         return {name: value for name, value in sorted(variables.items()) if value != "UNSET"}
 
     def derived_environment(self) -> dict[str, str]:
-        """Only the variables that follow from layout and hardware."""
+        """Return only the variables that follow from layout and hardware."""
         return derive_environment(
             self.cluster, self.model, self.comm_overlap, self.ddp, self.mixed_precision
         )
 
     def copy(self) -> "ConfigContainer":
+        """Return an independent copy."""
         twin = super().copy()
         for name, value in vars(self).items():
             if isinstance(value, Section | EnvVars):
@@ -116,6 +120,7 @@ class ConfigContainer(Section):
         return twin
 
     def to_dict(self) -> dict[str, Any]:
+        """Return every setting as plain data, by section."""
         values = {name: getattr(self, name) for name in self._fields() if name != "origin"}
         return {
             name: value.to_dict() if isinstance(value, Section) else convert(name, Any, value)
@@ -123,7 +128,7 @@ class ConfigContainer(Section):
         }
 
     def settings(self) -> dict[str, Any]:
-        """Every setting by the dotted key that `update` takes."""
+        """Return every setting by the dotted key that `update` takes."""
         return {
             f"+{name}" if section == "passthrough" else f"{section}.{name}": value
             for section, values in self.to_dict().items()
@@ -131,7 +136,7 @@ class ConfigContainer(Section):
         }
 
     def diff(self, other: "ConfigContainer") -> dict[str, tuple[Any, Any]]:
-        """The settings that differ, as (this value, the other's). An absent one counts as None."""
+        """Return the settings that differ, as (ours, the other's). An absent one is None."""
         ours, theirs = self.settings(), other.settings()
         differences = {}
         for key in ours | theirs:
@@ -236,6 +241,11 @@ def _set_entry(key: str, section: Section, name: str, path: list[str], value: An
         mapping = mapping.setdefault(part, {}) if isinstance(mapping, dict) else None
     if not isinstance(mapping, dict):
         raise UnknownSettingError(f"unknown setting {key}: there is no mapping to hold {path[-1]}")
-    alone = functools.reduce(lambda inner, part: {part: inner}, reversed(path), value)
-    section._store(name, getattr(section, name))
-    mapping[path[-1]] = functools.reduce(dict.__getitem__, path, section._converted(name, alone))
+    # The field's annotation describes the whole mapping, so wrap the entry in one to convert it.
+    for part in reversed(path):
+        value = {part: value}
+    value = section._converted(name, value)
+    for part in path:
+        value = value[part]
+    mapping[path[-1]] = value
+    section._store(name, getattr(section, name))  # This forgets what was derived from it.

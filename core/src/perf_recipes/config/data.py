@@ -9,7 +9,7 @@ from perf_recipes.config.values import Count, Fraction, Natural
 
 
 class Dataset(Section):
-    """Its length is `model.seq_length`. Each group below belongs to the kinds that it names."""
+    """The training data. A sample's length is `model.seq_length`."""
 
     KEY = "dataset"
 
@@ -18,11 +18,11 @@ class Dataset(Section):
     persistent_workers: bool = True
     dataloader_type: Literal["single", "cyclic", "batch"] | None = None
 
-    # pretrain and vision
+    # For the kinds pretrain and vision.
     data_path: list[str] | None = None
     """Megatron's .bin/.idx prefixes, or files of rows. None means mock data."""
 
-    # pretrain
+    # For pretrain.
     text_column: str | None = None
     """With this, `data_path` can also name rows of text, which the job tokenizes."""
     split: str | None = None
@@ -32,7 +32,7 @@ class Dataset(Section):
     eod_mask_loss: bool | None = None
     mmap_bin_files: bool | None = None
 
-    # sft
+    # For sft.
     dataset_name: str | None = None
     """One of Bridge's Hugging Face presets, in place of `dataset_root`."""
     hf_validation_proportion: Fraction | None = None
@@ -44,14 +44,14 @@ class Dataset(Section):
     enable_offline_packing: bool | None = None
     pad_cu_seqlens: bool | None = None
 
-    # sft and vision
+    # For sft and vision.
     dataset_root: str | None = None
     """For fine-tuning: a file of rows, or a folder of such files."""
     loss_mode: Literal["assistant", "last_turn", "full"] | None = None
     """Which turns of a sample are learnt. On vision data, it makes the task fine-tuning."""
     pad_to_max_length: bool | None = None
 
-    # vision
+    # For vision.
     hf_processor_path: str | None = None
 
     @classmethod
@@ -81,10 +81,12 @@ def _as_the_engine_spells_it(name: str) -> str:
 
 
 class Tokenizer(Section):
+    """The tokenizer. The default is a mock one, for benchmarks."""
+
     KEY = "tokenizer"
 
     tokenizer_type: Annotated[str, _as_the_engine_spells_it] = "NullTokenizer"
-    """`check` knows which others the engine has."""
+    """One of the engine's types. `check` refuses any other."""
     tokenizer_model: str | None = None
     vocab_size: Count | None = None
     hf_tokenizer_kwargs: dict[str, Any] = attrs.Factory(dict)

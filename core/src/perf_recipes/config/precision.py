@@ -13,7 +13,7 @@ from perf_recipes.plugins import Plugins, current_plugins, hookimpl
 
 
 class Precision(NamedTuple):
-    """All that the tools know of one format. The multiples are Transformer Engine's."""
+    """A number format, such as MXFP8. Its multiples are those that Transformer Engine needs."""
 
     name: str
     settings: Mapping[str, Any]
@@ -69,7 +69,7 @@ def known_precisions(plugins: Plugins | None = None) -> dict[str, Precision]:
 
 
 class MixedPrecision(Section):
-    """16-bit training, with FP8 or FP4 matrix products on top. Assign a name to swap it whole."""
+    """The number formats of a run. Assigning a precision's name replaces the whole section."""
 
     KEY = "mixed_precision"
 
@@ -98,6 +98,7 @@ class MixedPrecision(Section):
 
     @classmethod
     def named(cls, name: str) -> "MixedPrecision":
+        """Return the settings of a precision, by the name that recipes use for it."""
         known = known_precisions()
         if (precision := known.get(name.lower().replace("_", ""))) is None:
             raise InvalidValueError(f"unknown precision {name!r}: expected {one_of(known)}")
@@ -109,9 +110,10 @@ class MixedPrecision(Section):
 
     @property
     def record(self) -> Precision | None:
-        """None for an FP8 recipe that no plugin knows."""
-        plain = "float16" if self.fp16 else None
-        if built_in := _BY_RECIPE.get(self.fp8_recipe if self.fp8 else self.fp4 or plain):
+        """The Precision that these settings are. None for an FP8 recipe that no plugin knows."""
+        sixteen_bit = "float16" if self.fp16 else None
+        recipe = self.fp8_recipe if self.fp8 else (self.fp4 or sixteen_bit)
+        if built_in := _BY_RECIPE.get(recipe):
             return built_in
         known = known_precisions(self.plugins).values()
         return next((p for p in known if p.settings.get("fp8_recipe") == self.fp8_recipe), None)

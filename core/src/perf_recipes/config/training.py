@@ -104,7 +104,10 @@ class Ddp(Section):
 
 
 class CommOverlap(Section):
-    """With only the gradient, parameter or both p2p settings, Bridge gets no CommOverlapConfig."""
+    """Which communication overlaps compute.
+
+    If only the gradient, parameter or p2p settings are set, Bridge is given no CommOverlapConfig.
+    """
 
     KEY = "comm_overlap"
 
@@ -125,6 +128,8 @@ class CommOverlap(Section):
 
 
 class Lora(Section):
+    """The LoRA adapters of a fine-tuning run, as `cfg.peft`."""
+
     KEY = "peft"
 
     dim: Count = 32

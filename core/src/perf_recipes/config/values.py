@@ -1,4 +1,4 @@
-"""Holding a value against a field's annotation, and reading typed text as that type."""
+"""Checking a value against a field's annotation, and converting a user's text to that type."""
 
 import reprlib
 import types
@@ -20,7 +20,8 @@ class Range:
         self.low, self.high = low, high
 
     def __call__(self, value: float) -> Any:
-        return _require(self.low <= value <= self.high, value)
+        _require(self.low <= value <= self.high)
+        return value
 
 
 class Among:
@@ -36,9 +37,11 @@ class Among:
 # The upper limits are far above any real run. They keep a slip of the finger from stalling a tool.
 MAX_COUNT = 2**24
 Count = Annotated[int, Range(1, MAX_COUNT)]
+"""The annotation for a field that holds a whole number from 1."""
 Layers = Annotated[int, Range(1, 4096)]
 LayersOrZero = Annotated[int, Range(0, 4096)]
 Natural = Annotated[int, Range(0, 2**48)]
+"""The annotation for a field that holds a whole number from 0."""
 Steps = Annotated[int, Range(1, 2**48)]
 Ratio = Annotated[float, Range(0, 1e6)]
 Positive = Annotated[float, Range(1e-6, 1e15)]
@@ -50,7 +53,7 @@ class _MismatchError(Exception):
 
 
 def convert(key: str, annotation: Any, value: Any) -> Any:
-    """The value to store for `key`, or an error that says what is allowed."""
+    """Return `value` as the type of `annotation`, or raise an error that names `key`."""
     try:
         return _convert(annotation, value)
     except _MismatchError:
@@ -61,7 +64,7 @@ def convert(key: str, annotation: Any, value: Any) -> Any:
 
 
 def type_fault(record: Any) -> str | None:
-    """What is wrong with a record that a plugin gave, by the annotations of its class."""
+    """Return what is wrong with a plugin's record, by the annotations of its class."""
     try:
         for field in attrs.fields(type(record)):
             convert(field.name, field.type, getattr(record, field.name))
@@ -71,14 +74,16 @@ def type_fault(record: Any) -> str | None:
 
 
 def describe(annotation: Any) -> str:
-    """An annotation in words."""
+    """Return an annotation in words."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin in (Union, types.UnionType):
         return ", or ".join("null" if arm is type(None) else describe(arm) for arm in arguments)
     if origin is Annotated:
         base, limit = arguments
+        if isinstance(limit, Among):
+            return one_of(limit.choices())
         bounds = f" from {limit.low} to {limit.high:,.0f}" if isinstance(limit, Range) else ""
-        return one_of(limit.choices()) if isinstance(limit, Among) else describe(base) + bounds
+        return describe(base) + bounds
     if origin is Literal:
         return one_of(arguments)
     if origin in (list, tuple):
@@ -92,29 +97,43 @@ def _convert(annotation: Any, value: Any) -> Any:
     if converter := _CONVERTERS.get(get_origin(annotation) or annotation):
         return converter(get_args(annotation), value)
     coerced = annotation.coerce(value)
-    return _require(coerced is not None, coerced)
+    _require(coerced is not None)
+    return coerced
 
 
-def _require(condition: bool, value: Any) -> Any:
+def _require(condition: bool) -> None:
     if not condition:
         raise _MismatchError
-    return value
 
 
 def _union(arms: Any, value: Any) -> Any:
     if is_null(value) and type(None) in arms:
         return None
-    first, *others = [arm for arm in arms if arm is not type(None)]
-    try:
-        return _convert(first, value)
-    except _MismatchError:
-        return _union(_require(bool(others), others), value)
+    for arm in arms:
+        if arm is not type(None):
+            try:
+                return _convert(arm, value)
+            except _MismatchError:
+                continue
+    raise _MismatchError
 
 
 def _choice(choices: Any, value: Any) -> Any:
     text = str(_convert(type(choices[0]), value)).lower()
-    matches = [choice for choice in choices if str(choice).lower() == text]
-    return _require(bool(matches), matches)[0]
+    for choice in choices:
+        if str(choice).lower() == text:
+            return choice
+    raise _MismatchError
+
+
+def _annotated(parts: Any, value: Any) -> Any:
+    base, limit = parts
+    return limit(_convert(base, value))
+
+
+def _text(_: Any, value: Any) -> Any:
+    _require(isinstance(value, str))
+    return str(value)
 
 
 def _list(kinds: Any, value: Any) -> Any:
@@ -122,32 +141,35 @@ def _list(kinds: Any, value: Any) -> Any:
     if isinstance(value, Bare):
         items = [] if is_null(value) else [Bare(item.strip()) for item in value.split(",")]
         value = _structure(value) if value.startswith("[") else items
-    _require(isinstance(value, list | tuple) and len(kinds) in (1, len(value)), value)
+    _require(isinstance(value, list | tuple) and len(kinds) in (1, len(value)))
     return [_convert(kinds[index % len(kinds)], item) for index, item in enumerate(value)]
 
 
 def _mapping(kinds: Any, value: Any) -> Any:
     entries = _structure(value) if isinstance(value, Bare) else value
-    entries = _require(isinstance(entries, Mapping), entries)
+    _require(isinstance(entries, Mapping))
     return {_convert(str, name): _convert(kinds[1], entry) for name, entry in entries.items()}
 
 
 def _switch(_: Any, value: Any) -> Any:
     value = _SWITCHES.get(value.lower()) if isinstance(value, Bare) else value
-    return _require(isinstance(value, bool), value)
+    _require(isinstance(value, bool))
+    return value
 
 
 def _integer(_: Any, value: Any) -> Any:
     if isinstance(value, Bare):
         value = infer(value)
         value = int(value) if isinstance(value, float) and value.is_integer() else value
-    return _require(hasattr(value, "__index__") and not isinstance(value, bool), value).__index__()
+    _require(hasattr(value, "__index__") and not isinstance(value, bool))
+    return value.__index__()
 
 
 def _number(_: Any, value: Any) -> Any:
     value = infer(value) if isinstance(value, Bare) else value
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    return float(_require(is_number and abs(value) < 1e300, value))
+    _require(is_number and abs(value) < 1e300)
+    return float(value)
 
 
 def _structure(text: Bare) -> Any:
@@ -166,14 +188,22 @@ def _plain(value: Any, depth: int) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item, depth - 1) for item in value]
     is_scalar = value is None or type(value) in _WORDS
-    return _require(is_scalar and value == value, value)
+    _require(is_scalar and value == value)  # NaN is the one value that does not equal itself.
+    return value
 
 
 _CONVERTERS: dict[Any, Callable[[Any, Any], Any]] = {
     Any: lambda _, value: _plain(value, MAX_DEPTH - 4),  # A file nests it under two keys.
-    Annotated: lambda parts, value: parts[1](_convert(parts[0], value)),
-    str: lambda _, value: str(_require(isinstance(value, str), value)),
-    Literal: _choice, bool: _switch, int: _integer, float: _number,
-    Union: _union, types.UnionType: _union,
-    list: _list, tuple: _list, dict: _mapping, Mapping: _mapping,
-}  # fmt: skip
+    Annotated: _annotated,
+    Literal: _choice,
+    Union: _union,
+    types.UnionType: _union,
+    str: _text,
+    bool: _switch,
+    int: _integer,
+    float: _number,
+    list: _list,
+    tuple: _list,
+    dict: _mapping,
+    Mapping: _mapping,
+}

@@ -38,6 +38,10 @@ class LayerKind(NamedTuple):
     """For a tower, in place of `places`: returns whether a model has it before its layers."""
 
     @property
+    def _answer_types(self) -> Mapping[str, type]:
+        return {"describe": str, "read_hf": Mapping, "write_hf": Mapping}
+
+    @property
     def fault(self) -> str | None:
         """What is wrong with the record, if anything is."""
         try:

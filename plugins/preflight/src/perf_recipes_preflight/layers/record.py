@@ -1,6 +1,6 @@
 """What the checks need to know of a kind of layer."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from perf_recipes import Model
@@ -50,3 +50,7 @@ class LayerRules(NamedTuple):
     """The matmuls that LoRA adapts unless it is told otherwise. None means all."""
     takes_packs: bool = True
     """Whether it keeps packed samples apart, so that fine-tuning can pack them."""
+
+    @property
+    def _answer_types(self) -> Mapping[str, type]:
+        return {"matmuls": Iterable, "refused_recompute": Mapping, "with_few_layers": Mapping}
