@@ -14,7 +14,7 @@ from pathlib import Path
 
 import torch
 
-from perf_recipes_megatron.translate.importing.run import digest_of
+from perf_recipes_megatron.translate.importing.run_config import digest_of
 
 RELEASE = ".".join(importlib.metadata.version("megatron-bridge").split(".")[:2])
 FOLDER = Path(__file__).parents[2] / "plugins/megatron/src/perf_recipes_megatron/translate/engines"

@@ -42,6 +42,11 @@ class LayerKind(NamedTuple):
         return {"describe": str, "read_hf": Mapping, "write_hf": Mapping}
 
     @property
+    def field_names(self) -> tuple[str, ...]:
+        """The names of its settings, with those that their class inherits."""
+        return tuple(fields_of(self.settings))
+
+    @property
     def fault(self) -> str | None:
         """What is wrong with the record, if anything is."""
         try:

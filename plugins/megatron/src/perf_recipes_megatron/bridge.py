@@ -64,7 +64,11 @@ def engine_settings(config: ConfigContainer) -> dict[str, Any]:
     return config.to_dict() | {
         "releases": releases,
         "derived_by_engine": ["num_layers", *derived],
-        "places": {key: [n.bridge, n.is_only_there] for key, n in NAMES.items() if n.bridge},
+        "places": {
+            key: [name.copy_to or name.move_to, bool(name.move_to)]
+            for key, name in NAMES.items()
+            if name.copy_to or name.move_to
+        },
     }
 
 

@@ -16,34 +16,42 @@ HF_KEYS = {
     "moe_aux_loss_coeff": "router_aux_loss_coef",
     "moe_router_topk_scaling_factor": "routed_scaling_factor",
 }
+"""The Hugging Face key that Bridge usually reads each of these settings from."""
 
 
 def built_settings(config: ConfigContainer) -> dict[str, Any]:
-    """By field name, before the typed fields and pass-throughs are set."""
-    known, text = architecture_of(config) or Architecture("", ""), text_values(config.model)
+    """Return the model's settings by name, as they are before fields and pass-throughs are set."""
+    text = text_values(config.model)
     if text.get("model_type") == PLAIN_MODEL_TYPE:
         return {name: text.get(name, usual) for name, usual in USUAL.items()}
+    architecture = architecture_of(config) or Architecture("", "")
     rope = rope_of(text)
-    values = {**text, **rope}
-    built = {**USUAL, **known.builds}
-    for name, key in {**HF_KEYS, **known.hf_keys}.items():
-        if name in HF_KEYS and values.get(key or "") is not None:
-            built[name] = values[key or ""]
-    for name, value in known.ropes.get(rope.get("rope_type", ""), {}).items():
-        if (entry := rope_entry(value)) is None or entry in rope:
-            built[name] = value if entry is None else rope[entry]
+    stated = {**text, **rope}
+    built = {**USUAL, **architecture.builds}
+    for name, usual_key in HF_KEYS.items():
+        key = architecture.hf_keys.get(name, usual_key)
+        if key and stated.get(key) is not None:
+            built[name] = stated[key]
+    for name, value in architecture.ropes.get(rope.get("rope_type", ""), {}).items():
+        entry = rope_entry(value)
+        if entry is None:
+            built[name] = value
+        elif entry in rope:
+            built[name] = rope[entry]
     return built
 
 
 def rope_entry(value: Any) -> str | None:
+    """Return the `key` of a `${key}` in `Architecture.ropes`, or None for a fixed value."""
     return value[2:-1] if isinstance(value, str) and value.startswith("${") else None
 
 
 def model_settings(config: ConfigContainer) -> dict[str, Any]:
-    """The model as the engine will have it. A field that is None leaves what was built."""
+    """Return the model as the engine will have it. A field that is None leaves what was built."""
     typed = {name: value for name, value in config.model.to_dict().items() if value is not None}
     return built_settings(config) | typed
 
 
 def is_plain(model: Model) -> bool:
+    """Whether the model has no Hugging Face architecture, and is given by the engine's settings."""
     return model.hf_config.get("model_type") == PLAIN_MODEL_TYPE

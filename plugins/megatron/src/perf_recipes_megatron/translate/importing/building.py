@@ -17,152 +17,174 @@ from perf_recipes import (
 )
 from perf_recipes_cli import Imported, ImportRequest
 from perf_recipes_megatron.launching.secrets import is_secret
-from perf_recipes_megatron.translate.built_model import built_settings
-from perf_recipes_megatron.translate.importing import leftovers
-from perf_recipes_megatron.translate.importing.models import as_the_model_card_counts, model_for
-from perf_recipes_megatron.translate.importing.run import Run
+from perf_recipes_megatron.translate.importing.leftovers import place_leftovers
+from perf_recipes_megatron.translate.importing.model_card import Values, count_as_model_card
+from perf_recipes_megatron.translate.importing.models import model_for
+from perf_recipes_megatron.translate.importing.run import Run, differs
 from perf_recipes_preflight import KEYS
 
-_NEEDED = ("num_layers", "hidden_size", "num_attention_heads", "seq_length")
-_VOCABULARIES = {"GPT2BPETokenizer": 50_304, "Llama2Tokenizer": 32_000}
-_IN_SAMPLES = ("train.train", "scheduler.lr_decay", "scheduler.lr_warmup", "scheduler.lr_wsd_decay")
-# The launcher sets these anew for each job.
-_OF_ONE_START = re.compile(
+_REQUIRED_OF_MODEL = ("num_layers", "hidden_size", "num_attention_heads", "seq_length")
+_REQUIRED_TO_RUN = ("train.train_iters", "optimizer.lr", "tokenizer.tokenizer_type")
+_VOCABULARY_SIZES = {"GPT2BPETokenizer": 50_304, "Llama2Tokenizer": 32_000}
+# Each has a setting that ends in _samples, and one that ends in _iters.
+_DURATIONS = ("train.train", "scheduler.lr_decay", "scheduler.lr_warmup", "scheduler.lr_wsd_decay")
+_SET_BY_LAUNCHER = re.compile(
     r"MASTER_(ADDR|PORT)|(NODE_|LOCAL_)?RANK|WORLD_SIZE|PET_.*|CUDA_VISIBLE_DEVICES"
 )
 
 
 def build(run: Run, request: ImportRequest) -> Imported:
     config = ConfigContainer()
-    _place(config, run, request)
-    _in_our_terms(run.values)
-    model = {key[6:]: run.values.pop(key) for key in list(run.values) if key.startswith("model.")}
-    for name in _NEEDED:
-        model[name] = convert(f"model.{name}", Count, model.get(name))
-    as_the_model_card_counts(model)
-    config.model = _model(run, model)
+    _set_cluster_and_batch(config, run, request)
+    _respell(run.values)
+    config.model = _model(run)
     if (kind := run.values.get("dataset.kind", "pretrain")) != "pretrain":
         config.dataset = Dataset(kind=kind)
     if any(key.startswith("peft.") for key in run.values):
         config.peft = Lora()
     fields = config.settings().keys()
-    rest = _set_fields(config, run, {key: run.values[key] for key in run.values if key in fields})
-    rest |= {key: value for key, value in run.values.items() if key not in fields}
-    built = {f"model.{name}": value for name, value in built_settings(config).items()}
-    left_out = leftovers.sort(config, run, rest, built)
-    return Imported(config, left_out + _set_environment(config, run), run.notes)
+    with_field = {key: value for key, value in run.values.items() if key in fields}
+    without_field = {key: value for key, value in run.values.items() if key not in fields}
+    refused = _set_fields(config, run, with_field)
+    left_out = place_leftovers(config, run, refused | without_field)
+    left_out += _set_environment(config, run)
+    return Imported(config, left_out, run.notes)
 
 
-def _place(config: ConfigContainer, run: Run, request: ImportRequest) -> None:
-    values, ranks = run.values, 1
-    for size in ("tp", "pp", "cp"):
-        ranks *= convert(KEYS[size], Count, values.get(KEYS[size], 1))
-    stated = run.num_gpus or (run.replicas and run.replicas * ranks)
+def _set_cluster_and_batch(config: ConfigContainer, run: Run, request: ImportRequest) -> None:
+    values, gpus_per_replica = run.values, 1
+    for key in (KEYS["tp"], KEYS["pp"], KEYS["cp"]):
+        gpus_per_replica *= convert(key, Count, values.get(key, 1))
+    stated = run.num_gpus or (run.replicas and run.replicas * gpus_per_replica)
     count = request.num_gpus or stated
-    asked = {"--gpu TYPE": request.gpu, "--gpus N": count}
-    if missing := [option for option, value in asked.items() if not value]:
+    needed = {"--gpu TYPE": request.gpu, "--gpus N": count}
+    if missing := [option for option, value in needed.items() if not value]:
         raise RecipeError(f"it does not say what it ran on; give {' and '.join(missing)}")
     if stated and count != stated:
         run.notes.append(f"the file is for {stated} GPUs; --gpus makes that {count}, at its batch")
     config.update({"cluster": {"gpu": request.gpu, "num_gpus": count}})
     config.cluster.engine = request.engine or run.engine.release
-    micro_batch = convert(key := KEYS["micro_batch"], Count, values.get(key))
-    batch = values.get(key := KEYS["global_batch"]) or micro_batch * max(
-        1, config.cluster.num_gpus // ranks
-    )
-    values[key] = convert(key, Count, batch)
+
+    micro_key, global_key = KEYS["micro_batch"], KEYS["global_batch"]
+    micro_batch = convert(micro_key, Count, values.get(micro_key))
+    replicas = max(1, config.cluster.num_gpus // gpus_per_replica)
+    global_batch = values.get(global_key) or micro_batch * replicas
+    values[global_key] = convert(global_key, Count, global_batch)
 
 
-def _in_our_terms(values: dict[str, Any]) -> None:
-    for prefix in _IN_SAMPLES:
-        key = f"{prefix}_samples"
+def _respell(values: dict[str, Any]) -> None:
+    """Rewrite the settings that a config states in another way than the engine."""
+    for duration in _DURATIONS:
+        key = f"{duration}_samples"
         if samples := convert(key, int | None, values.pop(key, None)):
-            values[f"{prefix}_iters"] = max(1, samples // values[KEYS["global_batch"]])
-    if isinstance(collects := values.get("train.manual_gc_eval"), bool):
-        values["train.manual_gc_eval"] = None if collects else 0
+            values[f"{duration}_iters"] = max(1, samples // values[KEYS["global_batch"]])
+    if isinstance(collects_garbage := values.get("train.manual_gc_eval"), bool):
+        values["train.manual_gc_eval"] = None if collects_garbage else 0
     # Unless it is on, `launch` decides by whether the run saves.
     values["train.exit_signal_handler"] = values.get("train.exit_signal_handler") or None
-    by_layer = values.pop("optimizer.use_layer_wise_distributed_optimizer", None)
+    is_layer_wise = values.pop("optimizer.use_layer_wise_distributed_optimizer", None)
     optimizer = values.get("optimizer.optimizer")
-    if optimizer == "dist_muon" or (optimizer == "muon" and by_layer):
+    if optimizer == "dist_muon" or (optimizer == "muon" and is_layer_wise):
         values |= {"optimizer.optimizer": "dist_muon", "optimizer.use_distributed_optimizer": False}
 
 
-def _model(run: Run, values: dict[str, Any]) -> Model:
-    """It puts the model's settings back into the run, without those of kinds that it lacks."""
-    typed = Model()
-    fields = set(vars(typed))
-    for kind in known_kinds().values():
-        names = kind.settings.__annotations__.keys() - fields
-        given = names & values.keys()
-        if any(leftovers.differs(values[n], run.defaults.get(f"model.{n}")) for n in given):
-            fields |= names
-        else:
-            values = {name: value for name, value in values.items() if name not in names}
-    for name in filter(fields.__contains__, values):
-        with contextlib.suppress(RecipeError):  # `_set_fields` names it.
-            setattr(typed, name, values[name])
+def _model(run: Run) -> Model:
+    """Return the run's model, and rewrite the run's `model.` settings to suit it."""
+    keys = [key for key in run.values if key.startswith("model.")]
+    values = {key.removeprefix("model."): run.values.pop(key) for key in keys}
+    for name in _REQUIRED_OF_MODEL:
+        values[name] = convert(f"model.{name}", Count, values.get(name))
+    count_as_model_card(values)
+    draft = _draft_model(run, values)
     metadata = values.pop("extra_checkpoint_metadata", None)
     if isinstance(metadata, dict):
         values["hf_model_id"] = values.get("hf_model_id") or metadata.get("hf_model_id")
-    size = typed.vocab_size or run.values.get("tokenizer.vocab_size")
-    if not size:
-        size = values["vocab_size"] = _assumed_vocabulary(run)
-    model = model_for(typed, values, size or 1)
-    if not size:
+    vocab_size = draft.vocab_size or run.values.get("tokenizer.vocab_size")
+    if not vocab_size:
+        vocab_size = values["vocab_size"] = _assumed_vocabulary(run)
+    model = model_for(frozenset(draft.kinds), values, vocab_size or 1)
+    if not vocab_size:
         model.hf_config["vocab_size"] = "${vocab_size}"
-    model.layer_kinds = typed.layer_kinds
+    model.layer_kinds = draft.layer_kinds
     run.values |= {f"model.{name}": value for name, value in values.items()}
     return model
 
 
+def _draft_model(run: Run, values: Values) -> Model:
+    """Return a model with only the run's fields, which tells the kinds of layer that it has.
+
+    The engine lists the settings of every kind. A kind whose settings are all at their defaults is
+    not in the model, and they are removed from `values`.
+    """
+    draft = Model()
+    fields = set(vars(draft))
+    for kind in known_kinds().values():
+        own_fields = set(kind.field_names) - fields
+        given = own_fields & values.keys()
+        if any(differs(values[name], run.defaults.get(f"model.{name}")) for name in given):
+            fields |= own_fields
+        else:
+            for name in given:
+                del values[name]
+    for name, value in values.items():
+        if name in fields:
+            with contextlib.suppress(RecipeError):  # `_set_fields` names it.
+                setattr(draft, name, value)
+    return draft
+
+
 def _assumed_vocabulary(run: Run) -> int | None:
-    kind, name = (run.values.get(f"tokenizer.tokenizer_{key}") for key in ("type", "model"))
-    size = _VOCABULARIES.get(str(kind))
-    if not size and name:
-        recipes = {recipe.parts.model: recipe for recipe in registry.find()}.values()
-        configs = (recipe.build() for recipe in recipes)
-        size = next((c.vocab_size for c in configs if c.model.hf_model_id == name), None)
+    """Return the vocabulary's size if the tokenizer is a known one, and leave a note."""
+    size = _VOCABULARY_SIZES.get(str(run.values.get("tokenizer.tokenizer_type")))
+    if not size and (name := run.values.get("tokenizer.tokenizer_model")):
+        one_for_each_model = {recipe.parts.model: recipe for recipe in registry.find()}
+        configs = (recipe.build() for recipe in one_for_each_model.values())
+        size = next((cfg.vocab_size for cfg in configs if cfg.model.hf_model_id == name), None)
     assumed = f"{size:,} is assumed from its tokenizer" if size else "give model.vocab_size=N"
     run.notes.append(f"it does not state the size of the vocabulary; {assumed}")
     return size
 
 
 def _set_fields(config: ConfigContainer, run: Run, values: dict[str, Any]) -> dict[str, Any]:
-    """Returns the values that their fields do not take."""
-    refused, ours = {}, []
+    """Set each value's field. Returns the secrets, and the values that their fields refuse."""
+    refused, assumed = {}, []
     for key, value in values.items():
-        section, _, name = key.partition(".")
-        target = getattr(config, section)
+        section_name, _, name = key.partition(".")
+        section = getattr(config, section_name)
         if isinstance(value, str) and is_secret(key, value):
             refused[key] = value
-            continue
-        try:
-            if value is None and key == "train.train_iters" and not values.get("train.num_epochs"):
-                raise RecipeError(key)
-            setattr(target, name, value)
-        except RecipeError:
-            if key in KEYS.values() and value is not None:
-                raise
-            if value is not None:
-                refused[key] = value
-            elif key in ("train.train_iters", "optimizer.lr", "tokenizer.tokenizer_type"):
-                ours.append(f"{key}={getattr(target, name)}")
+        elif value is None:
+            is_only_length = key == "train.train_iters" and not values.get("train.num_epochs")
+            is_cleared = not is_only_length and _try_to_set(section, name, None)
+            if not is_cleared and key in _REQUIRED_TO_RUN:
+                assumed.append(f"{key}={getattr(section, name)}")
+        elif key in KEYS.values():  # Without its layout, the config would be another run.
+            setattr(section, name, value)
+        elif not _try_to_set(section, name, value):
+            refused[key] = value
     tokenizer = config.tokenizer
     if tokenizer.tokenizer_type == "NullTokenizer" and config.vocab_size:
         tokenizer.vocab_size = tokenizer.vocab_size or config.vocab_size
-    if ours:
-        run.notes.append(f"a run needs more than it states, so the config has {' '.join(ours)}")
+    if assumed:
+        run.notes.append(f"a run needs more than it states, so the config has {' '.join(assumed)}")
     return refused
 
 
+def _try_to_set(section: object, name: str, value: Any) -> bool:
+    try:
+        setattr(section, name, value)
+    except RecipeError:
+        return False
+    return True
+
+
 def _set_environment(config: ConfigContainer, run: Run) -> list[str]:
-    """Pins what does not follow from the layout. Returns what is left out."""
+    """Pin the variables that do not follow from the layout. Returns those that are left out."""
     derived, left_out = config.derived_environment(), []
     for name, value in run.environment.items():
         if is_secret(f"env_vars.{name}", str(value)):
             left_out.append(f"{name}, a secret: name it with `launch --pass-env`")
-        elif _OF_ONE_START.fullmatch(name):
+        elif _SET_BY_LAUNCHER.fullmatch(name):
             left_out.append(f"{name}, which the launcher sets")
         elif derived.get(name) != str(value):
             config.env_vars[name] = value

@@ -1,151 +1,139 @@
-"""A Megatron-LM command as text. Its words are split as a shell would, and nothing is expanded."""
+"""Importing a Megatron-LM command, or a script that has one."""
 
 import re
-import shlex
 from pathlib import Path
 from typing import Any
 
 from perf_recipes import MAX_FILE_BYTES, RecipeError
 from perf_recipes_cli import Imported, Importer, ImportRequest
+from perf_recipes_megatron.translate.engine import Argument, Engine
 from perf_recipes_megatron.translate.importing.arguments import run_of
 from perf_recipes_megatron.translate.importing.building import build
 from perf_recipes_megatron.translate.importing.run import engine_for
-from perf_recipes_megatron.translate.names import Engine
+from perf_recipes_megatron.translate.importing.shell import is_redirection, split_commands
 
-_SIGN = re.compile(
-    r"--(num-layers|hidden-size|micro-batch-size|tensor-model-parallel-size)\b|pretrain_\w{1,30}\.py"
+_TELLING_FLAG = re.compile(
+    r"--(num-layers|hidden-size|micro-batch-size|tensor-model-parallel-size)\b"
 )
-_WORD = re.compile(r"""#[^\n]*|\n|(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s'"\\])+|['"]""", re.DOTALL)
-_LITERAL = re.compile(r"""'[^']*'|\\.|("(?:[^"\\]|\\.)*")""", re.DOTALL)
+_TELLING_SCRIPT = re.compile(r"pretrain_\w{1,30}\.py")
+_OUR_CONFIG = re.compile(r"^(base|cluster):", re.MULTILINE)
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_REDIRECTION = re.compile(r"[\d&]?[<>]")
-_SEPARATORS = ("\n", ";", "&&", "||", "|", "|&", "&")
-_KEYWORDS = ("if", "for", "while", "until", "case", "function", "source", ".", "eval")
-_NOT_EXPANDED = (
-    "this script has variables or branches ({}), and nothing here runs a shell. Put `echo` before "
-    "its torchrun or python, run it, and import what it prints. Or import the run's log"
-)
-
-
-def _text(path: Path) -> str:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.read(MAX_FILE_BYTES + 1)
 
 
 def recognizes(path: Path) -> bool:
-    return bool(_SIGN.search(text := _text(path))) and not re.search(r"(?m)^(base|cluster):", text)
+    text = _read_text(path)
+    is_megatron_lm = _TELLING_FLAG.search(text) or _TELLING_SCRIPT.search(text)
+    return bool(is_megatron_lm) and not _OUR_CONFIG.search(text)
 
 
 def read(request: ImportRequest) -> Imported:
     if request.path.stat().st_size > MAX_FILE_BYTES:
         raise RecipeError("it has no block of arguments, and a command above 1 MiB is refused")
-    commands = _commands(_text(request.path))
-    training = [
-        words for words in commands if any(w.startswith("--") and _SIGN.match(w) for w in words)
-    ]
+    commands = split_commands(_read_text(request.path))
+    training = [words for words in commands if any(map(_TELLING_FLAG.match, words))]
     if len(training) != 1:
         raise RecipeError(f"it has {len(training)} commands with Megatron-LM's flags, not one")
-    (words,) = training
-    script = next((i for i, word in enumerate(words) if _is_script(words, i)), None)
-    start = (
-        script + 1 if script is not None else next(i for i, w in enumerate(words) if w[:2] == "--")
-    )
-    exported = [w for c in commands[: commands.index(words)] if _only_assigns(c) for w in c]
-    assigned = map(_ASSIGNMENT.fullmatch, [*exported, *words[:start]])
-    environment = {match[1]: match[2] for match in assigned if match}
+    (command,) = training
+    start = _start_of_flags(command)
+    launcher, flags = command[:start], command[start:]
+    environment = _environment(commands[: commands.index(command)], launcher)
+
     engine = engine_for(request)
-    given, unknown = _arguments(words[start:], engine)
-    given["world_size"] = _world_size(words[:start], environment)
+    given, unknown = _arguments(flags, engine)
+    given["world_size"] = _world_size(launcher, environment)
     run = run_of(given, engine)
     run.unknown |= unknown
     run.environment = environment
     return build(run, request)
 
 
-def _commands(text: str) -> list[list[str]]:
-    commands: list[list[str]] = [[]]
-    text = re.sub(r"\\[ \t]*(\n|$)", " ", text.replace("\xa0", " "))
-    for word in _WORD.findall(text):
-        if word in ("'", '"'):
-            raise RecipeError(f"a quote {word} is never closed")
-        if word[0] == "#" or (word in ("$", "+") and not commands[-1]):  # A prompt, or a trace.
-            continue
-        is_keyword = word in _KEYWORDS and not commands[-1]
-        if is_keyword or re.search(r"[$`]|^\w+\+?=\(", _LITERAL.sub(r"\1", word)):
-            raise RecipeError(_NOT_EXPANDED.format(word[:40]))
-        if word not in _SEPARATORS:
-            if word.startswith("--") and not commands[-1] and len(commands) > 1:
-                commands.pop()  # Flags on lines of their own, whose backslashes were lost.
-            commands[-1] += shlex.split(word.removesuffix(";"))
-        if commands[-1] and (word in _SEPARATORS or word.endswith(";")):
-            commands.append([])
-    return [words for words in commands if words]
+def _read_text(path: Path) -> str:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(MAX_FILE_BYTES + 1)
 
 
-def _is_script(words: list[str], index: int) -> bool:
-    return words[index].endswith(".py") and not any(
-        map(_SIGN.match, filter(_is_flag, words[:index]))
-    )
+def _start_of_flags(command: list[str]) -> int:
+    """Return where Megatron-LM's flags start: after its script, or else at the first flag."""
+    for index, word in enumerate(command):
+        if word.endswith(".py"):
+            return index + 1
+        if _TELLING_FLAG.match(word):
+            break
+    return next(index for index, word in enumerate(command) if word.startswith("--"))
 
 
-def _is_flag(word: str) -> bool:
-    return word.startswith("--")
-
-
-def _only_assigns(words: list[str]) -> bool:
-    return words[0] == "export" or all(map(_ASSIGNMENT.fullmatch, words))
+def _environment(earlier_commands: list[list[str]], launcher: list[str]) -> dict[str, str]:
+    """Return the variables that are set before the command, or at its start."""
+    words = []
+    for command in earlier_commands:
+        if command[0] == "export" or all(map(_ASSIGNMENT.fullmatch, command)):
+            words += command
+    assignments = map(_ASSIGNMENT.fullmatch, [*words, *launcher])
+    return {match[1]: match[2] for match in assignments if match}
 
 
 def _world_size(launcher: list[str], environment: dict[str, str]) -> int | None:
-    """From torchrun's options, which can also be variables. None where they leave it open."""
-    line = " ".join(launcher).replace("_", "-")
-    sizes = []
-    for option, default in (("nnodes", "1"), ("nproc-per-node", "")):
-        variable = environment.pop("PET_" + option.upper().replace("-", "_"), default)
-        match = re.search(rf"--{option}[= ](\S+)", line)
-        sizes.append(match[1] if match else variable)
-    is_stated = all(re.fullmatch("[0-9]{1,6}", size) for size in sizes)
-    return int(sizes[0]) * int(sizes[1]) if is_stated else None
+    """Return the number of ranks that torchrun starts, or None if its options leave that open."""
+    nodes = _torchrun_option("nnodes", launcher, environment, default="1")
+    per_node = _torchrun_option("nproc-per-node", launcher, environment, default="")
+    if all(re.fullmatch("[0-9]{1,6}", size) for size in (nodes, per_node)):
+        return int(nodes) * int(per_node)
+    return None
+
+
+def _torchrun_option(
+    name: str, launcher: list[str], environment: dict[str, str], *, default: str
+) -> str:
+    """Return an option's value. Its `PET_` variable also sets it, and leaves `environment`."""
+    from_variable = environment.pop("PET_" + name.upper().replace("-", "_"), default)
+    match = re.search(rf"--{name}[= ](\S+)", " ".join(launcher).replace("_", "-"))
+    return match[1] if match else from_variable
 
 
 def _arguments(words: list[str], engine: Engine) -> tuple[dict[str, Any], dict[str, Any]]:
-    """By Megatron-LM's names; and the flags that it does not have. The last of a flag wins."""
-    flags: dict[str, list[str]] = {}
-    for word in words:
-        if (_REDIRECTION.match(word) and not word.endswith(">")) or word in (">", ">>", "2>", "&>"):
-            break
-        if _is_flag(word):
-            flag, equals, value = word.partition("=")
-            flags.pop(flag, None)
-            texts = flags[flag] = [value] if equals else []
-        elif flags:
-            texts.append(word)
-        else:
-            raise RecipeError(f"{word!r} follows the script, and is no flag")
+    """Return the values by Megatron-LM's names, and the flags that it does not have."""
     names = {flag: name for name, argument in engine.arguments.items() for flag in argument.flags}
-    given, unknown = {}, dict[str, Any]()
-    for flag, texts in flags.items():
-        if flag in names:
-            given[names[flag]] = _value(flag, texts, engine, names[flag])
+    given: dict[str, Any] = {}
+    unknown: dict[str, Any] = {}
+    for flag, texts in _texts_by_flag(words).items():
+        if name := names.get(flag):
+            given[name] = _value(flag, texts, engine.arguments[name])
         else:
             unknown[flag] = " ".join(texts) or True
     return given, unknown
 
 
-def _value(flag: str, texts: list[str], engine: Engine, name: str) -> Any:
-    argument = engine.arguments[name]
-    kind, is_list = argument.takes.removesuffix("s"), argument.takes.endswith("s")
-    wanted = 0 if kind == "switch" else 1
-    if not is_list and len(texts) != wanted:
-        raise RecipeError(f"{flag} takes {('no', 'one')[wanted]} value, and is given {len(texts)}")
-    if kind == "switch":
+def _texts_by_flag(words: list[str]) -> dict[str, list[str]]:
+    """Return the words that follow each flag. Of a flag that is repeated, the last counts."""
+    flags: dict[str, list[str]] = {}
+    for word in words:
+        if is_redirection(word):
+            break
+        if word.startswith("--"):
+            flag, equals, value = word.partition("=")
+            flags.pop(flag, None)
+            flags[flag] = [value] if equals else []
+        elif flags:
+            flags[flag].append(word)
+        else:
+            raise RecipeError(f"{word!r} follows the script, and is no flag")
+    return flags
+
+
+def _value(flag: str, texts: list[str], argument: Argument) -> Any:
+    if argument.kind == "switch":
+        if texts:
+            raise RecipeError(f"{flag} takes no value, and is given {len(texts)}")
         return argument.flags[flag]
+    if not argument.takes_list and len(texts) != 1:
+        raise RecipeError(f"{flag} takes one value, and is given {len(texts)}")
+    parse = {"int": int, "float": float}.get(argument.kind, str)
     try:
-        values = [{"int": int, "float": float}.get(kind, str)(text) for text in texts]
+        values = [parse(text) for text in texts]
     except ValueError:
-        number = "a whole number" if kind == "int" else "a number"
+        number = "a whole number" if argument.kind == "int" else "a number"
         raise RecipeError(f"{flag} takes {number}, not {' '.join(texts)[:40]!r}") from None
-    return values if is_list else values[0]
+    return values if argument.takes_list else values[0]
 
 
 IMPORTER = Importer("a Megatron-LM command", recognizes, read)

@@ -1,4 +1,4 @@
-"""The block of arguments with which a Megatron-LM log opens."""
+"""Importing a Megatron-LM log, from the block of arguments with which it opens."""
 
 import ast
 import contextlib
@@ -9,17 +9,18 @@ from typing import Any
 from perf_recipes import MAX_FILE_BYTES, RecipeError
 from perf_recipes_cli import Imported, Importer, ImportRequest
 from perf_recipes_megatron.logs import read_lines, without_formatting
+from perf_recipes_megatron.translate.engine import Argument
 from perf_recipes_megatron.translate.importing.arguments import run_of
 from perf_recipes_megatron.translate.importing.building import build
 from perf_recipes_megatron.translate.importing.run import engine_for
-from perf_recipes_megatron.translate.names import Argument
 
 _START, _END = "--- arguments ---", "--- end of arguments ---"
 # Dots fill each name up to one width, which tells these lines from other ranks'.
 _ARGUMENT = re.compile(r"(?<!\w)(?=[\w .]{33})(\w{1,99}) (\.{1,48}|(?<=\w{48} )) ?(?!\.)")
 _VOCABULARY = re.compile(r"padded vocab \(size: (\d{1,9})\)")
-_MEMBER = re.compile(r"<\w{1,40}\.(\w{1,40}): [^>]{1,40}>")
-_CHOICE = re.compile(r"(?:torch|[A-Z]\w{1,40})\.([A-Za-z]\w{0,40})")
+# How Python prints a member of an enum: <AttnBackend.auto: 5> in a list, else AttnBackend.auto.
+_ENUM_IN_LIST = re.compile(r"<\w{1,40}\.(\w{1,40}): [^>]{1,40}>")
+_ENUM_OR_DTYPE = re.compile(r"(?:torch|[A-Z]\w{1,40})\.([A-Za-z]\w{0,40})")
 
 
 def recognizes(path: Path) -> bool:
@@ -39,7 +40,10 @@ def read(request: ImportRequest) -> Imported:
 
 
 def _newest_block(path: Path) -> tuple[dict[str, str], int | None, int]:
-    """With the size of the vocabulary, which a later line has, and the number of blocks."""
+    """Return the last whole block's texts by name, the vocabulary's size, and the count of blocks.
+
+    The size is on a line of its own, after the block.
+    """
     newest: dict[str, str] = {}
     block: dict[str, str] | None = None
     vocabulary, runs, size = None, 0, 0
@@ -61,14 +65,15 @@ def _newest_block(path: Path) -> tuple[dict[str, str], int | None, int]:
 
 
 def _value(text: str, argument: Argument | None) -> Any:
-    """From what Python prints of a value."""
-    if choice := _CHOICE.fullmatch(text):
+    """Return the value that Python has printed as `text`."""
+    if choice := _ENUM_OR_DTYPE.fullmatch(text):
+        # A file name such as Vocab.json looks the same, but its argument has no default.
         is_code = text.startswith("torch.") or argument is None or argument.default is not None
         return choice[1] if is_code else text
     is_text = argument is not None and argument.takes == "text"
     if not is_text or text in ("None", "True", "False") or text.startswith(("[", "(")):
         with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            value = ast.literal_eval(_MEMBER.sub(r"'\1'", text))
+            value = ast.literal_eval(_ENUM_IN_LIST.sub(r"'\1'", text))
             return list(value) if isinstance(value, tuple) else value
     return text
 

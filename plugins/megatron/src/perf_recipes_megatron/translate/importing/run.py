@@ -1,7 +1,5 @@
-"""What every importer makes of its file."""
+"""The record that every importer makes of its file."""
 
-import hashlib
-import json
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -9,7 +7,7 @@ import attrs
 
 from perf_recipes import Cluster
 from perf_recipes_cli import ImportRequest
-from perf_recipes_megatron.translate.names import Engine, engine_of
+from perf_recipes_megatron.translate.engine import Engine, engine_of
 from perf_recipes_preflight import RELEASES
 
 
@@ -17,34 +15,34 @@ from perf_recipes_preflight import RELEASES
 class Run:
     engine: Engine
     values: dict[str, Any]
-    """By our keys, which for a setting with no field are Bridge's."""
+    """The settings, by our keys. For a setting that we have no field for, that is Bridge's key."""
     defaults: dict[str, Any]
-    """Those of the program that ran."""
+    """The defaults of the program that ran, by the same keys."""
     unknown: dict[str, Any] = attrs.Factory(dict)
     """What is set and has no key, by its name in the file."""
     environment: dict[str, Any] = attrs.Factory(dict)
     replicas: int | None = None
+    """The data-parallel size, if the file states it."""
     num_gpus: int | None = None
     notes: list[str] = attrs.Factory(list)
+    """What had to be assumed, for the user to read."""
+
+
+def differs(value: Any, default: Any) -> bool:
+    """Whether two values differ in meaning. None, False and an empty list all mean off."""
+    return value != default and bool(value or default)
 
 
 def engine_for(
     request: ImportRequest,
     names: Collection[str] = (),
-    known: Callable[[Engine], Collection[str]] = lambda _: (),
+    names_in: Callable[[Engine], Collection[str]] = lambda _: (),
 ) -> Engine:
-    """The one that is asked for, or else the newest of those whose names are most like these."""
+    """Return the release that was asked for, or else the one whose names are most like `names`.
+
+    Of releases that match equally well, that is the newest.
+    """
     if request.engine is not None:
         return engine_of(Cluster(engine=request.engine).engine)
     engines = map(engine_of, reversed(RELEASES))
-    return min(engines, key=lambda engine: len(set(names).symmetric_difference(known(engine))))
-
-
-def digest_of(preset: dict[str, Any]) -> str:
-    """Bridge's file has a preset's values, but not its name."""
-    values = {
-        part: {name: value for name, value in settings.items() if name != "_target_"}
-        for part, settings in preset.items()
-        if isinstance(settings, dict)
-    }
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:12]
+    return min(engines, key=lambda engine: len(set(names).symmetric_difference(names_in(engine))))
