@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,17 +11,19 @@ import click
 
 from perf_recipes import RecipeError, convert, nearest, one_of, parse_overrides, read_mapping
 from perf_recipes_cli.arguments import Command
+from perf_recipes_cli.help_groups import CLUSTER, option
 from perf_recipes_cli.request import ConfigRequest
 from perf_recipes_preflight import implied_engine
 
 PROFILES_VARIABLE = "PERF_RECIPES_CLUSTERS"
+"""The environment variable that names the file of cluster profiles."""
 _PROFILES_VERSION = 1
-_MISSPELT = 0.85
+_SIMILARITY_OF_A_MISSPELLING = 0.85
 
 
 @attrs.frozen(kw_only=True)
 class Profile:
-    """Each field is a key of a profile. A tool that reads more keys subclasses it."""
+    """The keys of a cluster profile that every command reads. Subclass it to read more keys."""
 
     gpu: str | None = None
     gpus_per_node: int | None = None
@@ -30,8 +33,13 @@ class Profile:
     engine: str | None = None
     calibration: str | None = None
 
+    @staticmethod
+    def key_like(key: str) -> str | None:
+        """Return the key of a Profile that `key` is probably a misspelling of, if there is one."""
+        return nearest(key, attrs.fields_dict(Profile), _SIMILARITY_OF_A_MISSPELLING)
+
     def applied_to(self, request: ConfigRequest) -> ConfigRequest:
-        """What the command line sets wins over the profile."""
+        """Return the request with the profile's hardware and engine, unless it sets its own."""
         typed = parse_overrides(request.overrides)
         extra = [
             f"cluster.{name}={value}"
@@ -47,25 +55,37 @@ class Profile:
 
 
 def profile_options(command: Command) -> Command:
-    """The command receives `cluster` and `profiles`, for `read_profile`."""
-    cluster = click.option(
-        "--cluster", "--profile", "cluster", metavar="NAME", help="A cluster profile."
+    """Add `--cluster` and `--profiles`. The command receives both, to pass to `read_profile`."""
+    cluster = option(
+        "--cluster",
+        "--profile",
+        "cluster",
+        group=CLUSTER,
+        metavar="NAME",
+        help="Use the settings of this cluster profile.",
     )
-    profiles = click.option(
+    profiles = option(
         "--profiles",
+        group=CLUSTER,
         type=click.Path(path_type=Path),
-        help=f"Their file. Default: ${PROFILES_VARIABLE} or ~/.config/perf-recipes/clusters.yaml.",
+        metavar="FILE",
+        help=f"YAML file of cluster profiles. Default: ${PROFILES_VARIABLE}, or else "
+        "~/.config/perf-recipes/clusters.yaml.",
     )
     return cluster(profiles(command))
 
 
-calibration_option = click.option(
-    "--calibration", metavar="FILE", help="From `calibrate`. Default: the cluster profile's."
+calibration_option = option(
+    "--calibration",
+    group=CLUSTER,
+    metavar="FILE",
+    help="Correct the estimates with this file from `calibrate`. Default: the cluster profile's.",
 )
+"""The option `--calibration FILE`. The command receives `calibration`."""
 
 
 def cluster_options(command: Command) -> Command:
-    """For a command that estimates. It receives `profile`."""
+    """Add `--cluster`, `--profiles` and `--calibration`. The command receives a `profile`."""
 
     @functools.wraps(command)
     def with_profile(
@@ -79,12 +99,22 @@ def cluster_options(command: Command) -> Command:
     return profile_options(calibration_option(with_profile))
 
 
-def read_profile(kind: type[Profile], cluster: str | None, path: Path | None) -> dict[str, Any]:
-    """The values for the fields of `kind`. None are read unless a cluster or a file is named."""
+def read_profile(
+    kind: type[Profile],
+    cluster: str | None,
+    path: Path | None,
+    *,
+    types: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Return a cluster profile's values for the fields of `kind`, and for the keys in `types`.
+
+    With neither a cluster nor a file, no profile is read. Any other key is an error, except when
+    `kind` is Profile itself: it passes over the keys that only `launch` reads.
+    """
     if not (cluster or path):
         return {}
-    default = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
-    path = path or Path(os.environ.get(PROFILES_VARIABLE) or default / "perf-recipes/clusters.yaml")
+    types = {**(types or {}), **{field.name: field.type for field in attrs.fields(kind)}}
+    path = path or _default_file()
     data = read_mapping(path)
     try:
         version = convert("format_version", int, data.pop("format_version", _PROFILES_VERSION))
@@ -96,7 +126,8 @@ def read_profile(kind: type[Profile], cluster: str | None, path: Path | None) ->
         name = cluster or (next(iter(profiles)) if len(profiles) == 1 else "")
         if name not in profiles:
             raise RecipeError(f"--cluster must be {one_of(profiles)}, not {cluster}")
-        settings = _typed(kind, name, profiles[name])
+        settings = _read_keys(name, profiles[name], types)
+        _refuse_unknown_keys(name, profiles[name], types, knows_every_key=kind is not Profile)
     except RecipeError as error:
         raise RecipeError(f"{path}: {error}") from None
     if calibration := settings.get("calibration"):
@@ -104,19 +135,32 @@ def read_profile(kind: type[Profile], cluster: str | None, path: Path | None) ->
     return settings
 
 
-def _typed(kind: type[Profile], cluster: str, profile: Any) -> dict[str, Any]:
-    fields = attrs.fields_dict(kind)
+def _default_file() -> Path:
+    if named := os.environ.get(PROFILES_VARIABLE):
+        return Path(named)
+    config_home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    return Path(config_home, "perf-recipes/clusters.yaml")
+
+
+def _read_keys(cluster: str, profile: Any, types: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(profile, dict):
         raise RecipeError(f"clusters.{cluster} must be a mapping")
     settings = {}
     for key, value in profile.items():
-        if key not in fields:
-            # The base class leaves the keys that are unlike its own to the launcher.
-            if meant := nearest(key, fields, _MISSPELT if kind is Profile else 0):
-                raise RecipeError(f"unknown key {key} in {cluster}; did you mean {meant}?")
+        if key not in types:
             continue
-        if fields[key].type == dict[str, str] and isinstance(value, dict):
-            # JSON cannot leave a value's type to the field.
+        if types[key] == dict[str, str] and isinstance(value, dict):
+            # In a JSON file, a variable's value of 1 arrives as a number.
             value = {name: str(v) if type(v) is int else v for name, v in value.items()}
-        settings[key] = convert(f"{cluster}.{key}", fields[key].type, value)
+        settings[key] = convert(f"{cluster}.{key}", types[key], value)
     return settings
+
+
+def _refuse_unknown_keys(
+    cluster: str, keys: Iterable[str], known: Collection[str], *, knows_every_key: bool
+) -> None:
+    for key in keys:
+        if key in known:
+            continue
+        if meant := nearest(key, known) if knows_every_key else Profile.key_like(key):
+            raise RecipeError(f"unknown key {key} in {cluster}; did you mean {meant}?")

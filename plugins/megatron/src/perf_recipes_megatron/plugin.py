@@ -1,17 +1,19 @@
-"""The plugin's hooks. It loads with every registry, so it imports its commands only when asked."""
+"""The plugin's hooks. It loads with every registry, so each hook imports what it needs."""
 
 from typing import Any
 
-from perf_recipes import hookimpl
+from perf_recipes import hookimpl, registry
 
 
 @hookimpl(optionalhook=True)
 def perf_recipes_commands() -> list[Any]:
-    from perf_recipes_megatron.launching.command import launch_command
+    from perf_recipes_megatron.launching.command import make_launch_command
+    from perf_recipes_megatron.launching.installed import installed_launchers
     from perf_recipes_megatron.reporting.command import report_command
-    from perf_recipes_megatron.sweep.command import sweep_command
+    from perf_recipes_megatron.sweep.command import make_sweep_command
 
-    return [launch_command, report_command, sweep_command]
+    launchers = installed_launchers(registry.plugins)
+    return [make_launch_command(launchers), report_command, make_sweep_command(launchers)]
 
 
 @hookimpl(optionalhook=True)

@@ -1,1 +1,1 @@
-"""Writing a job folder, and submitting it."""
+"""Checking a job, writing its folder and submitting it, for any launcher."""

@@ -19,15 +19,9 @@ from perf_recipes_preflight import (
     unconvertible_values,
 )
 
-EXPORT_COMMANDS = {
-    "slurm": "sbatch job.sbatch --export",
-    "torchrun": "./run.sh --export",
-    "kubeflow": "add --export to the args in trainjob.yaml, and apply it again",
-}
-
 
 def refuse_unexportable(config: ConfigContainer, *, merge: bool) -> None:
-    """Whatever would spoil the export, and is known before the run has trained."""
+    """Refuse now what would otherwise spoil the export after the run has trained."""
     if not config.checkpoint.save:
         raise ConfigError("--export needs a run that saves checkpoints: give it --data")
     if is_plain(config.model):
@@ -47,41 +41,53 @@ def refuse_unexportable(config: ConfigContainer, *, merge: bool) -> None:
 
 
 def _refuse_unloadable_adapter(config: ConfigContainer, targets: list[str]) -> None:
-    known, release = architecture_of(config), release_of(config).name
-    names = known.merge_only_targets if known else {}
-    merge_only = [name for name, only in names.items() if only is None or release in only]
+    architecture, release = architecture_of(config), release_of(config).name
+    releases_by_target = architecture.merge_only_targets if architecture else {}
+    merge_only = [
+        name
+        for name, releases in releases_by_target.items()
+        if releases is None or release in releases
+    ]
     if "experts" in merge_only and config.model.has_experts:
         merge_only += ["linear_fc1", "linear_fc2"]
-    refused = [t for t in targets if fnmatch.filter(merge_only, t.rpartition(".")[2])]
+    # A target is a pattern, whose last part matches a module's name.
+    refused = [
+        target for target in targets if fnmatch.filter(merge_only, target.rpartition(".")[2])
+    ]
     if not refused:
         return
-    others = ",".join(target for target in targets if target not in refused)
+    fix = "add --merge, to export a whole model"
+    if others := [target for target in targets if target not in refused]:
+        fix += f"; or set peft.target_modules={','.join(others)}"
     raise ConfigError(
-        f"PEFT cannot reproduce this model's adapters of {' and '.join(refused)}.\n  fix: add "
-        "--merge, to export a whole model" + f"; or set peft.target_modules={others}" * bool(others)
+        f"PEFT cannot reproduce this model's adapters of {' and '.join(refused)}.\n  fix: {fix}"
     )
 
 
-def exporting(config: ConfigContainer, keep: set[str], site: Site, out: Path) -> ConfigContainer:
-    """The config without the switches that spoil an export, unless it has trained with them."""
-    saved = on_this_machine(config.checkpoint.save or "", site, Path(site.job_dir or out.resolve()))
-    return config if saved and any(saved.glob("latest_*")) else for_export(config, keep=keep)
+def adapt_for_export(
+    config: ConfigContainer, keep: set[str], site: Site, out: Path
+) -> ConfigContainer:
+    """Turn off the switches that spoil an export, unless the run has already trained with them."""
+    job_folder = Path(site.job_dir or out.resolve())
+    checkpoints = on_this_machine(config.checkpoint.save or "", site, job_folder)
+    has_trained = checkpoints is not None and any(checkpoints.glob("latest_*"))
+    return config if has_trained else for_export(config, keep=keep)
 
 
 def export_folder(config: ConfigContainer, site: Site, folder: Path, given: str) -> str:
-    """As the job will see it. A relative one is here, unless the job's folder will be elsewhere."""
+    """Return the export's folder as the job will see it, or refuse it.
+
+    A relative path starts from the current folder. With `job_dir`, it starts from the job folder.
+    """
     if not given:
         raise RecipeError("--export needs a folder")
-    saved = config.checkpoint.save or ""
     base = folder if site.job_dir else os.getcwd()
-    export, saved = (
-        posixpath.normpath(posixpath.join(start, path))
-        for start, path in ((base, given), (folder, saved))
-    )
+    export = posixpath.normpath(posixpath.join(base, given))
+    saved = posixpath.normpath(posixpath.join(folder, config.checkpoint.save or ""))
     if any(PurePosixPath(kept).is_relative_to(export) for kept in (saved, folder)):
         raise RecipeError(f"--export {given} would hold the job or its checkpoints; name another")
     mount = mount_under(export, site, folder)
-    is_lost = mount.is_read_only if mount else site.launcher == "kubeflow"
+    is_lost = mount.is_read_only if mount else not site.launcher.runs_in_folder
     if site.is_contained and is_lost:
         raise RecipeError(f"--export {given} is under no --mount that can be written to")
     if here := on_this_machine(export, site, folder):

@@ -12,12 +12,17 @@ import filelock
 from perf_recipes import ConfigContainer, RecipeError, dumps
 from perf_recipes_megatron.launching.job import LOG_FOLDER, RECORD_FILE, digest
 
-_LAUNCHER_FILES = ("job.sbatch", "run.sh", "trainjob.yaml", "configmap.yaml", "bind.sh")
-_LOCK, _DRAFT = ".launch.lock", ".launch.draft"
+_LOCK = ".launch.lock"
+_DRAFT = ".launch.draft"
 
 
-def write_folder(out: Path, files: dict[str, str], *, force: bool) -> None:
-    """With `force`, the job's files replace their namesakes. Logs and checkpoints stay."""
+def write_folder(
+    out: Path, files: dict[str, str], launcher_files: list[str], *, force: bool
+) -> None:
+    """With `force`, the job's files replace those of the same names. Logs and checkpoints stay.
+
+    `launcher_files` are the names of every launcher's files. An earlier job's are removed.
+    """
     target = Path(os.path.realpath(out))
     try:
         created = [folder for folder in (target, *target.parents) if not folder.exists()]
@@ -26,7 +31,7 @@ def write_folder(out: Path, files: dict[str, str], *, force: bool) -> None:
         with filelock.FileLock(target / _LOCK):
             _refuse_occupied(out, files, force=force)
             try:
-                _replace_job(target, files)
+                _replace_job(target, files, launcher_files)
             except BaseException:
                 with contextlib.suppress(OSError):
                     (target / _LOCK).unlink()
@@ -38,7 +43,7 @@ def write_folder(out: Path, files: dict[str, str], *, force: bool) -> None:
 
 
 def read_record(folder: Path) -> dict[str, Any]:
-    """A folder's job.json, or nothing if that cannot be read."""
+    """Return a folder's job.json, or an empty mapping if that cannot be read."""
     try:
         return dict(json.loads((folder / RECORD_FILE).read_bytes()))
     except (OSError, ValueError, TypeError):
@@ -46,7 +51,7 @@ def read_record(folder: Path) -> dict[str, Any]:
 
 
 def logs_of_other_configs(out: Path, config: ConfigContainer) -> dict[str, int]:
-    """What `report` must not hold against the job that is about to be written to `out`."""
+    """Return the size of each log in `out` that `report` must not take for this config's."""
     record = read_record(out)
     if record.get("config_sha256") == digest(dumps(config)):
         return dict(record.get("earlier_logs", {}))
@@ -60,16 +65,21 @@ def _refuse_occupied(out: Path, files: dict[str, str], *, force: bool) -> None:
         raise RecipeError(f"{out / blocked[0]} is a folder, and the job needs a file there")
 
 
-def _replace_job(target: Path, files: dict[str, str]) -> None:
-    """What starts a job goes first and comes last, so even a kill leaves no mix that can start."""
+def _replace_job(target: Path, files: dict[str, str], launcher_files: list[str]) -> None:
+    """The files that start a job are the first to be moved out and the last to be moved in.
+
+    So even a killed process leaves no mix of two jobs that could be started.
+    """
     draft = target / _DRAFT
     new, old = draft / "new", draft / "old"
-    starters = [*_LAUNCHER_FILES, RECORD_FILE]
-    # Another launcher's script would start the new config in the old one's environment.
+    names = list(dict.fromkeys([*launcher_files, RECORD_FILE, *files]))
+    # Another launcher's script would start the new config in the old one's environment. But in a
+    # folder that has held no job, a file of that name is the user's own.
     held_a_job = (target / RECORD_FILE).exists() or draft.exists()
-    leaving = [name for name in dict.fromkeys([*starters, *files]) if held_a_job or name in files]
-    moves = [(target / name, old / name) for name in leaving if (target / name).exists()]
-    moves += [(new / name, target / name) for name in reversed(leaving) if name in files]
+    if not held_a_job:
+        names = [name for name in names if name in files]
+    moves = [(target / name, old / name) for name in names if (target / name).exists()]
+    moves += [(new / name, target / name) for name in reversed(names) if name in files]
     shutil.rmtree(draft, ignore_errors=True)
     started = []
     try:

@@ -6,19 +6,18 @@ from perf_recipes import RecipeError
 
 
 class Mount(NamedTuple):
-    source: str
-    target: str
-    is_read_only: bool = False
+    """A folder that a container shares with the cluster."""
 
-    def for_pyxis(self) -> str:
-        for path in (self.source, self.target):
-            if "," in path or ":" in path:
-                raise RecipeError(f"Pyxis cannot mount {path}: a comma or colon would split it")
-        return f"{self.source}:{self.target}{':ro' * self.is_read_only}"
+    source: str
+    """The folder on the cluster. For pods, a source that is not a path names a volume claim."""
+    target: str
+    """Its absolute path in the container."""
+    is_read_only: bool = False
+    """Whether the job must not write to it."""
 
 
 def parse_mount(text: str) -> Mount:
-    """SOURCE[:TARGET][:ro]"""
+    """Read SOURCE[:TARGET][:ro]."""
     parts = text.split(":")
     mode = parts.pop() if len(parts) > 1 and parts[-1] in ("ro", "rw") else "rw"
     if len(parts) > 2 or not parts[0] or not parts[-1].startswith("/"):

@@ -18,13 +18,15 @@ from perf_recipes_preflight import (
 
 
 def notices(job: Job) -> Iterator[str]:
+    """Yield the notices. Weights or a tokenizer that the job would refuse raise ConfigError."""
     real = job.rehearses or job
     yield _downloads(job)
     yield from _container(job)
-    yield from _network(real)
+    yield from _launcher(real)
+    yield from _nvlink(real)
     yield from _stopping(job)
     yield from _weights(real)
-    _tokenizer(real)
+    _refuse_tokenizer_code(real)
     yield from _router(real)
     if job.config.logger.wandb_project:
         yield "WANDB_API_KEY is passed on by name: set it where you start the job."
@@ -41,7 +43,7 @@ def _downloads(job: Job) -> str:
         f"The job will download from Hugging Face: {'; '.join(job.downloads)}. "
         "HF_TOKEN is passed on by name, for gated ones."
     )
-    if job.site.launcher != "kubeflow":
+    if job.site.launcher.runs_in_folder:
         text += " If the nodes have no network, run `python train.py --fetch` on a login node."
     if dataset.kind == "pretrain" and not dataset.is_users_own:
         text += " --mock-tokenizer avoids the download."
@@ -50,13 +52,8 @@ def _downloads(job: Job) -> str:
 
 def _container(job: Job) -> Iterator[str]:
     site, engine = job.site, job.config.cluster.engine
-    if site.launcher == "slurm" and site.container is None:  # --no-container makes it empty.
-        yield (
-            f"No container was given, so the nodes' own `{site.python}` must have Megatron Bridge. "
-            "Pass --container with a NeMo image, or --no-container if that is what you want."
-        )
-    if site.launcher == "torchrun" and site.container:
-        yield f"run.sh starts no container: run it inside {site.container}."
+    if site.container and not site.launcher.starts_container:
+        yield f"{site.launcher.title} starts no container: start the job inside {site.container}."
     tag = nemo_tag(site.container)
     if tag and NEMO_IMAGES.get(tag) != engine:
         has = (
@@ -65,21 +62,27 @@ def _container(job: Job) -> Iterator[str]:
         yield f"warning: the job is for Megatron Bridge {engine}, and NeMo {tag} {has}."
 
 
-def _network(job: Job) -> Iterator[str]:
-    site, cluster, layout = job.site, job.config.cluster, Layout.of(job.config)
-    if cluster.num_nodes == 1:
-        return
-    if site.launcher == "kubeflow" and not any("/" in name for name in site.resources):
-        yield (
-            "The pods ask only for GPUs, so they may get no fast network. Name its devices, as in "
-            "--resource vpc.amazonaws.com/efa=32 or --resource rdma/hca_shared_devices_a=1."
-        )
-    if site.launcher == "torchrun":
-        yield "All nodes must share the job folder, or --cache-dir: one rank fills it for all."
-    if not cluster.hardware.has_multi_node_nvlink:
+def _launcher(job: Job) -> Iterator[str]:
+    site, launcher = job.site, job.site.launcher
+    if launcher.notices:
+        yield from launcher.notices(job) or ()
+    own_keys = {key.name for key in launcher.keys}
+    unused = []
+    for name, value in site.launcher_values.items():
+        read_limit = site.launcher_keys[name].time_limit  # A limit counts under any launcher.
+        if name not in own_keys and not (read_limit and read_limit(value)):
+            unused.append(name)
+    if unused:
+        yield f"{launcher.title} does not use these keys of another launcher: {', '.join(unused)}."
+
+
+def _nvlink(job: Job) -> Iterator[str]:
+    cluster, layout = job.config.cluster, Layout.of(job.config)
+    if cluster.num_nodes == 1 or not cluster.hardware.has_multi_node_nvlink:
         return
     nodes = min(cluster.num_nodes, nvlink_gpus(cluster, layout) // cluster.gpus_per_node)
-    if site.launcher != "slurm" or site.sbatch_value("--segment") not in (None, str(nodes)):
+    keeps_nodes_together = job.site.launcher.keeps_nodes_together
+    if not (keeps_nodes_together and keeps_nodes_together(job, nodes)):
         yield (
             f"warning: the checks and estimates take each {nodes} nodes in turn to share an NVLink "
             "domain, and this job does not ask for that."
@@ -92,14 +95,17 @@ def _stopping(job: Job) -> Iterator[str]:
         yield "This run saves nothing, so it is not resubmitted."
     if not (minutes and job.config.checkpoint.save) or job.rehearses:
         return
-    then = "It goes back into the queue until it is done."
-    if not job.site.resubmit:
-        then = "Start it again to resume; on Slurm, --resubmit does that for you."
+    if job.site.resubmit:
+        then = "It goes back into the queue until it is done."
+    elif job.site.launcher.can_resubmit:
+        then = "Start it again to resume; --resubmit does that for you."
+    else:
+        then = "Start it again to resume."
     yield f"The job saves and stops after {minutes} minutes (train.exit_duration_in_mins). {then}"
 
 
 def _weights(job: Job) -> Iterator[str]:
-    """Judged here as far as they can be seen from here. The job itself checks again."""
+    """Check the weights if this machine can see them. The job checks them again as it starts."""
     config, uses_fsdp = job.config, job.config.ddp.use_megatron_fsdp
     if not (path := config.checkpoint.pretrained_checkpoint):
         if config.task == "sft":
@@ -134,18 +140,18 @@ def _weights(job: Job) -> Iterator[str]:
         )
 
 
-def _tokenizer(job: Job) -> None:
+def _refuse_tokenizer_code(job: Job) -> None:
     name = job.config.tokenizer.tokenizer_model
-    if here := name and on_this_machine(name, job.site, job.folder):
+    if name and (here := on_this_machine(name, job.site, job.folder)):
         for fault in job_hf_weights.tokenizer_code_problems(here, is_trusted=job.trust_remote_code):
             raise ConfigError(fault)
 
 
 def _router(job: Job) -> Iterator[str]:
     held = {
-        f"+{k}": v
-        for k, v in router_settings(job.config).items()
-        if k not in job.config.passthrough
+        f"+{key}": value
+        for key, value in router_settings(job.config).items()
+        if key not in job.config.passthrough
     }
     if held:
         yield f"The routers are not pushed towards balance as they are tuned: {as_overrides(held)}."
@@ -167,7 +173,7 @@ def _unreachable_paths(job: Job) -> Iterator[str]:
         *(job.environment.get(name) for name in ("HF_HOME", "NEMO_HOME")),
     ]
     for path in dict.fromkeys(path for path in paths if path and "://" not in path):
-        if not path.startswith("/") and site.launcher != "kubeflow":
+        if not path.startswith("/") and site.launcher.runs_in_folder:
             yield f"{path} is relative, so it means {job.folder / path}."
         elif site.is_contained and not mount_under(path, site, job.folder):
             yield f"{path} is under no --mount, so the container will not share it."

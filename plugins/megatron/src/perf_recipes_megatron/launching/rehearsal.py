@@ -9,10 +9,10 @@ import attrs
 
 from perf_recipes import ConfigContainer, Model, RecipeError, tuning
 from perf_recipes_megatron.launching.job import Job
-from perf_recipes_megatron.launching.quoting import split_option
+from perf_recipes_megatron.launching.preparing import prepare_job
 from perf_recipes_megatron.launching.shortening import shorten
 from perf_recipes_megatron.launching.site import Site
-from perf_recipes_megatron.launching.storage import IN_THE_POD
+from perf_recipes_megatron.launching.storage import CACHE_IN_THE_POD
 from perf_recipes_preflight import (
     Layout,
     as_settings,
@@ -26,12 +26,16 @@ from perf_recipes_preflight import (
     unjudged_kinds,
 )
 
-_LAYERS, _STEPS, _BATCH, _MINUTES = 4, 10, 4, 30
+_LAYERS = 4
+_STEPS = 10
+_BATCH = 4
+_MINUTES = 30
 _LONGEST_SEQUENCE = 8192
-# A bound, so that no planner is needed: weights, gradients, Adam and copies; logits and their loss.
-_BYTES_A_PARAMETER, _BYTES_A_LOGIT, _SHARE_OF_MEMORY = 22, 10, 0.8
 _CHECKPOINTS = "rehearsal-checkpoints"
-_SIZING_OPTIONS = ("--nodes", "-N", "--ntasks", "-n", "--segment", "--time", "-t", "--time-min")
+# An upper bound on memory, so that a rehearsal needs no planner.
+_BYTES_A_PARAMETER = 22  # The weight, its gradient, Adam's state and copies.
+_BYTES_A_LOGIT = 10  # The logit and its loss.
+_SHARE_OF_MEMORY = 0.8
 
 
 def rehearsal_of(job: Job, out: Path) -> Job:
@@ -40,29 +44,24 @@ def rehearsal_of(job: Job, out: Path) -> Job:
     config, site = _shrunk(job.config), _for_one_gpu(job.site)
     if real_folder := job.config.checkpoint.save:
         config.checkpoint.save = _CHECKPOINTS
-        if real_folder.startswith("/") and job.folder.is_relative_to(
-            posixpath.normpath(real_folder)
-        ):
+        is_absolute = real_folder.startswith("/")
+        if is_absolute and job.folder.is_relative_to(posixpath.normpath(real_folder)):
             raise RecipeError(f"--out is inside the real run's checkpoints, {real_folder}")
-    if site.launcher == "kubeflow" and real_folder:
+    if real_folder and not site.launcher.runs_in_folder:
         # Its one pod shares nothing, and the real run's volume may hold only its checkpoints.
         config.checkpoint.save = None
-        site = attrs.evolve(site, cache_dir=site.cache_dir or IN_THE_POD)
-    small = Job.prepare(config, site, out, trust_remote_code=job.trust_remote_code)
+        site = attrs.evolve(site, cache_dir=site.cache_dir or CACHE_IN_THE_POD)
+    small = prepare_job(config, site, out, trust_remote_code=job.trust_remote_code)
     return attrs.evolve(small, warnings=job.warnings, rehearses=job)
 
 
 def _for_one_gpu(site: Site) -> Site:
-    def without_sizes(entries: list[str]) -> list[str]:
-        return [e for e in entries if split_option(e)[0].rstrip("=") not in _SIZING_OPTIONS]
-
-    return attrs.evolve(
-        site,
-        time=str(min(site.minutes or _MINUTES, _MINUTES)),
-        resubmit=False,
-        sbatch=without_sizes(site.sbatch),
-        srun=without_sizes(site.srun),
-    )
+    values = dict(site.launcher_values)
+    for name, value in site.launcher_values.items():
+        if for_rehearsal := site.launcher_keys[name].for_rehearsal:
+            values[name] = for_rehearsal(value)
+    minutes = min(site.minutes or _MINUTES, _MINUTES)
+    return attrs.evolve(site, time=str(minutes), resubmit=False, launcher_values=values)
 
 
 def _shrunk(real: ConfigContainer) -> ConfigContainer:
@@ -75,7 +74,7 @@ def _shrunk(real: ConfigContainer) -> ConfigContainer:
     while _memory_bound_bytes(cfg) > _SHARE_OF_MEMORY * cfg.cluster.hardware.memory_bytes:
         if not _halve_width(cfg.model):
             break
-    _without_what_needs_scale(cfg)
+    _drop_what_needs_several_gpus(cfg)
     shorten(cfg, _STEPS)
     cfg.validation.eval_iters = min(1, cfg.validation.eval_iters)
     settle(cfg)
@@ -83,13 +82,13 @@ def _shrunk(real: ConfigContainer) -> ConfigContainer:
 
 
 def _fewer_layers(cfg: ConfigContainer) -> None:
-    """At least one of each kind."""
+    """Keep a few layers, and at least one of each kind."""
     model, present = cfg.model, kinds_of(cfg.model)
     count = min(model.num_layers, max(_LAYERS, model.vision_deepstack_outputs))
     if model.hybrid_layer_pattern:
         kinds = dict.fromkeys(main_pattern(model.hybrid_layer_pattern).replace("|", ""))
-        if further := model.hybrid_layer_pattern.split("/")[1:]:
-            model.mtp_hybrid_override_pattern = further[0]
+        if mtp_patterns := model.hybrid_layer_pattern.split("/")[1:]:
+            model.mtp_hybrid_override_pattern = mtp_patterns[0]
         count = max(count, len(kinds))
         model.hybrid_layer_pattern = "".join(itertools.islice(itertools.cycle(kinds), count))
     model.num_layers = count
@@ -100,35 +99,43 @@ def _fewer_layers(cfg: ConfigContainer) -> None:
 
 
 def _memory_bound_bytes(cfg: ConfigContainer) -> int:
-    model, vocabulary, depth = cfg.model, cfg.vocab_size, cfg.model.mtp_num_layers or 0
-    sizes = {
+    model, vocabulary, mtp_layers = cfg.model, cfg.vocab_size, cfg.model.mtp_num_layers or 0
+    experts = model.num_moe_experts or 1
+    parameters_by_kind = {
         kind.name: sum(
-            matmul.parameters * ((model.num_moe_experts or 1) if matmul.is_routed else 1)
+            matmul.parameters * (experts if matmul.is_routed else 1)
             for matmul in kind.matmuls(model)
         )
         for kind in kinds_of(model)
     }
-    layer = max(sum(sizes.get(kind, 0) for kind in layer) for layer in model.layers)
-    parameters = 2 * vocabulary * model.hidden_size + (model.num_layers + depth) * layer
-    logits = model.seq_length * vocabulary * (1 + depth)
+    largest_layer = max(
+        sum(parameters_by_kind.get(kind, 0) for kind in layer) for layer in model.layers
+    )
+    embedding_and_output = 2 * vocabulary * model.hidden_size
+    parameters = embedding_and_output + (model.num_layers + mtp_layers) * largest_layer
+    logits = model.seq_length * vocabulary * (1 + mtp_layers)
     return _BYTES_A_PARAMETER * parameters + _BYTES_A_LOGIT * logits
 
 
 def _halve_width(model: Model) -> bool:
-    """Heads keep their size, and widths stay multiples of 128, as the kernels want them."""
+    """Halve the widths, and return whether that was possible.
+
+    Heads keep their size, and widths stay multiples of 128, as the kernels want them.
+    """
     names = ("hidden_size", "ffn_hidden_size", "moe_ffn_hidden_size")
     halves = {name: (getattr(model, name) or 0) // 256 * 128 for name in names}
     if not halves["hidden_size"]:
         return False
     if "attention" in model.kinds:
         model.kv_channels = model.head_size
-    for name in filter(halves.get, names):
-        setattr(model, name, halves[name])
+    for name, half in halves.items():
+        if half:
+            setattr(model, name, half)
     return True
 
 
-def _without_what_needs_scale(cfg: ConfigContainer) -> None:
-    """Every switch stays that one GPU can run."""
+def _drop_what_needs_several_gpus(cfg: ConfigContainer) -> None:
+    """Keep every switch that one GPU can run."""
     model, precision = cfg.model, cfg.mixed_precision
     for switch in known_switches(cfg):
         if switch.needs_several_gpus:
@@ -140,7 +147,7 @@ def _without_what_needs_scale(cfg: ConfigContainer) -> None:
 
 
 def untried(job: Job) -> Iterator[str]:
-    """What a rehearsal that passes says nothing about."""
+    """Yield the parts of the real job that a rehearsal cannot try."""
     if job.rehearses is None:
         return
     real, small = job.rehearses.config, job.config

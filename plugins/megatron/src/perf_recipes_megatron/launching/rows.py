@@ -15,7 +15,7 @@ _CHARACTERS_TO_PREPARE_AHEAD = 10**9
 
 
 def with_rows_checked(job: Job) -> tuple[Job, list[str]]:
-    """The job, with a batch that suits its data, and what the user should know of that data."""
+    """Return the job with a batch that suits its data, and notices about that data."""
     config, remarks = job.config.copy(), list[str]()
     for paths in _sources(job):
         here = [on_this_machine(path, job.site, job.folder) for path in paths]
@@ -39,7 +39,8 @@ def with_rows_checked(job: Job) -> tuple[Job, list[str]]:
         if config.train.fit_batch_to_data and rows.validates:
             changes = job_batches.changes(config.to_dict(), batch_limits(config), *sizes)
             config.update(changes | {"train.fit_batch_to_data": None})
-            remarks += [job_batches.describe(changes)] if changes else []
+            if changes:
+                remarks.append(job_batches.describe(changes))
         if epochs := config.train.num_epochs:
             samples = job_batches.samples(config.to_dict(), *sizes)
             remarks += _few_steps(samples, epochs, config.train.global_batch_size)
@@ -47,7 +48,7 @@ def with_rows_checked(job: Job) -> tuple[Job, list[str]]:
 
 
 def _sources(job: Job) -> Iterator[list[str]]:
-    """The paths of each set of rows."""
+    """Yield the paths of each set of rows."""
     dataset = job.config.dataset
     paths = [path for path in job_corpus.prefixes(dataset.data_path or []) if "://" not in path]
     if dataset.dataset_root and "://" not in dataset.dataset_root:
@@ -55,12 +56,17 @@ def _sources(job: Job) -> Iterator[list[str]]:
     elif dataset.kind == "vision" and paths:
         yield paths
     elif dataset.text_column:
-        yield from ([p] for p in paths if not on_this_machine(f"{p}.idx", job.site, job.folder))
+        for path in paths:
+            is_tokenized = on_this_machine(f"{path}.idx", job.site, job.folder)
+            if not is_tokenized:
+                yield [path]
 
 
 def _left_to_the_job(job: Job, reason: str) -> str:
-    fits = ", and lower the batch if they are few" * bool(job.config.train.fit_batch_to_data)
-    return f"{reason}, so the job will check its rows as it starts{fits}."
+    text = f"{reason}, so the job will check its rows as it starts"
+    if job.config.train.fit_batch_to_data:
+        text += ", and lower the batch if they are few"
+    return f"{text}."
 
 
 def _size(path: str, counts: job_rows.Counts) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Keeping secrets out of a job's files."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from perf_recipes import RecipeError
 
@@ -21,8 +21,13 @@ _ASSIGNED_NAME = re.compile(r"(?<![\w-])([A-Za-z_]\w*)=[^,\s]")
 _SECRET_VALUE = re.compile(r"://[^/\s:@]+:[^/\s@]+@|\bhf_[A-Za-z0-9]{30,}|\bnvapi-[\w-]{30,}")
 
 
-def refuse_secrets(variables: Iterable[str], texts: Iterable[tuple[str, str]]) -> None:
-    """`texts` are all that will be written, each with its dotted key."""
+def refuse_secrets(
+    variables: Iterable[str], texts: Iterable[tuple[str, str]], option_keys: Collection[str]
+) -> None:
+    """`texts` are all the texts that will be written, each with its dotted key.
+
+    The texts of `option_keys` are a scheduler's options, which can assign variables.
+    """
     suspects = [name for name in variables if _is_secret_variable(name)]
     for key, text in texts:
         is_variable = key.startswith(("env.", "env_vars."))
@@ -30,7 +35,7 @@ def refuse_secrets(variables: Iterable[str], texts: Iterable[tuple[str, str]]) -
             suspects.append(f"the value of {key}")
         elif not is_variable and _SECRET_SETTING.search(key):
             suspects.append(key)
-        elif key in ("sbatch", "srun"):
+        elif key in option_keys:
             suspects += filter(_is_secret_variable, _ASSIGNED_NAME.findall(text))
     if suspects:
         raise RecipeError(
@@ -40,7 +45,7 @@ def refuse_secrets(variables: Iterable[str], texts: Iterable[tuple[str, str]]) -
 
 
 def is_secret(key: str, text: str) -> bool:
-    """For a dotted key and its value."""
+    """Return whether a setting looks like a secret, by its dotted key or by its value."""
     is_variable = key.startswith("env_vars.")
     by_name = (
         _is_secret_variable(key.partition(".")[2]) if is_variable else _SECRET_SETTING.search(key)

@@ -8,12 +8,16 @@ _OF_THE_REAL_RUN = ("checkpoint.", "logger.", "dataset.path_to_cache")
 
 
 def shorten(cfg: ConfigContainer, steps: int) -> None:
-    """Where it saves is the caller's to set."""
+    """Leaves `checkpoint.save` as it is: the caller must point it elsewhere or clear it."""
     set_steps(cfg, steps)
-    cfg.scheduler.lr_warmup_iters = cfg.logger.log_interval = 1
-    cfg.scheduler.lr_warmup_fraction = cfg.train.fit_batch_to_data = None
+    cfg.scheduler.lr_warmup_iters = 1
+    cfg.scheduler.lr_warmup_fraction = None
+    cfg.train.fit_batch_to_data = None
+    cfg.train.exit_duration_in_mins = None
+    cfg.checkpoint.load = None
+    cfg.logger.log_interval = 1
+    cfg.logger.tensorboard_dir = None
     cfg.logger.wandb_project = cfg.logger.wandb_exp_name = cfg.logger.wandb_entity = None
-    cfg.train.exit_duration_in_mins = cfg.checkpoint.load = cfg.logger.tensorboard_dir = None
     cfg.passthrough = {
         key: value for key, value in cfg.passthrough.items() if not key.startswith(_OF_THE_REAL_RUN)
     }

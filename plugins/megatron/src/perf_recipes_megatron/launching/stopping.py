@@ -8,12 +8,13 @@ _USUAL_MARGIN_MINUTES = 15
 _LARGEST_SHARE_OF_LIMIT = 0.2
 
 
-def stopping_in_time(config: ConfigContainer, site: Site) -> ConfigContainer:
-    """The config as it runs. These settings follow the site, so the saved config goes without."""
+def with_timely_stop(config: ConfigContainer, site: Site) -> ConfigContainer:
+    """Return a copy that saves and stops before the site's time limit, and on SIGTERM.
+
+    These settings depend on the site, so they go into job.json and not into the saved config.
+    """
     running, limit = config.copy(), site.minutes
     train = running.train
-    if site.resubmit and site.launcher != "slurm":
-        raise RecipeError("--resubmit needs the slurm launcher")
     if not config.checkpoint.save:
         return running
     if site.resubmit and config.checkpoint.load != config.checkpoint.save:
@@ -32,7 +33,7 @@ def stopping_in_time(config: ConfigContainer, site: Site) -> ConfigContainer:
 
 
 def warning_seconds(running: ConfigContainer, site: Site) -> int | None:
-    """How long before its limit Slurm should signal the job.
+    """Return how long before its limit the scheduler should send SIGTERM to the job.
 
     The engine's own clock starts only after the container and the imports, which can be slow.
     """
@@ -41,4 +42,4 @@ def warning_seconds(running: ConfigContainer, site: Site) -> int | None:
         return None
     if not (site.minutes and train.exit_duration_in_mins):
         return _USUAL_MARGIN_MINUTES * 60
-    return min(2**16 - 1, (site.minutes - train.exit_duration_in_mins) * 60) or None
+    return (site.minutes - train.exit_duration_in_mins) * 60

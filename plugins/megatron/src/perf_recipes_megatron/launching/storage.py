@@ -7,35 +7,40 @@ from perf_recipes import ConfigContainer, RecipeError
 from perf_recipes_megatron.launching.mounts import Mount, parse_mount
 from perf_recipes_megatron.launching.site import Site
 
-IN_THE_POD = "/tmp/perf-recipes"
+CACHE_IN_THE_POD = "/tmp/perf-recipes"
 
 
 def mounts_of(site: Site, folder: Path) -> list[Mount]:
-    """All of a container's mounts. One comes after any that would otherwise hide it."""
-    own = [] if site.launcher == "kubeflow" else [Mount(str(folder), str(folder))]
-    given = list(map(parse_mount, site.mounts))
-    is_hidden = any(PurePosixPath(folder).is_relative_to(mount.target) for mount in given)
-    return [*given, *own] if is_hidden else [*own, *given]
+    """Return a container's mounts. The job folder comes after any mount that would hide it."""
+    given = [parse_mount(text) for text in site.mounts]
+    if not site.launcher.runs_in_folder:
+        return given
+    job_folder = Mount(str(folder), str(folder))
+    would_be_hidden = any(PurePosixPath(folder).is_relative_to(mount.target) for mount in given)
+    return [*given, job_folder] if would_be_hidden else [job_folder, *given]
 
 
 def mount_under(path: str, site: Site, folder: Path) -> Mount | None:
-    """The mount through which a container sees a path."""
-    base = "" if site.launcher == "kubeflow" else folder
+    """Return the mount through which a container sees a path."""
+    base = folder if site.launcher.runs_in_folder else ""
     whole = PurePosixPath(posixpath.normpath(posixpath.join(base, path)))
     holding = [mount for mount in mounts_of(site, folder) if whole.is_relative_to(mount.target)]
+    # The deepest mount wins. Of two with the same target, the later one does.
     return max(reversed(holding), key=lambda mount: len(mount.target), default=None)
 
 
 def cache_folder(config: ConfigContainer, site: Site) -> str:
-    """For downloads, indices and packs. A relative one is in the job folder."""
-    if site.cache_dir or site.launcher != "kubeflow":
+    """Return the folder for downloads and prepared data. A relative one is in the job folder."""
+    if site.cache_dir or site.launcher.runs_in_folder:
         return site.cache_dir or "cache"
     if (config.checkpoint.save or "").startswith("/"):
         return f"{config.checkpoint.save}/cache"
     writable = [mount for mount in map(parse_mount, site.mounts) if not mount.is_read_only]
     # A claim is shared between nodes, and a host's path may not be.
     writable.sort(key=lambda mount: mount.source.startswith("/"))
-    return posixpath.join(writable[0].target, "perf-recipes-cache") if writable else IN_THE_POD
+    return (
+        posixpath.join(writable[0].target, "perf-recipes-cache") if writable else CACHE_IN_THE_POD
+    )
 
 
 def refuse_lost_writes(config: ConfigContainer, site: Site, folder: Path) -> None:
@@ -45,7 +50,7 @@ def refuse_lost_writes(config: ConfigContainer, site: Site, folder: Path) -> Non
     for what, path in (("checkpoint.save", save), ("the cache", cache)):
         if path and (mount := mount_under(path, site, folder)) and mount.is_read_only:
             raise RecipeError(f"{what} is {path}, on the read-only mount {mount.target}")
-    if site.launcher != "kubeflow":
+    if site.launcher.runs_in_folder:
         return
     if save and "://" not in save and not mount_under(save, site, folder):
         raise RecipeError(
@@ -65,7 +70,7 @@ def refuse_lost_writes(config: ConfigContainer, site: Site, folder: Path) -> Non
 
 
 def on_this_machine(path: str, site: Site, folder: Path) -> Path | None:
-    """What the job will find under a path, if that can be seen from here."""
+    """Return the local file or folder that the job will see at `path`, if there is one."""
     whole = posixpath.join(folder, path)
     if site.is_contained and (mount := mount_under(path, site, folder)):
         whole = posixpath.join(mount.source, posixpath.relpath(whole, mount.target))

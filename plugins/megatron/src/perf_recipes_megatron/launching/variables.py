@@ -1,9 +1,11 @@
 """A job's variables are kept exactly as they were given, or refused."""
 
+import fnmatch
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from perf_recipes import RecipeError
+from perf_recipes_megatron.hookspecs import Launcher
 
 _SET_FOR_EACH_RANK = re.compile(
     r"(LOCAL_|GROUP_|NODE_|ROLE_)?(RANK|WORLD_SIZE)"
@@ -18,7 +20,7 @@ _SET_BY_THE_SHELL = re.compile(
 
 
 def parse_assignments(flag: str, entries: Iterable[str]) -> dict[str, str]:
-    """NAME=VALUE entries. Quotes and spaces in a value are part of it."""
+    """Read NAME=VALUE entries. Quotes and spaces in a value are part of it."""
     values: dict[str, str] = {}
     for entry in entries:
         name, equals, value = entry.partition("=")
@@ -29,12 +31,19 @@ def parse_assignments(flag: str, entries: Iterable[str]) -> dict[str, str]:
     return values
 
 
-def refuse_unkeepable(environment: Mapping[str, str], launcher: str) -> None:
-    for name, value in environment.items():
-        if _SET_FOR_EACH_RANK.fullmatch(name) or (launcher == "kubeflow" and "MASTER_" in name[:7]):
+def check_variables(
+    environment: Mapping[str, str], passed_names: Collection[str], launcher: Launcher
+) -> None:
+    """Refuse a variable that the job would not get as it was given."""
+    for name in (*environment, *passed_names):
+        is_reserved = any(fnmatch.fnmatchcase(name, glob) for glob in launcher.reserved_variables)
+        if is_reserved or _SET_FOR_EACH_RANK.fullmatch(name):
             raise RecipeError(f"{name} is set for each rank by the launcher, or by its controller")
-        if launcher != "kubeflow" and _SET_BY_THE_SHELL.fullmatch(name):
+        if launcher.uses_shell and _SET_BY_THE_SHELL.fullmatch(name):
             raise RecipeError(f"{name} belongs to the shell that runs the job's script")
+    for name, value in environment.items():
+        if name in passed_names:
+            continue
         if re.search(rf"\$[{{(]?{name}\b", value):
             raise RecipeError(
                 f"a variable's value is taken as text, so {name} cannot refer to itself. Give the "

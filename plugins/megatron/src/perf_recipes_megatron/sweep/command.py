@@ -2,82 +2,118 @@
 
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
 from perf_recipes import ConfigContainer, RecipeError, dumps, registry
-from perf_recipes_cli import ConfigRequest, calibration_option, config_arguments, hookspecs, output
+from perf_recipes_cli import (
+    ConfigRequest,
+    calibration_option,
+    command,
+    config_arguments,
+    hookspecs,
+    option,
+    output,
+)
 from perf_recipes_megatron.launching.folder import write_folder
-from perf_recipes_megatron.launching.job import RECORD_FILE, use_mock_tokenizer
+from perf_recipes_megatron.launching.installed import Launchers
+from perf_recipes_megatron.launching.job import FULL_CONFIG_FILE, RECORD_FILE, Job
 from perf_recipes_megatron.launching.notices import notices
-from perf_recipes_megatron.launching.options import site_options
+from perf_recipes_megatron.launching.options import JOB, site_options
+from perf_recipes_megatron.launching.preparing import use_mock_tokenizer
 from perf_recipes_megatron.launching.rows import with_rows_checked
 from perf_recipes_megatron.launching.site import Site
-from perf_recipes_megatron.launching.starting import files_of, start_command, submit_to_slurm
-from perf_recipes_megatron.sweep.folder import FULL_CONFIG_FILE, trial_name, write_list
+from perf_recipes_megatron.launching.submitting import submit_job
+from perf_recipes_megatron.launching.writing import files_of
+from perf_recipes_megatron.sweep.folder import trial_name, write_list
 from perf_recipes_megatron.sweep.trials import STEPS, trial_of
 
 
-@click.command("sweep")
-@config_arguments()
-@click.option("--top", type=click.IntRange(1, 20), default=5, metavar="N", help="Default: 5.")
-@click.option("--out", required=True, type=click.Path(path_type=Path), help="For the job folders.")
-@calibration_option
-@site_options
-def sweep_command(
+class _PreparedTrial(NamedTuple):
+    folder: Path
+    job: Job
+    files: dict[str, str]
+    full_config: ConfigContainer
+    estimated_speed: float
+
+
+def make_sweep_command(launchers: Launchers) -> click.Command:
+    """The command's options depend on the launchers that are installed."""
+
+    @command("sweep")
+    @config_arguments()
+    @option(
+        "--out",
+        group=JOB,
+        required=True,
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help="Write a job folder for each layout into this folder.",
+    )
+    @option(
+        "--top",
+        group=JOB,
+        type=click.IntRange(1, 20),
+        default=5,
+        metavar="N",
+        help="Try N layouts. Default: 5.",
+    )
+    @site_options(launchers, hide=["resubmit"])  # A trial saves nothing, so it is never resumed.
+    @calibration_option
+    def sweep(**options: Any) -> None:
+        """Write a short job for each of the best few layouts, to measure which is fastest."""
+        _sweep(launchers, **options)
+
+    return sweep
+
+
+def _sweep(
+    launchers: Launchers,
+    *,
     request: ConfigRequest,
-    as_json: bool,
-    top: int,
-    out: Path,
     site: Site,
+    out: Path,
+    top: int,
     force: bool,
     submit: bool,
     mock_tokenizer: bool,
     trust_remote_code: bool,
+    as_json: bool,
 ) -> None:
-    """Write a short job for each of the best few layouts, chosen to differ."""
     if (out / RECORD_FILE).exists():
         raise RecipeError(f"{out} is a job's folder; give the sweep one of its own")
     if not force and out.is_dir() and any(out.iterdir()):
         raise RecipeError(f"{out} is not empty; --force replaces the trials in it")
-    layouts = _layouts(request, top, site.calibration)
-    jobs, files, rows = {}, {}, list[dict[str, Any]]()
-    for number, (full, speed) in enumerate(layouts, 1):
+
+    # Every trial is checked before any is written.
+    trials = []
+    for number, (full, speed) in enumerate(_layouts(request, top, site.calibration), 1):
         if mock_tokenizer:
             use_mock_tokenizer(full)
         folder = out / trial_name(number)
-        jobs[folder] = job = trial_of(
-            full, site, folder, speed, trust_remote_code=trust_remote_code
-        )
-        files[folder] = files_of(job, folder) | {FULL_CONFIG_FILE: dumps(full)}
-        layout = output.describe_layout(full)
-        rows.append({"folder": str(folder), "layout": layout, "estimated_speed": speed})
-    first = next(iter(jobs.values()))
-    remarks = [*with_rows_checked(first)[1], *notices(first)]
-    for folder in jobs:
-        write_folder(folder, files[folder], force=force)
-    write_list(out, [speed for _, speed in layouts])
+        job = trial_of(full, site, folder, speed, trust_remote_code=trust_remote_code)
+        files = files_of(job, folder) | {FULL_CONFIG_FILE: dumps(full)}
+        trials.append(_PreparedTrial(folder, job, files, full, speed))
+    _, notices_on_rows = with_rows_checked(trials[0].job)
+    all_notices = [*notices_on_rows, *notices(trials[0].job)]
+    for trial in trials:
+        write_folder(trial.folder, trial.files, launchers.file_names, force=force)
+    write_list(out, [trial.estimated_speed for trial in trials])
 
-    warnings = {str(problem): problem for job in jobs.values() for problem in job.warnings}
+    warnings = {str(problem): problem for trial in trials for problem in trial.job.warnings}
     output.print_problems(warnings.values(), stderr=True)
-    for remark in remarks:
-        output.say(remark)
-    for folder, row in zip(jobs, rows, strict=True) if submit else ():
-        row["job_id"] = submit_to_slurm(folder)
-        output.say(f"Submitted {folder} as job {row['job_id']}.")
+    for notice in all_notices:
+        output.say(notice)
+    rows = [_as_data(trial) for trial in trials]
+    if submit:
+        for trial, row in zip(trials, rows, strict=True):
+            row["job_id"] = _submit(trial)
     if as_json:
         output.print_json({"folder": str(out), "steps": STEPS, "trials": rows})
         return
-    output.print_table(
-        ("trial", "layout", "recompute", "estimated tokens/s/GPU"),
-        [
-            (trial_name(n), output.describe_layout(c), output.describe_saver(c), f"{speed:,.0f}")
-            for n, (c, speed) in enumerate(layouts, 1)
-        ],
-        numbers="...#",
-    )
-    start = "" if submit else f" Start each in its folder: {start_command(first)}"
+    _print_table(trials)
+    start = "" if submit else f" Start each in its folder: {site.launcher.start_command}"
     output.show(f"\nEach runs {STEPS} steps and saves nothing.{start}")
     output.show(f"When they have run: perf-recipes report {shlex.quote(str(out))} --save best.yaml")
 
@@ -85,8 +121,40 @@ def sweep_command(
 def _layouts(
     request: ConfigRequest, count: int, calibration: str | None
 ) -> list[tuple[ConfigContainer, float]]:
+    """Return the configs to try, each with its estimated tokens/s a GPU."""
     hook = hookspecs.perf_recipes_layouts_to_try
     arguments = {"request": request, "count": count, "calibration": calibration}
     for _, layouts in registry.plugins.call(hook, may_refuse=True, **arguments):
-        return list(layouts)
+        if layouts:
+            return list(layouts)
     raise RecipeError("a sweep needs layouts to try: pip install perf-recipes-planner")
+
+
+def _submit(trial: _PreparedTrial) -> str:
+    submission = submit_job(trial.job, trial.folder)
+    if submission.message:
+        output.say(submission.message)
+    output.say(f"Submitted {trial.folder} as job {submission.job_id}.")
+    return submission.job_id
+
+
+def _as_data(trial: _PreparedTrial) -> dict[str, Any]:
+    return {
+        "folder": str(trial.folder),
+        "layout": output.describe_layout(trial.full_config),
+        "estimated_speed": trial.estimated_speed,
+    }
+
+
+def _print_table(trials: list[_PreparedTrial]) -> None:
+    rows = [
+        (
+            trial.folder.name,
+            output.describe_layout(trial.full_config),
+            output.describe_saver(trial.full_config),
+            f"{trial.estimated_speed:,.0f}",
+        )
+        for trial in trials
+    ]
+    headers = ("trial", "layout", "recompute", "estimated tokens/s/GPU")
+    output.print_table(headers, rows, numbers="...#")

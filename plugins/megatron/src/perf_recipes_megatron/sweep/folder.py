@@ -6,8 +6,6 @@ from typing import NamedTuple
 from perf_recipes import RecipeError, convert, read_mapping, to_json, write_whole
 
 SWEEP_FILE = "sweep.json"
-FULL_CONFIG_FILE = "full.yaml"
-"""In a trial's folder: its layout, with the user's own steps, data and checkpoints."""
 _FORMAT_VERSION = 1
 
 

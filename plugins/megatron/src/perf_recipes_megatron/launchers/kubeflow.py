@@ -1,14 +1,14 @@
-"""The manifests for Kubeflow Trainer: a TrainJob, and a ConfigMap that carries the job's files."""
+"""The launcher for Kubeflow Trainer: a TrainJob, and a ConfigMap that carries the job's files."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
 
-from perf_recipes import RecipeError
+from perf_recipes import RecipeError, hookimpl
+from perf_recipes_megatron.hookspecs import Launcher, ProfileKey
 from perf_recipes_megatron.launching.job import Job
-from perf_recipes_megatron.launching.mounts import parse_mount
-from perf_recipes_megatron.launching.quoting import kubernetes
 
 _JOB_MOUNT = "/perf-recipes"
 _LABEL = re.compile(r"[a-z]([-a-z0-9]*[a-z0-9])?")
@@ -18,12 +18,70 @@ _GPU_RESOURCE = "nvidia.com/gpu"
 _QUANTITY = re.compile(r"\d+(\.\d+)?(m|[kMGTPE]|[KMGTPE]i)?", re.ASCII)
 _SECONDS_TO_SAVE = 900
 
+_KEYS = (
+    ProfileKey(
+        "runtime", "Use this training runtime.", default="torch-distributed", metavar="NAME"
+    ),
+    ProfileKey("namespace", "Create the job in this Kubernetes namespace.", metavar="NAME"),
+    ProfileKey(
+        "secret",
+        "Take HF_TOKEN and the variables of --pass-env from this Kubernetes secret.",
+        default="perf-recipes-tokens",
+        metavar="NAME",
+    ),
+    ProfileKey(
+        "resources",
+        "Ask for a resource for each pod, as in vpc.amazonaws.com/efa=32.",
+        dict[str, str],
+        flag="--resource",
+        metavar="NAME=N",
+    ),
+    ProfileKey(
+        "security_context", "Set the training container's security context.", dict[str, Any]
+    ),
+    ProfileKey(
+        "pull_secrets",
+        "Pull the image with this Kubernetes secret.",
+        list[str],
+        flag="--pull-secret",
+        metavar="NAME",
+    ),
+)
 
-def kubeflow_files(job: Job) -> dict[str, str]:
+
+@hookimpl
+def perf_recipes_launchers() -> list[Launcher]:
+    kubeflow = Launcher(
+        name="kubeflow",
+        title="Kubeflow",
+        files=_files,
+        file_names=["trainjob.yaml", "configmap.yaml"],
+        start_command="kubectl apply -f configmap.yaml -f trainjob.yaml",
+        export_command="add --export to the args in trainjob.yaml, and apply it again",
+        keys=_KEYS,
+        notices=_notices,
+        starts_container=True,
+        runs_in_folder=False,
+        uses_shell=False,
+        reserved_variables=["MASTER_*"],
+    )
+    return [kubeflow]
+
+
+def _notices(job: Job) -> Iterator[str]:
+    asks_for_devices = any("/" in name for name in job.site["resources"])
+    if job.num_nodes > 1 and not asks_for_devices:
+        yield (
+            "The pods ask only for GPUs, so they may get no fast network. Name its devices, as in "
+            "--resource vpc.amazonaws.com/efa=32 or --resource rdma/hca_shared_devices_a=1."
+        )
+
+
+def _files(job: Job) -> dict[str, str]:
     site = job.site
     if not site.container:
         raise RecipeError("Kubeflow needs --container: a NeMo image with Megatron Bridge")
-    for resource, amount in site.resources.items():
+    for resource, amount in site["resources"].items():
         if resource == _GPU_RESOURCE:
             raise RecipeError(f"{resource} follows the config: use --gpus and --gpus-per-node")
         if not (resource and _QUANTITY.fullmatch(amount)):
@@ -31,8 +89,10 @@ def kubeflow_files(job: Job) -> dict[str, str]:
                 f"--resource {resource}={amount}: write a quantity, such as 4 or 64Gi"
             )
     name = _name(job)
-    metadata = {"name": name} | ({"namespace": site.namespace} if site.namespace else {})
-    files = {
+    metadata = {"name": name}
+    if site["namespace"]:
+        metadata["namespace"] = site["namespace"]
+    config_map = {
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": metadata,
@@ -43,16 +103,16 @@ def kubeflow_files(job: Job) -> dict[str, str]:
         "kind": "TrainJob",
         "metadata": metadata,
         "spec": {
-            "runtimeRef": {"name": site.runtime},
+            "runtimeRef": {"name": site["runtime"]},
             "trainer": _trainer(job),
             "runtimePatches": [_pod_patch(job, name)],
         },
     }
-    return {"configmap.yaml": _dump(files), "trainjob.yaml": _dump(train_job)}
+    return {"configmap.yaml": _dump(config_map), "trainjob.yaml": _dump(train_job)}
 
 
 def _name(job: Job) -> str:
-    longest = _LONGEST_NAME - len(str(job.config.cluster.num_nodes - 1))
+    longest = _LONGEST_NAME - len(str(job.num_nodes - 1))
     if (given := job.site.job_name) and not (_LABEL.fullmatch(given) and len(given) <= longest):
         raise RecipeError(
             f"--job-name {given!r}: for this job Kubeflow takes up to {longest} lower-case "
@@ -60,28 +120,34 @@ def _name(job: Job) -> str:
         )
     if given and not job.rehearses:
         return given
-    return re.sub("[^a-z0-9]+", "-", job.name.lower()).lstrip("-0123456789")[:longest].rstrip("-")
+    label = re.sub("[^a-z0-9]+", "-", job.name.lower())
+    from_first_letter = label.lstrip("-0123456789")
+    return from_first_letter[:longest].rstrip("-")
 
 
 def _trainer(job: Job) -> dict[str, Any]:
     variables: list[dict[str, Any]] = [
-        {"name": name, "value": kubernetes(value)}
+        {"name": name, "value": _literal(value)}
         for name, value in (job.environment | job.homes).items()
     ]
     python = job.site.python
     torchrun = (
-        ["torchrun"] if python == "python" else [kubernetes(python), "-m", "torch.distributed.run"]
+        ["torchrun"] if python == "python" else [_literal(python), "-m", "torch.distributed.run"]
     )
     if job.config.checkpoint.save and "TORCH_ELASTIC_SHUTDOWN_TIMEOUT" not in job.environment:
         variables.append({"name": "TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "value": str(_SECONDS_TO_SAVE)})
     for name in job.passed_variables:
-        secret = {"name": job.site.secret, "key": name, "optional": name not in job.site.pass_env}
+        secret = {
+            "name": job.site["secret"],
+            "key": name,
+            "optional": name not in job.site.pass_env,
+        }
         variables.append({"name": name, "valueFrom": {"secretKeyRef": secret}})
     return {
         "image": job.site.container,
-        "numNodes": job.config.cluster.num_nodes,
+        "numNodes": job.num_nodes,
         "numProcPerNode": job.gpus_per_node,
-        "resourcesPerNode": {"limits": {_GPU_RESOURCE: job.gpus_per_node, **job.site.resources}},
+        "resourcesPerNode": {"limits": {_GPU_RESOURCE: job.gpus_per_node, **job.site["resources"]}},
         "command": [*torchrun, f"{_JOB_MOUNT}/train.py"],
         "args": ["--keep-env"],
         "env": variables,
@@ -98,17 +164,17 @@ def _pod_patch(job: Job, config_map: str) -> dict[str, Any]:
         {"name": "job-files", "mountPath": _JOB_MOUNT},
         {"name": "shared-memory", "mountPath": "/dev/shm"},
     ]
-    for index, (source, target, is_read_only) in enumerate(map(parse_mount, job.site.mounts)):
+    for index, (source, target, is_read_only) in enumerate(job.mounts):
         claim = {"persistentVolumeClaim": {"claimName": source}}
         storage = {"hostPath": {"path": source}} if source.startswith("/") else claim
         volumes.append({"name": f"mount-{index}", **storage})
         mounts.append({"name": f"mount-{index}", "mountPath": target, "readOnly": is_read_only})
     container: dict[str, Any] = {"name": "node", "volumeMounts": mounts}
-    if job.site.security_context:
-        container["securityContext"] = job.site.security_context
+    if job.site["security_context"]:
+        container["securityContext"] = job.site["security_context"]
     pod: dict[str, Any] = {"volumes": volumes, "containers": [container]}
-    if job.site.pull_secrets:
-        pod["imagePullSecrets"] = [{"name": name} for name in job.site.pull_secrets]
+    if job.site["pull_secrets"]:
+        pod["imagePullSecrets"] = [{"name": name} for name in job.site["pull_secrets"]]
     if job.config.checkpoint.save:  # On SIGTERM the ranks save first.
         pod["terminationGracePeriodSeconds"] = _SECONDS_TO_SAVE
     node_job = {"name": "node", "template": {"spec": {"template": {"spec": pod}}}}
@@ -118,11 +184,20 @@ def _pod_patch(job: Job, config_map: str) -> dict[str, Any]:
     }
 
 
+def _literal(text: str) -> str:
+    """Kubernetes expands $(NAME) in commands and variables, and reads $$ as $."""
+    return text.replace("$", "$$")
+
+
 class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
         # Kubernetes reads YAML with Go, which takes y, n and 1e3 for other types than PyYAML does.
-        is_plain = re.fullmatch(r"[A-Za-z/][\w./-]+", text)
-        style = "|" if "\n" in text else None if is_plain else '"'
+        if "\n" in text:
+            style = "|"
+        elif re.fullmatch(r"[A-Za-z/][\w./-]+", text):
+            style = None
+        else:
+            style = '"'
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 

@@ -1,0 +1,202 @@
+"""The launcher for Slurm: a batch script that runs one task on each GPU, with Pyxis if asked."""
+
+import math
+import os
+from collections.abc import Iterator
+
+from perf_recipes import RecipeError, hookimpl
+from perf_recipes_megatron.hookspecs import Launcher, ProfileKey
+from perf_recipes_megatron.launchers import slurm_options
+from perf_recipes_megatron.launchers.scripts import render
+from perf_recipes_megatron.launching.job import LOG_FOLDER, UNFINISHED_FILE, Job
+from perf_recipes_megatron.launching.mounts import Mount
+from perf_recipes_megatron.launching.stopping import warning_seconds
+from perf_recipes_preflight import Layout, segment_nodes
+
+_RENDEZVOUS_VARIABLES = ("MASTER_ADDR", "MASTER_PORT")
+_MEMORY_OPTIONS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
+_LATEST_SIGNAL_SECONDS = 2**16 - 1  # The most that --signal takes.
+
+_KEYS = (
+    ProfileKey("partition", "Submit the job to this partition.", metavar="NAME"),
+    ProfileKey("gres", "Ask for GPUs with --gres, in place of --gpus-per-node.", bool),
+    ProfileKey("gres_type", "Ask for GPUs of this type, as Slurm names it.", metavar="TYPE"),
+    ProfileKey("mpi", "Use this MPI plugin in srun.", default="pmix", metavar="TYPE"),
+    ProfileKey(
+        "numa_nodes",
+        "Spread each node's ranks over N NUMA nodes; 0 turns binding off. Default: bind each rank "
+        "to its GPU's NUMA node.",
+        int,
+        metavar="N",
+    ),
+    ProfileKey(
+        "sbatch",
+        "Add an #SBATCH line, as in --sbatch=--qos=high.",
+        list[str],
+        metavar="OPTION",
+        time_limit=slurm_options.time_limit,
+        for_rehearsal=slurm_options.without_sizes,
+    ),
+    ProfileKey(
+        "srun",
+        "Add an option to srun, as in --srun=--cpu-bind=none.",
+        list[str],
+        metavar="OPTION",
+        for_rehearsal=slurm_options.without_sizes,
+    ),
+)
+
+
+@hookimpl
+def perf_recipes_launchers() -> list[Launcher]:
+    slurm = Launcher(
+        name="slurm",
+        title="Slurm",
+        files=_files,
+        file_names=["job.sbatch", "bind.sh"],
+        start_command="sbatch job.sbatch",
+        export_command="sbatch job.sbatch --export",
+        keys=_KEYS,
+        notices=_notices,
+        submit_command=["sbatch", "--parsable", "job.sbatch"],
+        read_job_id=_read_job_id,
+        log_name=_log_name,
+        starts_container=True,
+        can_resubmit=True,
+        keeps_nodes_together=_keeps_nodes_together,
+    )
+    return [slurm]
+
+
+def _files(job: Job) -> dict[str, str]:
+    numa_nodes = job.site["numa_nodes"]
+    if numa_nodes is not None and numa_nodes < 0:
+        raise RecipeError("numa_nodes must be 0, for no binding, or more")
+    binds_ranks = numa_nodes != 0
+    script = render(
+        "job.sbatch",
+        job,
+        directives=_directives(job),
+        srun=_srun_options(job),
+        binds_ranks=binds_ranks,
+        unfinished=UNFINISHED_FILE,
+    )
+    files = {"job.sbatch": script}
+    if binds_ranks:
+        node_size = job.config.cluster.gpus_per_node
+        gpus_per_numa_node = math.ceil(node_size / numa_nodes) if numa_nodes else None
+        files["bind.sh"] = render("bind.sh", job, gpus_per_numa_node=gpus_per_numa_node)
+    return files
+
+
+def _directives(job: Job) -> list[str]:
+    site, gpus = job.site, job.gpus_per_node
+    gpu_request = f"{site['gres_type']}:{gpus}" if site["gres_type"] else gpus
+    options = {
+        "job-name": job.name,
+        "account": site.account,
+        "partition": site["partition"],
+        "time": site.time,
+        "signal": _signal(job),
+        "nodes": job.num_nodes,
+        "ntasks-per-node": gpus,
+        # Not --gpus-per-task, which would hide a node's other GPUs from each rank.
+        "gres": f"gpu:{gpu_request}" if site["gres"] else None,
+        "gpus-per-node": None if site["gres"] else gpu_request,
+        "segment": _segment(job),
+        "chdir": job.folder,
+        "output": _output_pattern(job),
+        "open-mode": "append",  # A requeued job keeps the log of its first attempt.
+    }
+    lines = [
+        f"--{name}={slurm_options.quote_directive(str(value))}"
+        for name, value in options.items()
+        if value
+    ]
+    if site.resubmit:
+        lines.append("--requeue")
+    if gpus == job.config.cluster.gpus_per_node:
+        lines.append("--exclusive")
+        # That grants all CPUs, but not all memory. sbatch takes only one way of asking for it.
+        if slurm_options.value_of(site["sbatch"], *_MEMORY_OPTIONS) is None:
+            lines.append("--mem=0")
+    return lines + [slurm_options.for_sbatch(entry) for entry in site["sbatch"]]
+
+
+def _signal(job: Job) -> str | None:
+    seconds = warning_seconds(job.running_config, job.site)
+    return f"TERM@{min(seconds, _LATEST_SIGNAL_SECONDS)}" if seconds else None
+
+
+def _segment(job: Job) -> int | None:
+    """Return how many nodes Slurm must keep together in each NVLink domain."""
+    cluster = job.config.cluster
+    if not cluster.hardware.has_multi_node_nvlink:
+        return None
+    return segment_nodes(cluster, Layout.of(job.config))
+
+
+def _keeps_nodes_together(job: Job, nodes: int) -> bool:
+    """The script asks for the right segment, unless the user has asked for another."""
+    return slurm_options.value_of(job.site["sbatch"], "--segment") in (None, str(nodes))
+
+
+def _log_name(job: Job, job_id: str) -> str:
+    # One backslash in the path turns all of Slurm's % patterns off, so the name has no job id.
+    return "slurm.log" if "\\" in str(job.folder) else f"slurm.{job_id}.log"
+
+
+def _output_pattern(job: Job) -> str:
+    folder = str(job.folder / LOG_FOLDER)
+    escaped = folder.replace("\\", "\\\\") if "\\" in folder else folder.replace("%", "%%")
+    return f"{escaped}/{_log_name(job, '%j')}"
+
+
+def _read_job_id(line: str) -> str:
+    """`sbatch --parsable` prints ID or ID;CLUSTER."""
+    return line.partition(";")[0]
+
+
+def _srun_options(job: Job) -> list[str]:
+    site = job.site
+    options = [f"--mpi={site['mpi']}", "--kill-on-bad-exit=1", "--label"]
+    if site.container:
+        # An image's own variables beat exported ones, unless they are named.
+        names = [*job.environment, *job.homes, *_RENDEZVOUS_VARIABLES, *job.passed_variables]
+        options += [
+            f"--container-image={_pyxis_image(site.container, is_copied=bool(site.job_dir))}",
+            f"--container-mounts={','.join(map(_pyxis_mount, job.mounts))}",
+            f"--container-workdir={job.folder}",
+            f"--container-env={','.join(dict.fromkeys(names))}",
+            "--container-writable",
+            "--no-container-mount-home",
+        ]
+    return options + [slurm_options.for_srun(entry) for entry in site["srun"]]
+
+
+def _pyxis_image(image: str, *, is_copied: bool) -> str:
+    """Give an image file as a path, since Pyxis would look for a bare name in a registry.
+
+    If the job folder is copied to the cluster, a relative path is taken to be beside the job.
+    """
+    is_file = image.endswith((".sqsh", ".squashfs")) or image.startswith(("./", "../"))
+    if not is_file or image.startswith("/") or "://" in image:
+        return image
+    return os.path.join(".", os.path.normpath(image)) if is_copied else os.path.abspath(image)
+
+
+def _pyxis_mount(mount: Mount) -> str:
+    for path in (mount.source, mount.target):
+        if "," in path or ":" in path:
+            raise RecipeError(f"Pyxis cannot mount {path}: a comma or colon would split it")
+    mode = ":ro" if mount.is_read_only else ""
+    return f"{mount.source}:{mount.target}{mode}"
+
+
+def _notices(job: Job) -> Iterator[str]:
+    if job.site.container is None:  # --no-container makes it empty.
+        yield (
+            f"No container was given, so the nodes' own `{job.site.python}` must have Megatron "
+            "Bridge. Pass --container with a NeMo image, or --no-container if that is what you "
+            "want."
+        )
