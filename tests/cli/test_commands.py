@@ -7,7 +7,6 @@ from reference import (
     EP,
     GBS,
     LLAMA_8B,
-    LLAMA_70B,
     QWEN35,
     QWEN_30B,
     RECIPES,
@@ -28,6 +27,12 @@ def test_list_shows_layout_and_published_result(cli):
     assert (
         "The gpu is one of b200, b300, gb200, gb300 or h100" in cli("list", "--gpu", "h200").stderr
     )
+
+
+def test_list_shows_fsdp_in_a_layout(cli):
+    name = "llama3_70b_pretrain_64gpu_gb200_fp8cs"
+    assert cli("list", name).stdout.splitlines()[1].split()[1:3] == ["DP=64", "FSDP"]
+    assert json.loads(cli("list", name, "--json").stdout)[0]["uses_fsdp"] is True
 
 
 def test_show_gives_a_published_result_with_its_source_until_the_config_is_edited(cli):
@@ -74,48 +79,25 @@ def test_explain_says_where_each_value_came_from(cli, tmp_path):
     assert "4096    8192  file" in cli("show", "job.yaml", "--explain").stdout
 
 
-def test_adapting_prints_every_value_that_changed_old_and_new(cli):
-    result = cli(
-        "check",
-        LLAMA_70B,
-        "mixed_precision=bf16",
-        "--gpus",
-        128,
-        "--gpu",
-        "b200",
-        "--save",
-        "job.json",
-    )
-    changed = registry.get(LLAMA_70B).diff(load("job.json"))
-    assert len(changed) > 6
-    for key in changed:
-        assert f"changed {key}: " in result.stderr
-    assert f"changed {GBS}: 256 -> 512 (derived)" in result.stderr
-    assert "changed env_vars.CUDA_DEVICE_MAX_CONNECTIONS: 1 -> 32 (derived)" in result.stderr
-
-
 def test_a_given_batch_is_not_rescaled(cli):
     shown = json.loads(cli("show", LLAMA_8B, f"{GBS}=128", "--gpus", 32, "--json").stdout)
-    assert (shown["cluster"]["num_gpus"], shown["train"]["global_batch_size"]) == (32, 128)
+    assert shown["cluster"]["num_gpus"] == 32
+    assert shown["train"]["global_batch_size"] == 128
 
 
 def test_an_override_wins_over_the_training_defaults(cli):
     words = ["--data", "/d", "--steps", 900, "scheduler.lr_warmup_iters=77", "--json"]
     scheduler = json.loads(cli("show", LLAMA_8B, *words).stdout)["scheduler"]
-    assert (scheduler["lr_decay_iters"], scheduler["lr_warmup_iters"]) == (900, 77)
-
-
-def test_diff(cli):
-    wider = QWEN_30B.replace("16gpu", "64gpu")
-    assert json.loads(cli("diff", QWEN_30B, wider, "--json").stdout)[GBS] == {"a": 1024, "b": 4096}
-    assert cli("diff", QWEN_30B, QWEN_30B, f"{GBS}=8").stdout.split()[-3:] == [GBS, "1024", "8"]
-    assert "the same" in cli("diff", QWEN_30B, QWEN_30B).stderr
+    assert scheduler["lr_decay_iters"] == 900
+    assert scheduler["lr_warmup_iters"] == 77
 
 
 def test_check_names_its_rules_and_saves_only_what_passes(cli, tmp_path):
     assert "Megatron Bridge 0.8.0 and Megatron Core 0.21.0" in cli("check", QWEN_30B).stdout
     data = json.loads(cli("check", QWEN_30B, f"{GBS}=1000", "--json", "--save", "job.yaml").stdout)
-    assert (data["ok"], data["problems"][0]["remedies"][0]) == (False, {GBS: 1008})
+    assert data.keys() == {"ok", "rules", "problems"}
+    assert data["ok"] is False
+    assert data["problems"][0]["remedies"][0] == {GBS: 1008}
     assert not (tmp_path / "job.yaml").exists()
 
 

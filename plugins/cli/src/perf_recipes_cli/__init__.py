@@ -2,9 +2,16 @@
 
 from perf_recipes_cli import hookspecs, output
 from perf_recipes_cli.arguments import Number, config_arguments, json_option, save_option
+from perf_recipes_cli.changes import differences, say_changes
 from perf_recipes_cli.help_groups import command, option
-from perf_recipes_cli.hookspecs import Export, Exporter, MeasuredRun
-from perf_recipes_cli.importers import Imported, Importer, ImportRequest
+from perf_recipes_cli.hookspecs import (
+    Export,
+    Exporter,
+    Imported,
+    Importer,
+    ImportRequest,
+    MeasuredRun,
+)
 from perf_recipes_cli.profiles import (
     PROFILES_VARIABLE,
     Profile,
@@ -13,7 +20,8 @@ from perf_recipes_cli.profiles import (
     profile_options,
     read_profile,
 )
-from perf_recipes_cli.request import ConfigRequest, differences, say_changes
+from perf_recipes_cli.request import ConfigRequest
+from perf_recipes_cli.resolved import Resolved
 from perf_recipes_cli.terminal import printable, shell_word
 
 __all__ = [
@@ -27,6 +35,7 @@ __all__ = [
     "MeasuredRun",
     "Number",
     "Profile",
+    "Resolved",
     "calibration_option",
     "cluster_options",
     "command",

@@ -1,40 +1,53 @@
 """The `perf-recipes` command."""
 
-import functools
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from perf_recipes import registry
-from perf_recipes_cli import hookspecs
+from perf_recipes_cli import commands, hookspecs
 from perf_recipes_cli.arguments import refuse_repeated_options
-from perf_recipes_cli.commands import BUILT_IN
 from perf_recipes_cli.failures import CANNOT_RUN as CANNOT_RUN
 from perf_recipes_cli.failures import NOT_UNDERSTOOD as NOT_UNDERSTOOD
 from perf_recipes_cli.failures import asks_for_json, explained, tolerant_streams
 from perf_recipes_cli.output import say
 
 
-@functools.cache
-def _plugin_commands() -> dict[str, click.Command]:
-    commands: dict[str, click.Command] = {}
+def _commands() -> Iterator[tuple[click.Command, bool]]:
+    """Yield each command, and whether it is built in.
+
+    The built-in commands come first, and a plugin is asked only when its turn comes. So running
+    one of them does not pay for importing the others.
+    """
+    registry.plugins.include(commands)
+    by_name: dict[str, click.Command] = {}
     for plugin, command in registry.plugins.collect(hookspecs.perf_recipes_commands):
         if not isinstance(command, click.Command) or not command.name:
             plugin.report(f"perf_recipes_commands gave {command!r}, which is no click command")
-        elif command.name in BUILT_IN or commands.setdefault(command.name, command) is not command:
+        elif command.name not in by_name:
+            by_name[command.name] = command
+            yield command, plugin.is_built_in
+        elif by_name[command.name] is not command:
             plugin.report(f"the command {command.name} is taken")
-    return commands
 
 
 class _Group(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*BUILT_IN, *sorted(_plugin_commands())]
+        found = list(_commands())
+        built_in = [str(command.name) for command, is_built_in in found if is_built_in]
+        of_plugins = [str(command.name) for command, is_built_in in found if not is_built_in]
+        return [*built_in, *sorted(of_plugins)]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name == "plugins":
-            _plugin_commands()  # So that their faults are on record.
-        return BUILT_IN.get(cmd_name) or _plugin_commands().get(cmd_name)
+        found = None
+        for command, is_built_in in _commands():
+            if command.name == cmd_name:
+                found = command
+                if is_built_in:
+                    break  # For a plugin's command we go on, to warn of a rival of the same name.
+        return found
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         with tolerant_streams(), warnings.catch_warnings():

@@ -9,23 +9,28 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from perf_recipes import MAX_COUNT, RecipeError, one_of, registry
+from perf_recipes import MAX_COUNT, TASKS, RecipeError, one_of, registry
 from perf_recipes_cli.help_groups import CLUSTER, CONFIG, OUTPUT, TRAINING, option
 from perf_recipes_cli.output import EXPLAINS
 from perf_recipes_cli.request import ConfigRequest
-from perf_recipes_preflight import DEFAULT_CHECKPOINT_DIR, DEFAULT_STEPS, RELEASES, TASKS
+from perf_recipes_cli.sources import is_override
+from perf_recipes_preflight import DEFAULT_CHECKPOINT_DIR, DEFAULT_STEPS, RELEASES
 
 Command = Callable[..., Any]
 
 json_option = option(
     "--json", "as_json", group=OUTPUT, is_flag=True, help="Print JSON, for scripts."
 )
-"""The option `--json`. The command receives `as_json`."""
+"""A decorator that adds the option `--json`. The command receives `as_json`."""
 
 save_option = option(
-    "--save", "save_to", group=OUTPUT, metavar="FILE", help="Save the config to a file."
+    "--save",
+    "save_to",
+    group=OUTPUT,
+    metavar="FILE",
+    help="Save the config to a YAML or JSON file.",
 )
-"""The option `--save FILE`. The command receives `save_to`."""
+"""A decorator that adds the option `--save FILE`. The command receives `save_to`."""
 
 
 class Number(click.FloatRange):
@@ -60,7 +65,7 @@ _CONFIG_OPTIONS: dict[str, dict[str, Any]] = {
         "group": CLUSTER,
         "type": click.IntRange(1, MAX_COUNT),
         "metavar": "N",
-        "help": "Use N GPUs. The global batch scales with them, unless you set it.",
+        "help": "Move the config to N GPUs. The global batch scales with them, unless you set it.",
     },
     "--gpu": {
         "group": CLUSTER,
@@ -76,7 +81,8 @@ _CONFIG_OPTIONS: dict[str, dict[str, Any]] = {
         "group": TRAINING,
         "multiple": True,
         "metavar": "PATH",
-        "help": "Train on this corpus, or fine-tune on these JSON Lines. Can be repeated.",
+        "help": "Train on this corpus, or fine-tune on this file or folder of examples. Repeat "
+        "it to blend several corpora.",
     },
     "--tokenizer": {
         "group": TRAINING,
@@ -106,7 +112,7 @@ _CONFIG_OPTIONS: dict[str, dict[str, Any]] = {
         "is_flag": True,
         "expose_value": False,
         "callback": _remember_explain,
-        "help": "List every setting that was changed, in place of a summary.",
+        "help": "List every setting that was changed, with its old and new value.",
     },
 }
 _SEVERAL_GPUS = {
@@ -121,10 +127,13 @@ _REQUEST_OPTIONS = ("gpus", "gpu", "engine", "data", "hf_config", "task", "weigh
 
 
 def refuse_repeated_options(command: click.Command, words: list[str]) -> None:
-    """Of an option that is given twice, click would keep the last value in silence."""
+    """Refuse an option that is given two values, of which click would silently keep the last."""
+    # Parse the words with a copy of the command whose options all collect their values.
     parameters = [copy.copy(parameter) for parameter in command.params]
     single = [
-        p for p in parameters if isinstance(p, click.Option) and not (p.multiple or p.is_flag)
+        parameter
+        for parameter in parameters
+        if isinstance(parameter, click.Option) and not (parameter.multiple or parameter.is_flag)
     ]
     for parameter in single:
         parameter.multiple = True
@@ -148,15 +157,20 @@ def complete_config(
 def config_arguments(
     *,
     required: bool = True,
-    metavar: str = "RECIPE-OR-FILE",
+    metavar: str = "CONFIG",
     several_gpus: bool = False,
     hide: Collection[str] = (),
 ) -> Callable[[Command], Command]:
-    """Give a command the standard arguments. It receives `request` and `as_json`.
+    """Return a decorator that lets a command take a config as every other command does.
 
-    With `several_gpus`, the request's `gpu` can be a list with commas.
-    `hide` names the options that the command has no use for, such as `["--epochs"]`.
-    They still parse and act, but `--help` leaves them out.
+    It adds an argument for a recipe, a file or a job folder, the overrides, and options such as
+    `--gpus`, `--data` and `--json`. The command receives `request`, a `ConfigRequest`, and
+    `as_json`.
+
+    Unless the config is `required`, `request.source` can be None. `metavar` is its name in the
+    help. With `several_gpus`, `request.gpu` can be several types joined by commas. `hide` names
+    the options that the command has no use for, such as `["--epochs"]`: they still work, but
+    `--help` leaves them out.
     """
     if unknown := [flag for flag in hide if flag not in _CONFIG_OPTIONS]:
         raise ValueError(f"hide takes {one_of(_CONFIG_OPTIONS)}, not {unknown[0]}")
@@ -165,11 +179,15 @@ def config_arguments(
         @functools.wraps(command)
         def with_request(source: str | None, overrides: tuple[str, ...], **options: Any) -> Any:
             has_hf_config = options["hf_config"] is not None
-            if (has_hf_config or not required) and source and "=" in source:
+            if (has_hf_config or not required) and source and is_override(source):
                 overrides = (source, *overrides)
                 source = None
-            if (source is not None) == has_hf_config and (required or has_hf_config):
-                raise click.UsageError(f"give either {metavar} or --hf-config")
+            has_both = source is not None and has_hf_config
+            has_neither = source is None and not has_hf_config
+            if has_both or (has_neither and required):
+                raise click.UsageError(
+                    "give either a config (a recipe, a file or a job folder) or --hf-config"
+                )
             training = {name: options.pop(name) for name in _TRAINING_OPTIONS}
             request = ConfigRequest(
                 source=source,
@@ -183,7 +201,7 @@ def config_arguments(
         if several_gpus:
             options["--gpu"] = _SEVERAL_GPUS
         if any("--explain" in own.opts for own in getattr(command, "__click_params__", ())):
-            del options["--explain"]
+            del options["--explain"]  # The command has its own.
         decorators = [
             click.argument(
                 "source", required=False, metavar=f"[{metavar}]", shell_complete=complete_config

@@ -1,9 +1,10 @@
-"""How every command ends when the user, or the state of their machine, is the cause."""
+"""Ending a command with a message and an exit status, and never with a traceback."""
 
 import contextlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import click
 
@@ -13,41 +14,56 @@ from perf_recipes_cli.terminal import printable
 from perf_recipes_preflight import ConfigError, Problem
 
 CANNOT_RUN = 1
+"""The exit status when the config or the run has an error."""
 NOT_UNDERSTOOD = 2
+"""The exit status for input that cannot be read or understood."""
+
+
+class Failure(NamedTuple):
+    """An error that the user, or the state of their machine, has caused."""
+
+    reason: str
+    exit_status: int
+    problems: Sequence[Problem] = ()
+
+    @classmethod
+    def of(cls, error: Exception) -> "Failure":
+        if isinstance(error, ConfigError):
+            return cls(error.reason, CANNOT_RUN, error.problems)
+        if isinstance(error, click.ClickException):
+            return cls(error.format_message(), error.exit_code)
+        return cls(describe(error), NOT_UNDERSTOOD)
+
+    def say(self) -> None:
+        output.print_problems(self.problems, stderr=True)
+        output.say(f"error: {self.reason}")
+
+    def as_data(self) -> dict[str, Any]:
+        problems = output.problems_as_data(self.problems)
+        return {"ok": False, "error": self.reason, "problems": problems}
 
 
 def asks_for_json(words: Sequence[str]) -> bool:
-    """Told from the words, since they may be what cannot be parsed."""
+    """Look at the raw words, since the error may be that they cannot be parsed."""
     line = f" {' '.join(words).lower()} "
     return any(form in line for form in (" --json ", " --format json ", " --format=json "))
 
 
 @contextlib.contextmanager
 def explained(context: click.Context, *, as_json: bool) -> Iterator[None]:
-    def print_as_data(reason: str, problems: Sequence[Problem] = ()) -> None:
-        if as_json and not context.meta.get(output.HAS_PRINTED_JSON):
-            data = {"ok": False, "error": reason, "problems": output.problems_as_data(problems)}
-            output.print_json(data)
-
+    """Turn an error into a message, an exit status and, if asked for, JSON."""
     try:
         yield
-    except click.ClickException as error:
-        print_as_data(error.format_message())
-        if printable(error.format_message()) == error.format_message():
-            raise
-        output.say(f"error: {error.format_message()}")
-        context.exit(error.exit_code)
-    except ConfigError as error:
-        print_as_data(error.reason, error.problems)
-        output.print_problems(error.problems, stderr=True)
-        output.say(f"error: {error.reason}")
-        context.exit(CANNOT_RUN)
     except BrokenPipeError:
         raise  # click ends quietly, as `| head` expects.
-    except (RecipeError, OSError, UnicodeError) as error:
-        print_as_data(reason := describe(error))
-        output.say(f"error: {reason}")
-        context.exit(NOT_UNDERSTOOD)
+    except (click.ClickException, RecipeError, OSError, UnicodeError) as error:
+        failure = Failure.of(error)
+        if as_json and not context.meta.get(output.HAS_PRINTED_JSON):
+            output.print_json(failure.as_data())
+        if isinstance(error, click.ClickException) and printable(failure.reason) == failure.reason:
+            raise  # click adds the usage, but would not escape control characters.
+        failure.say()
+        context.exit(failure.exit_status)
 
 
 def describe(error: Exception) -> str:
@@ -58,7 +74,7 @@ def describe(error: Exception) -> str:
 
 @contextlib.contextmanager
 def tolerant_streams() -> Iterator[None]:
-    """For output that cannot be written at all, or not in the terminal's encoding."""
+    """Survive output that cannot be written, or not in the terminal's encoding."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

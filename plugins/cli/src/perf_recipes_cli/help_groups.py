@@ -20,6 +20,15 @@ class GroupedOption(click.Option):
         super().__init__(*args, **kwargs)
         self.group = group
 
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        """Leave out the range, such as [1e-06<=x<=1000000.0], that click adds for a number."""
+        record = super().get_help_record(ctx)
+        has_range = isinstance(self.type, click.IntRange | click.FloatRange)
+        if record and has_range and not (self.required or self.show_default or self.show_envvar):
+            names, _ = record
+            return names, self.help or ""
+        return record
+
 
 class GroupedCommand(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

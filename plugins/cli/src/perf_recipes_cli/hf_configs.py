@@ -11,6 +11,7 @@ _IN_THE_HUB_CACHE = re.compile(r"/models--([^/]+?)--([^/]+)/snapshots/[^/]+$")
 
 
 def open_hf_config(given: str) -> ConfigContainer:
+    """Return a config for the model, named after its Hub ID, its folder or its file."""
     path = Path(os.path.abspath(given))
     path = path / "config.json" if os.path.isdir(path) else path
     values = read_mapping(path)

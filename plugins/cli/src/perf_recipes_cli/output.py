@@ -1,4 +1,7 @@
-"""Tables for people and JSON for scripts, on standard output. Messages go to standard error."""
+"""Printing for commands: answers go to standard output, and messages to standard error.
+
+Text is wrapped to the terminal, and its control characters are escaped.
+"""
 
 import io
 from collections.abc import Callable, Iterable, Sequence
@@ -21,34 +24,41 @@ if TYPE_CHECKING:
 _WIDTH_IN_A_PIPE = 400
 _COLUMN_GAP = 2
 _TITLE_CHARACTERS = 100
+
+# Keys of the click context's `meta`.
 HAS_PRINTED_JSON = "perf_recipes.has_printed_json"
 EXPLAINS = "perf_recipes.explains"
-"""Keys of the click context's `meta`."""
 
 
 def console(*, stderr: bool = False) -> Console:
-    """Prints text as it is."""
+    """Return a rich console that prints text as it is, without markup or highlighting."""
     columns = width(stderr=stderr) or _WIDTH_IN_A_PIPE
     return Console(stderr=stderr, width=columns, markup=False, highlight=False, emoji=False)
 
 
 def say(message: str) -> None:
-    """A message, on standard error."""
+    """Print a message on standard error."""
     click.echo(fitted(printable(message), width(stderr=True)), err=True)
 
 
 def show(text: str = "", **style: Any) -> None:
-    """Part of the answer, on standard output. `style` is click's."""
+    """Print part of the answer on standard output. `style` goes to `click.style`."""
     text = fitted(printable(text), width())
     click.echo(click.style(text, **style) if style else text)
 
 
+def counted(number: int, noun: str) -> str:
+    """Return a number with its noun: "1 error", "2 errors"."""
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
 def print_json(data: Any) -> None:
+    """Print the answer as JSON."""
     print_document(to_json(data))
 
 
 def print_document(text: str) -> None:
-    """JSON or YAML, which have their own escapes. An error after it must not add a second."""
+    """Print JSON or YAML unchanged. An error after it does not print a second document."""
     click.echo(text, nl=False)
     if context := click.get_current_context(silent=True):
         context.meta[HAS_PRINTED_JSON] = True
@@ -61,11 +71,12 @@ def print_table(
     numbers: str = "",
     optional: Sequence[str] = (),
 ) -> None:
-    """`numbers` has a mark for each column, and "#" for one that aligns right.
+    """Print a table. `numbers` has a character for each column: "#" aligns it to the right.
 
     The columns that `optional` names are left out, in that order, until the table fits.
     """
-    screen, lines = console(), [[printable(cell) for cell in row] for row in rows]
+    screen = console()
+    lines = [[printable(cell) for cell in row] for row in rows]
     if optional:
         screen.width = table_width() or _WIDTH_IN_A_PIPE
     widths = {i: max(len(line[i]) for line in (headers, *lines)) for i in range(len(headers))}
@@ -93,11 +104,12 @@ def print_table(
 
 
 def print_facts(facts: dict[str, Any]) -> None:
-    """Labelled values, one a line. An empty value is left out."""
+    """Print labelled values, one on each line. An empty value is left out."""
     print_table(["", ""], [(label, value) for label, value in facts.items() if value])
 
 
 def print_problems(problems: Iterable[Problem], *, stderr: bool = False) -> None:
+    """Print errors and warnings, each with its code and its fix."""
     for problem in problems:
         label, _, rest = fitted(printable(problem), width(stderr=stderr)).partition(":")
         styled = click.style(label, fg="red" if problem.is_error else "yellow", bold=True)
@@ -105,15 +117,18 @@ def print_problems(problems: Iterable[Problem], *, stderr: bool = False) -> None
 
 
 def problems_as_data(problems: Iterable[Problem]) -> list[dict[str, Any]]:
+    """Return problems in the form that `--json` gives them."""
     return [attrs.asdict(problem) for problem in problems]
 
 
 def describe_layout(config: ConfigContainer) -> str:
+    """Return a config's layout and micro-batch, such as "TP=2 DP=4 FSDP MBS=1"."""
     fsdp = " FSDP" if config.ddp.use_megatron_fsdp else ""
     return f"{Layout.of(config)}{fsdp} MBS={config.train.micro_batch_size}"
 
 
 def describe_saver(config: ConfigContainer) -> str:
+    """Return what a config recomputes and whether it offloads, or "-" for neither."""
     model = config.model
     parts = ["full"] if model.recompute_granularity == "full" else [*model.recomputed_modules]
     if model.cpu_offloading or model.offloaded_modules:
@@ -122,7 +137,7 @@ def describe_saver(config: ConfigContainer) -> str:
 
 
 def describe_source(published: Published) -> str:
-    """Who measured a published result, in which container, and with which other switches."""
+    """Return who measured a published result, in which container, and with which switches."""
     container = (
         f"container {published.container}" if published.container else "container not stated"
     )
@@ -131,6 +146,8 @@ def describe_source(published: Published) -> str:
 
 
 def plot_option(what: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Return a decorator that adds `--plot FILE`, to draw `what`. The command receives `plot`."""
+
     def require_format(context: click.Context, _: click.Parameter, path: Path | None) -> Any:
         if path and path.suffix.lower() not in (".png", ".svg"):
             raise click.BadParameter("the file's name must end in .png or .svg")
@@ -140,12 +157,14 @@ def plot_option(what: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]
         "--plot",
         group=OUTPUT,
         type=click.Path(dir_okay=False, path_type=Path),
+        metavar="FILE",
         callback=require_format,
         help=f"Draw {what} in a PNG or SVG file.",
     )
 
 
 def new_figure(width_inches: float, height_inches: float) -> "Figure":
+    """Return an empty matplotlib figure, or say how to install matplotlib."""
     try:
         import matplotlib
         from matplotlib.figure import Figure
@@ -156,12 +175,13 @@ def new_figure(width_inches: float, height_inches: float) -> "Figure":
 
 
 def as_title(text: str) -> str:
-    """Text for a picture, which would clip a long line."""
+    """Return text wrapped for the title of a picture, which would clip a long line."""
     lines = fitted(printable(text), _TITLE_CHARACTERS).split("\n")
     return "\n".join(line.strip()[-_TITLE_CHARACTERS:] for line in lines)
 
 
 def save_figure(figure: "Figure", path: Path) -> None:
+    """Write a figure as PNG or SVG, by the path's suffix. A failure leaves the old file."""
     picture = io.BytesIO()
     figure.savefig(picture, format=path.suffix[1:].lower())
     write_whole(path, picture.getvalue())

@@ -12,18 +12,18 @@ _NARROWEST = 40
 
 
 def printable(text: object) -> str:
-    """With escape sequences and stray bytes spelt out, since files and logs can hold them."""
+    """Return text with control characters and stray bytes escaped, so that it is safe to print."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def width(*, stderr: bool = False) -> int | None:
-    """None in a pipe, where lines stay whole so that they can be searched."""
+    """Return the terminal's width, or None in a pipe, where lines stay whole for searching."""
     stream = sys.stderr if stderr else sys.stdout
     return _columns() if stream and stream.isatty() else None
 
 
 def table_width() -> int | None:
-    """A table that can leave columns out also follows $COLUMNS in a pipe."""
+    """Return the width for a table that can leave columns out. It follows $COLUMNS in a pipe."""
     return _columns() if os.environ.get("COLUMNS") else width()
 
 
@@ -32,7 +32,7 @@ def _columns() -> int:
 
 
 def fitted(text: str, columns: int | None) -> str:
-    """Broken between words only, so that a name or an override can be copied."""
+    """Wrap text between words only, so that a name or an override can be copied."""
 
     def wrapped(line: str) -> str:
         indent = " " * (len(line) - len(line.lstrip()) + 2)
@@ -50,7 +50,7 @@ def fitted(text: str, columns: int | None) -> str:
 
 
 def shell_word(text: str) -> str:
-    """Quoted for bash, with no character that could act on a terminal."""
+    """Return text quoted as one word for bash, with any control characters escaped."""
     if printable(text) == text:
         return shlex.quote(text)
     return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(text)) + "'"

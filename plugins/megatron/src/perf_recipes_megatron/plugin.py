@@ -42,3 +42,10 @@ def perf_recipes_exporters() -> list[Any]:
     from perf_recipes_megatron.translate.flags import EXPORTER
 
     return [EXPORTER]
+
+
+@hookimpl(optionalhook=True)
+def perf_recipes_engine_defaults(config: Any) -> dict[str, Any]:
+    from perf_recipes_megatron.translate.defaults import engine_defaults
+
+    return engine_defaults(config)

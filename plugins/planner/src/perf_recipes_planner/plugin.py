@@ -1,4 +1,4 @@
-"""The plugin's hooks. It loads with every registry, so each hook imports what it needs."""
+"""The plugin's hooks. Every lookup imports this module, so each hook imports what it needs."""
 
 from typing import Any
 
@@ -12,7 +12,8 @@ def perf_recipes_commands() -> list[Any]:
     from perf_recipes_planner.cli.planning import plan_command
     from perf_recipes_planner.hookspecs import perf_recipes_layer_costs
 
-    registry.plugins.implementations(perf_recipes_layer_costs)  # So that the hook is known.
+    # Add our hook's spec, or `plugins` would report a plugin that implements it as unknown.
+    registry.plugins.implementations(perf_recipes_layer_costs)
     return [calibrate_command, estimate_command, plan_command]
 
 
@@ -33,9 +34,11 @@ def perf_recipes_calibrated_throughput(config: ConfigContainer, calibration: str
     from perf_recipes_planner.estimates import estimate
     from perf_recipes_preflight import ConfigError
 
-    learnt = open_calibration(calibration, config)
+    opened = open_calibration(calibration, config)
+    if opened is None:
+        return None
     try:
-        return estimate(config, calibration=learnt).tokens_per_second_per_gpu if learnt else None
+        return estimate(config, calibration=opened).tokens_per_second_per_gpu
     except ConfigError:
         return None
 

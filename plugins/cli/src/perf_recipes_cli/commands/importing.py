@@ -13,18 +13,32 @@ import click
 from perf_recipes import MAX_COUNT, RecipeError, dumps, one_of, parse_overrides, save
 from perf_recipes_cli import output
 from perf_recipes_cli.arguments import json_option, save_option
-from perf_recipes_cli.importers import Imported, ImportRequest, importer_for, importers
+from perf_recipes_cli.help_groups import command, option
+from perf_recipes_cli.hookspecs import Imported, ImportRequest
+from perf_recipes_cli.importers import importer_for, importers
 from perf_recipes_preflight import as_overrides, check
 
+_THE_RUN = "The imported run"
 
-@click.command("import")
+
+@command("import")
 @click.argument("source", metavar="FILE")
 @click.argument("overrides", nargs=-1, metavar="[section.key=value]...")
-@click.option("--gpu", metavar="TYPE", help="The GPU type of the run, such as h100.")
-@click.option(
-    "--gpus", type=click.IntRange(1, MAX_COUNT), metavar="N", help="If the file does not say."
+@option("--gpu", group=_THE_RUN, metavar="TYPE", help="GPU type that it ran on, such as h100.")
+@option(
+    "--gpus",
+    group=_THE_RUN,
+    type=click.IntRange(1, MAX_COUNT),
+    metavar="N",
+    help="Number of GPUs that it ran on, if the file does not say.",
 )
-@click.option("--engine", metavar="RELEASE", help="Whose defaults a command has. Default: 0.8.")
+@option(
+    "--engine",
+    group=_THE_RUN,
+    metavar="RELEASE",
+    help="Release of Megatron Bridge whose defaults fill in what the file omits. Default: the "
+    "newest that matches the file.",
+)
 @save_option
 @json_option
 def import_command(
@@ -36,9 +50,10 @@ def import_command(
     save_to: str | None,
     as_json: bool,
 ) -> None:
-    """Make a config from a Megatron-LM log or command, or Bridge's run_config.yaml.
+    """Make a config from a Megatron-LM or Megatron Bridge run.
 
-    FILE can be a checkpoint's folder, or - for standard input.
+    FILE is a Megatron-LM log or command line, Megatron Bridge's run_config.yaml, a checkpoint's
+    folder, or - for standard input.
     """
     if save_to and os.path.realpath(save_to) == os.path.realpath(source):
         raise RecipeError(f"--save {save_to} would replace the file that is imported")
@@ -46,17 +61,7 @@ def import_command(
         imported = _read(ImportRequest(path, gpu, gpus, engine), source)
     config = imported.config
     config.update(parse_overrides(overrides))
-    passed = [as_overrides({f"+{key}": value}) for key, value in config.passthrough.items()]
-    lists = {
-        "Passed through to the engine, unjudged": passed,
-        "Not accounted for, and may change memory or speed": config.model.not_imported,
-        "Left out, with no effect on memory or speed": imported.left_out,
-    }
-    for title, entries in lists.items():
-        if entries:
-            output.say("\n  ".join([f"{title}:", *entries]))
-    for note in imported.notes:
-        output.say(f"note: {note}")
+    _say_what_was_lost(imported)
     problems = check(config)
     if codes := [problem.code for problem in problems if problem.is_error]:
         output.say(f"The config has errors, which `check` explains: {', '.join(codes)}.")
@@ -78,13 +83,28 @@ def import_command(
         output.print_document(dumps(config))
 
 
+def _say_what_was_lost(imported: Imported) -> None:
+    config = imported.config
+    passed = [as_overrides({f"+{key}": value}) for key, value in config.passthrough.items()]
+    lists = {
+        "Passed through to the engine, unjudged": passed,
+        "Not accounted for, and may change memory or speed": config.model.not_imported,
+        "Left out, with no effect on memory or speed": imported.left_out,
+    }
+    for title, entries in lists.items():
+        if entries:
+            output.say("\n  ".join([f"{title}:", *entries]))
+    for note in imported.notes:
+        output.say(f"note: {note}")
+
+
 def _read(request: ImportRequest, source: str) -> Imported:
-    request.path.stat()  # So that a file that is missing is called that.
+    request.path.stat()  # Raises if the file is missing.
     try:
         if importer := importer_for(request.path):
             return importer.read(request)
         if request.path.is_file():
-            request.path.open().close()
+            request.path.open().close()  # Raises if it cannot be read.
         if not (names := [importer.name for importer in importers()]):
             raise RecipeError("importing needs a plugin: pip install perf-recipes-megatron")
         raise RecipeError(f"this is not {one_of(names)}")
@@ -95,16 +115,15 @@ def _read(request: ImportRequest, source: str) -> Imported:
 
 @contextlib.contextmanager
 def _as_file(source: str) -> Iterator[Path]:
-    """Importers read more than once, which a pipe does not allow."""
+    """Copy a pipe to a file, since importers read their input more than once."""
     if source != "-" and not Path(source).is_fifo():
         yield Path(source)
         return
     with tempfile.NamedTemporaryFile() as copy:
-        with (
-            contextlib.nullcontext(sys.stdin.buffer)
-            if source == "-"
-            else open(source, "rb") as pipe
-        ):
-            shutil.copyfileobj(pipe, copy)
+        if source == "-":
+            shutil.copyfileobj(sys.stdin.buffer, copy)
+        else:
+            with open(source, "rb") as pipe:
+                shutil.copyfileobj(pipe, copy)
         copy.flush()
         yield Path(copy.name)

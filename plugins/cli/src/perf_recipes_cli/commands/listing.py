@@ -1,29 +1,59 @@
-"""`list` and `plugins`: what is installed."""
+"""`list`: the installed models and recipes."""
 
 from typing import Any
 
 import attrs
 import click
 
-from perf_recipes import Recipe, RecipeError, RecipeName, hookspecs, known_gpus, one_of, registry
+from perf_recipes import TASKS, Recipe, RecipeError, RecipeName, one_of, registry
 from perf_recipes_cli import output
 from perf_recipes_cli.arguments import json_option
+from perf_recipes_cli.help_groups import command, option
 from perf_recipes_preflight import Layout, check_memory
-from perf_recipes_preflight import hookspecs as rule_hookspecs
+
+_FILTERS = "Filters"
 
 
-@click.command("list")
+@command("list")
 @click.argument("text", required=False, default="")
-@click.option("--family")
-@click.option("--model")
-@click.option("--task", help="pretrain, sft or lora.")
-@click.option("--gpu", metavar="TYPE")
-@click.option("--gpus", "--num-gpus", "num_gpus", type=int, metavar="N")
-@click.option("--precision", help="bf16, fp8cs, fp8ds, fp8sc, fp8mx or nvfp4.")
-@click.option("--published", is_flag=True, help="Only recipes with a published result.")
+@option("--family", group=_FILTERS, metavar="NAME", help="List the recipes of this family.")
+@option(
+    "--model",
+    group=_FILTERS,
+    metavar="NAME",
+    help="List the recipes of this model, as `list` without a filter names it.",
+)
+@option("--task", group=_FILTERS, metavar="TASK", help=f"List the recipes for {one_of(TASKS)}.")
+@option(
+    "--gpu", group=_FILTERS, metavar="TYPE", help="List the recipes for a GPU type, such as h100."
+)
+@option(
+    "--gpus",
+    "--num-gpus",
+    "num_gpus",
+    group=_FILTERS,
+    type=int,
+    metavar="N",
+    help="List the recipes for N GPUs.",
+)
+@option(
+    "--precision",
+    group=_FILTERS,
+    metavar="NAME",
+    help="List the recipes in one precision: bf16, fp8cs, fp8ds, fp8sc, fp8mx or nvfp4.",
+)
+@option(
+    "--published",
+    group=_FILTERS,
+    is_flag=True,
+    help="List the recipes that have a published result.",
+)
 @json_option
 def list_command(text: str, published: bool, as_json: bool, **filters: Any) -> None:
-    """List the models. With a filter, or TEXT that their names have, list the recipes."""
+    """List the models, or the recipes that match a filter.
+
+    With TEXT, list the recipes whose names contain it.
+    """
     recipes = [
         recipe
         for recipe in registry.find(**filters)
@@ -46,17 +76,11 @@ def _print_models(recipes: list[Recipe]) -> None:
     by_model: dict[str, list[RecipeName]] = {}
     for recipe in recipes:
         by_model.setdefault(recipe.parts.model, []).append(recipe.parts)
-    rows = [
-        (
-            model,
-            len(names),
-            " ".join(
-                task for task in ("pretrain", "sft", "lora") if task in {n.task for n in names}
-            ),
-            " ".join(sorted({name.gpu for name in names})),
-        )
-        for model, names in by_model.items()
-    ]
+    rows = []
+    for model, names in by_model.items():
+        tasks = [task for task in TASKS if any(name.task == task for name in names)]
+        gpus = sorted({name.gpu for name in names})
+        rows.append((model, len(names), " ".join(tasks), " ".join(gpus)))
     output.print_table(("model", "recipes", "tasks", "GPUs"), rows, numbers=".#")
     output.say("`perf-recipes list MODEL` shows a model's recipes, and `list --help` the filters.")
 
@@ -65,7 +89,7 @@ def _print_recipes(rows: list[dict[str, Any]]) -> None:
     cells = [
         (
             row["name"],
-            row["layout"],
+            f"{row['layout']} FSDP" if row["uses_fsdp"] else row["layout"],
             row["global_batch_size"],
             f"{row['published']['tokens_per_second_per_gpu']:,.0f}" if row["published"] else "",
             "!" if row["estimated_not_to_fit"] else "",
@@ -92,6 +116,7 @@ def _describe(recipe: Recipe) -> dict[str, Any] | None:
         **recipe.parts._asdict(),
         "summary": recipe.summary,
         "layout": str(layout),
+        "uses_fsdp": config.ddp.use_megatron_fsdp,
         "global_batch_size": layout.global_batch,
         "published": recipe.published and attrs.asdict(recipe.published),
         "note": recipe.note,
@@ -100,6 +125,7 @@ def _describe(recipe: Recipe) -> dict[str, Any] | None:
 
 
 def _what_exists(filters: dict[str, Any]) -> str:
+    """Return the values that exist for each filter that matches nothing."""
     recipes = registry.find()
     if not recipes:
         return " No family is installed; they install as perf-recipes-<family>."
@@ -109,36 +135,3 @@ def _what_exists(filters: dict[str, Any]) -> str:
             values = {r.family if name == "family" else getattr(r.parts, name) for r in recipes}
             hints += f" The {name} is one of {one_of(sorted(values))}."
     return hints
-
-
-@click.command("plugins")
-@json_option
-def plugins_command(as_json: bool) -> None:
-    """List the plugins, and what is wrong with any of them."""
-    recipes = registry.find()
-    known_gpus()
-    for spec in (*vars(hookspecs).values(), *vars(rule_hookspecs).values()):
-        if getattr(spec, "__name__", "").startswith(hookspecs.PROJECT) and callable(spec):
-            registry.plugins.implementations(spec)
-    registry.plugins.report_unknown_hooks()
-    rows: list[dict[str, Any]] = [
-        {
-            key: getattr(plugin, key)
-            for key in ("name", "distribution", "version", "blocked", "problems")
-        }
-        | {"recipes": sum(recipe.family == plugin.name for recipe in recipes)}
-        for plugin in registry.plugins
-    ]
-    if as_json:
-        output.print_json(rows)
-        return
-    cells = [
-        (
-            row["name"],
-            f"{row['distribution']} {row['version']}" if row["distribution"] else "unknown",
-            row["recipes"] or "",
-            "blocked" if row["blocked"] else "\n".join(row["problems"]) or "ok",
-        )
-        for row in rows
-    ]
-    output.print_table(("plugin", "distribution", "recipes", "status"), cells, numbers="..#")

@@ -8,33 +8,47 @@ import click
 from perf_recipes import ConfigContainer, Model, RecipeError, dumps, one_of, registry, save
 from perf_recipes_cli import output
 from perf_recipes_cli.arguments import config_arguments, save_option
+from perf_recipes_cli.help_groups import OUTPUT, command, option
 from perf_recipes_cli.hookspecs import Exporter, perf_recipes_exporters
-from perf_recipes_cli.request import ConfigRequest, Resolved
+from perf_recipes_cli.request import ConfigRequest
+from perf_recipes_cli.resolved import Resolved
 from perf_recipes_cli.terminal import printable, shell_word
 from perf_recipes_preflight import Layout, check, check_memory, overlaps_tp, published_for, spell
 
 _FORMATS = ("summary", "yaml", "json", "env")
 
 
-@click.command("show")
+@command("show")
 @config_arguments()
-@click.option(
+@option(
     "--format",
     "form",
+    group=OUTPUT,
     type=str.lower,
     metavar="FORMAT",
     default="summary",
-    help="summary; yaml or json, a whole config file; env, the job's variables; or megatron-lm.",
+    help="Print a summary (the default), a whole config file (yaml or json), the job's "
+    "environment variables (env), or a Megatron-LM command (megatron-lm).",
 )
-@click.option("--explain", is_flag=True, help="List what differs from the recipe, and why.")
+@option(
+    "--explain",
+    group=OUTPUT,
+    is_flag=True,
+    help="List every setting that differs from the recipe, and where its value came from.",
+)
 @save_option
 def show_command(
     request: ConfigRequest, as_json: bool, form: str, explain: bool, save_to: str | None
 ) -> None:
-    """Show a recipe or a config file."""
+    """Show a config, as a summary or in full.
+
+    CONFIG is a recipe, a config file or a job folder.
+    """
     resolved = request.resolve()
     exporter = None if form in _FORMATS else _exporter(form)
-    config, form = resolved.config, "json" if as_json else form
+    config = resolved.config
+    if as_json:
+        form = "json"
     if not explain:
         resolved.announce()
     if exporter and not (explain and as_json):
@@ -77,16 +91,16 @@ def _export(exporter: Exporter, config: ConfigContainer, *, as_json: bool) -> No
 def _print_summary(config: ConfigContainer) -> None:
     recipe = registry.recipe(config.origin or "") if config.origin in registry.names() else None
     is_edited = recipe is not None and recipe.build() != config
-    output.show(f"{config.origin or config.model.name}{' (edited)' * is_edited}", bold=True)
+    name = config.origin or config.model.name
+    output.show(f"{name} (edited)" if is_edited else name, bold=True)
     if recipe and not is_edited:
         output.show(recipe.summary)
     click.echo()
     facts = _facts(config)
     if published := published_for(config):
-        tflops = published.model_tflops_per_gpu
-        facts["Published"] = f"{published.tokens_per_second_per_gpu:,.0f} tokens/s a GPU" + (
-            f", {tflops:,.0f} TFLOP/s" if tflops else ""
-        )
+        facts["Published"] = f"{published.tokens_per_second_per_gpu:,.0f} tokens/s a GPU"
+        if tflops := published.model_tflops_per_gpu:
+            facts["Published"] += f", {tflops:,.0f} TFLOP/s"
         facts["Source"] = output.describe_source(published)
     facts["Memory"] = " ".join(p.message for p in check_memory(config) if p.code == "does-not-fit")
     facts["Note"] = recipe and recipe.note
@@ -94,45 +108,62 @@ def _print_summary(config: ConfigContainer) -> None:
 
 
 def _facts(config: ConfigContainer) -> dict[str, Any]:
-    model, cluster, layout = config.model, config.cluster, Layout.of(config)
-    dataset, overlap = config.dataset, config.comm_overlap
-    recompute = ", ".join(model.recomputed_modules)
-    if model.recompute_granularity == "full":
-        recompute = f"{model.recompute_num_layers} whole layers ({model.recompute_method})"
-    overlaps = {
-        "TP": overlaps_tp(config, layout),
-        "DP": overlap.overlap_grad_reduce is not False and layout.dp > 1,
-        "EP": overlap.overlap_moe_expert_parallel_comm,
-    }
-    ends = f"first stage {layout.first_layers}, last stage {layout.last_layers} layers"
+    """Return the lines of the summary, by label. An empty one is not printed."""
+    model, cluster, layout, peft = config.model, config.cluster, Layout.of(config), config.peft
+    graphs = "whole step" if model.graphs_whole_iteration else ", ".join(model.graphed_modules)
     return {
         "Model": _architecture(model),
-        "Task": f"{config.task}, {_length(config)} on "
-        + (
-            ", ".join(dataset.data_path or ())
-            or dataset.dataset_root
-            or dataset.dataset_name
-            or "mock data"
-        ),
+        "Task": f"{config.task}, {_length(config)} on {_data(config)}",
         "Weights": config.checkpoint.pretrained_checkpoint,
-        "Adapters": config.peft
-        and f"rank {config.peft.dim} on {', '.join(config.peft.target_modules)}",
+        "Adapters": f"rank {peft.dim} on {', '.join(peft.target_modules)}" if peft else "",
         "Cluster": f"{cluster.num_gpus} x {cluster.gpu}, {cluster.gpus_per_node} a node",
         "Engine": f"Megatron Bridge {cluster.engine}",
         "Precision": config.mixed_precision.name,
-        "Layout": f"{layout}{', FSDP' * config.ddp.use_megatron_fsdp}",
-        "Split": layout.chunks or ((layout.first_layers or layout.last_layers) and ends),
+        "Layout": f"{layout}, FSDP" if config.ddp.use_megatron_fsdp else str(layout),
+        "Split": _split(layout),
         "Batch": f"{layout.global_batch} sequences of {layout.seq_length:,} tokens, "
         f"micro-batch {layout.micro_batch}",
         "Dispatcher": model.dispatcher,
-        "Recompute": recompute,
-        "Offload": ", ".join(model.offloaded_modules)
-        or (model.cpu_offloading and f"{model.cpu_offloading_num_layers} layers"),
-        "CUDA graphs": "whole step"
-        if model.graphs_whole_iteration
-        else ", ".join(model.graphed_modules),
-        "Overlap": ", ".join(name for name, is_on in overlaps.items() if is_on),
+        "Recompute": _recompute(model),
+        "Offload": _offload(model),
+        "CUDA graphs": graphs,
+        "Overlap": _overlaps(config, layout),
     }
+
+
+def _data(config: ConfigContainer) -> str:
+    dataset = config.dataset
+    paths = ", ".join(dataset.data_path or ())
+    return paths or dataset.dataset_root or dataset.dataset_name or "mock data"
+
+
+def _split(layout: Layout) -> str:
+    if layout.chunks:
+        return layout.chunks
+    ends = {"first": layout.first_layers, "last": layout.last_layers}
+    stages = ", ".join(f"{end} stage {layers}" for end, layers in ends.items() if layers)
+    return f"{stages} layers" if stages else ""
+
+
+def _recompute(model: Model) -> str:
+    if model.recompute_granularity == "full":
+        return f"{model.recompute_num_layers} whole layers ({model.recompute_method})"
+    return ", ".join(model.recomputed_modules)
+
+
+def _offload(model: Model) -> str:
+    if model.offloaded_modules:
+        return ", ".join(model.offloaded_modules)
+    return f"{model.cpu_offloading_num_layers} layers" if model.cpu_offloading else ""
+
+
+def _overlaps(config: ConfigContainer, layout: Layout) -> str:
+    overlaps = {
+        "TP": overlaps_tp(config, layout),
+        "DP": config.comm_overlap.overlap_grad_reduce is not False and layout.dp > 1,
+        "EP": config.comm_overlap.overlap_moe_expert_parallel_comm,
+    }
+    return ", ".join(name for name, is_on in overlaps.items() if is_on)
 
 
 def _length(config: ConfigContainer) -> str:
@@ -148,14 +179,11 @@ def _architecture(model: Model) -> str:
         for kind in model.kind_records.values()
         if kind.describe and kind.name in model.kinds
     ]
-    traits = {
-        f"{model.num_layers} layers": True,
-        f"hidden size {model.hidden_size}": True,
-        **dict.fromkeys(described, True),
-        **{f"{kind} (not installed)": True for kind in model.unknown_kinds},
-        "multi-token prediction": model.mtp_num_layers,
-    }
-    return f"{model.name}: {', '.join(trait for trait, has_it in traits.items() if has_it)}"
+    traits = [f"{model.num_layers} layers", f"hidden size {model.hidden_size}", *described]
+    traits += [f"{kind} (not installed)" for kind in model.unknown_kinds]
+    if model.mtp_num_layers:
+        traits.append("multi-token prediction")
+    return f"{model.name}: {', '.join(dict.fromkeys(traits))}"
 
 
 def _explain(resolved: Resolved, *, as_comments: bool) -> None:

@@ -1,1 +1,1 @@
-"""`perf-recipes estimate` and `perf-recipes plan`."""
+"""The commands `estimate`, `plan` and `calibrate`."""

@@ -6,34 +6,48 @@ from collections.abc import Sequence
 import click
 
 from perf_recipes import find_gpu
-from perf_recipes_cli import Number
+from perf_recipes_cli import Number, option
 from perf_recipes_planner.estimates import Estimate
 
+BUDGET = "Time and cost"
+"""The title of these options in `--help`."""
 PRICE = Number(0, 1e6)
 _SCALES = {"": 1, "K": 1e3, "M": 1e6, "B": 1e9, "G": 1e9, "T": 1e12}
+_COUNT = re.compile(
+    r"""
+    (?P<number>
+        (\d{1,20} | \d{1,3}(,\d{3})+)  # 300000 or 300,000
+        (\.\d{1,20})?
+        (E\+?\d{1,2})?
+    )
+    \ ?(?P<scale>[KMBGT]?)
+    """,
+    re.VERBOSE,
+)
 
 
 def _parse_tokens(
-    context: click.Context, option: click.Parameter, text: str | None
+    context: click.Context, parameter: click.Parameter, text: str | None
 ) -> float | None:
     if text is None:
         return None
-    plain = text.upper().replace("_", "").strip()
-    match = re.fullmatch(
-        r"((?:\d{1,20}|\d{1,3}(?:,\d{3})+)(?:\.\d{1,20})?(?:E\+?\d{1,2})?) ?([KMBGT]?)", plain
-    )
-    if not match or not (count := float(match[1].replace(",", ""))):
+    match = _COUNT.fullmatch(text.upper().replace("_", "").strip())
+    if not match or not (number := float(match["number"].replace(",", ""))):
         raise click.BadParameter("write a count such as 300B, 1.5T or 2e12")
-    return count * _SCALES[match[2]]
+    return number * _SCALES[match["scale"]]
 
 
-tokens_option = click.option(
-    "--tokens", metavar="COUNT", callback=_parse_tokens, help="Train on this many, such as 1T."
+tokens_option = option(
+    "--tokens",
+    group=BUDGET,
+    metavar="COUNT",
+    callback=_parse_tokens,
+    help="Estimate the days to train on this many tokens, such as 300B or 1T.",
 )
 
 
 def prices_of(given: Sequence[str], gpus: Sequence[str]) -> dict[str, float]:
-    """By GPU type, from prices in the order of the types, or from TYPE=PRICE."""
+    """Return each GPU type's price. A price is written TYPE=PRICE, or in the types' order."""
     entries = [entry.rpartition("=") for word in given for entry in word.split(",")]
     names = [
         find_gpu(name.strip()).name if name else gpu
@@ -49,6 +63,7 @@ def prices_of(given: Sequence[str], gpus: Sequence[str]) -> dict[str, float]:
 
 
 def budget(estimate: Estimate, tokens: float | None, price: float | None) -> dict[str, float]:
+    """Return the "days" that `tokens` take and, given a price, their "cost"."""
     if tokens is None:
         if price is not None:
             raise click.UsageError("--price goes with --tokens")

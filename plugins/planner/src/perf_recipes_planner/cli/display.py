@@ -22,8 +22,16 @@ TIME_LABELS = {
     "bubble": "pipeline bubble",
     "optimizer": "optimizer step",
 }
-_MEMORY_MARKS = "WGOALB"
-_MEMORY_COLOURS = ("blue", "yellow", "green", "red", "magenta", "cyan")
+# The letter and the colour of each part of a memory bar.
+_MEMORY_MARKS = {
+    "weights": ("W", "blue"),
+    "gradients": ("G", "yellow"),
+    "optimizer": ("O", "green"),
+    "activations": ("A", "red"),
+    "logits": ("L", "magenta"),
+    "buffers": ("B", "cyan"),
+}
+_COLUMNS_BESIDE_A_BAR = 24
 _VERDICT_COLOURS = {"fits": "green", "tight": "yellow", "does not fit": "red"}
 
 
@@ -38,17 +46,14 @@ def memory_parts(stage: StageMemory) -> dict[str, float]:
     }
 
 
-describe_layout = output.describe_layout
-
-
 def band(estimate: Estimate) -> str:
-    """The label that goes with every estimate."""
+    """Return the error band and the caveats that go with every estimate."""
     text = (
         f"An estimate, not a measurement: speed +/-{estimate.speed_error:.0%} (nine runs in ten), "
         f"memory +/-{estimate.memory_error:.0%}."
     )
     if runs := estimate.calibrated_on:
-        text += f"\nThe speed is calibrated on {runs} run{'' if runs == 1 else 's'} of your own."
+        text += f"\nThe speed is calibrated on {output.counted(runs, 'run')} of your own."
     if outside := "; ".join(estimate.uncalibrated):
         text += f"\nOutside what was calibrated, so the band is wider: {outside}."
     if unaccounted := ", ".join(estimate.unaccounted):
@@ -73,35 +78,45 @@ def print_memory(estimate: Estimate) -> None:
         f"{estimate.peak_reserved_bytes / GIB:.1f} reserved, "
         f"of {estimate.capacity_bytes / GIB:.1f} (|)"
     )
-    width = min(60, max(20, shutil.get_terminal_size().columns - 24))
-    per_cell = max(estimate.capacity_bytes, estimate.peak_allocated_bytes) / width
     for number, stage in enumerate(estimate.stages):
-        cells: list[str] = []
-        filled = 0.0
-        for size, mark, colour in zip(
-            memory_parts(stage).values(), _MEMORY_MARKS, _MEMORY_COLOURS, strict=True
-        ):
-            filled += size
-            cells += [click.style(mark, fg=colour)] * (round(filled / per_cell) - len(cells))
-        cells += ["."] * (width - len(cells))
-        cells.insert(round(estimate.capacity_bytes / per_cell), "|")
-        click.echo(f"  stage {number:<2} {''.join(cells)} {stage.peak_allocated_bytes / GIB:6.1f}")
-    fullest = max(estimate.stages, key=lambda stage: stage.peak_allocated_bytes)
-    in_experts = (
-        fullest.expert_weight_bytes,
-        fullest.expert_gradient_bytes,
-        fullest.expert_optimizer_bytes,
-    )
-    rows = [
-        (f"  {mark} {name}", f"{size / GIB:.1f}", f"{experts / GIB:.1f}" if experts else "")
-        for mark, (name, size), experts in zip(
-            _MEMORY_MARKS, memory_parts(fullest).items(), (*in_experts, 0, 0, 0), strict=True
-        )
-    ]
-    headers = (f"  stage {estimate.stages.index(fullest)}", "GiB", "in experts" * any(in_experts))
-    output.print_table(headers, rows, numbers=".##")
+        bar = _memory_bar(stage, estimate)
+        click.echo(f"  stage {number:<2} {bar} {stage.peak_allocated_bytes / GIB:6.1f}")
+    _print_fullest_stage(estimate)
     if estimate.host_bytes:
         output.show(f"  Offload takes {estimate.host_bytes / GIB:.1f} GiB of host memory a GPU.")
+
+
+def _memory_bar(stage: StageMemory, estimate: Estimate) -> str:
+    """Return a letter for each share of the stage's memory, with | at the GPU's capacity."""
+    width = min(60, max(20, shutil.get_terminal_size().columns - _COLUMNS_BESIDE_A_BAR))
+    bytes_per_cell = max(estimate.capacity_bytes, estimate.peak_allocated_bytes) / width
+    cells: list[str] = []
+    filled_bytes = 0.0
+    for name, size in memory_parts(stage).items():
+        letter, colour = _MEMORY_MARKS[name]
+        filled_bytes += size
+        count = round(filled_bytes / bytes_per_cell) - len(cells)
+        cells += [click.style(letter, fg=colour)] * count
+    cells += ["."] * (width - len(cells))
+    cells.insert(round(estimate.capacity_bytes / bytes_per_cell), "|")
+    return "".join(cells)
+
+
+def _print_fullest_stage(estimate: Estimate) -> None:
+    fullest = max(estimate.stages, key=lambda stage: stage.peak_allocated_bytes)
+    in_experts = {
+        "weights": fullest.expert_weight_bytes,
+        "gradients": fullest.expert_gradient_bytes,
+        "optimizer": fullest.expert_optimizer_bytes,
+    }
+    rows = []
+    for name, size in memory_parts(fullest).items():
+        letter, _ = _MEMORY_MARKS[name]
+        expert_share = f"{in_experts[name] / GIB:.1f}" if in_experts.get(name) else ""
+        rows.append((f"  {letter} {name}", f"{size / GIB:.1f}", expert_share))
+    expert_header = "in experts" if any(in_experts.values()) else ""
+    headers = (f"  stage {estimate.stages.index(fullest)}", "GiB", expert_header)
+    output.print_table(headers, rows, numbers=".##")
 
 
 def print_time(estimate: Estimate) -> None:

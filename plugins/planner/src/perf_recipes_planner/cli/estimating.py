@@ -2,29 +2,45 @@
 
 import time
 from pathlib import Path
-from typing import Any
-
-import click
+from typing import Any, NamedTuple
 
 from perf_recipes import ConfigContainer
-from perf_recipes_cli import ConfigRequest, Profile, cluster_options, config_arguments, output
+from perf_recipes_cli import (
+    ConfigRequest,
+    Profile,
+    cluster_options,
+    command,
+    config_arguments,
+    option,
+    output,
+)
 from perf_recipes_planner.advice import ways_to_fit
 from perf_recipes_planner.calibration import Calibration
 from perf_recipes_planner.cli import display
-from perf_recipes_planner.cli.budget import PRICE, budget, tokens_option
+from perf_recipes_planner.cli.budget import BUDGET, PRICE, budget, tokens_option
 from perf_recipes_planner.cli.calibrating import open_calibration
 from perf_recipes_planner.cli.pictures import draw_estimate
 from perf_recipes_planner.estimates import Estimate, estimate
-from perf_recipes_planner.planning import Candidate
 from perf_recipes_preflight import as_overrides, check, published_for
 
 _ADVICE_SECONDS = 3
 
 
-@click.command("estimate")
-@config_arguments()
+class _WayToFit(NamedTuple):
+    changes: dict[str, Any]
+    tokens_per_second_per_gpu: float
+
+
+@command("estimate")
+@config_arguments(hide=["--tokenizer", "--steps", "--epochs", "--checkpoint-dir"])
 @tokens_option
-@click.option("--price", type=PRICE, metavar="PRICE", help="Of a GPU hour. With --tokens.")
+@option(
+    "--price",
+    group=BUDGET,
+    type=PRICE,
+    metavar="PRICE",
+    help="Estimate the cost of --tokens at this price for a GPU hour.",
+)
 @output.plot_option("memory and step time")
 @cluster_options
 def estimate_command(
@@ -35,26 +51,20 @@ def estimate_command(
     plot: Path | None,
     profile: Profile,
 ) -> None:
-    """Estimate whether a config fits, and how fast it runs."""
+    """Estimate whether a config fits, and how fast it runs.
+
+    CONFIG is a recipe, a config file or a job folder.
+    """
     config = profile.applied_to(request).config()
     calibration = open_calibration(profile.calibration, config)
     result = estimate(config, calibration=calibration)
     output.print_problems(check(config), stderr=True)
     outlay = budget(result, tokens, price)
-    found = [] if result.fits else _quick_ways_to_fit(config, calibration)
-    ways = [
-        (
-            {key: new for key, (_, new) in config.diff(way.config).items()},
-            way.estimate.tokens_per_second_per_gpu,
-        )
-        for way in found or []
-    ]
+    ways = [] if result.fits else _quick_ways_to_fit(config, calibration)
     cluster = f"{config.cluster.num_gpus} x {config.cluster.gpu}, {config.mixed_precision.name}"
     title = f"{config.model.name} on {cluster}: {output.describe_layout(config)}"
     if as_json:
-        fitting = [
-            {"changes": changes, "tokens_per_second_per_gpu": speed} for changes, speed in ways
-        ]
+        fitting = [way._asdict() for way in ways or ()]
         output.print_json(display.as_data(result) | outlay | {"ways_to_fit": fitting})
     else:
         output.show(title, bold=True)
@@ -62,20 +72,16 @@ def estimate_command(
         output.print_facts(_facts(config, result, outlay))
         display.print_memory(result)
         display.print_time(result)
-        if found is None:
-            output.show("\nNo simple change makes it fit. `plan --smallest` searches further.")
-        elif not result.fits:
-            output.show("\nTo make it fit:" if ways else "\nNo layout fits, on any cluster tried.")
-        for changes, speed in ways:
-            output.show(f"  {as_overrides(changes)}  ({speed:,.0f} tokens/s a GPU)")
+        if not result.fits:
+            _print_ways_to_fit(ways)
     if plot:
         draw_estimate(result, title, plot)
 
 
 def _quick_ways_to_fit(
     config: ConfigContainer, calibration: Calibration | None
-) -> list[Candidate] | None:
-    """None if the search takes too long, as it does for a config that is far beyond any cluster."""
+) -> list[_WayToFit] | None:
+    """Return None if the search takes too long, as for a config far beyond any cluster."""
     deadline = time.process_time() + _ADVICE_SECONDS
 
     def watch(done: int, total: int) -> None:
@@ -83,26 +89,47 @@ def _quick_ways_to_fit(
             raise TimeoutError
 
     try:
-        return ways_to_fit(config, progress=watch, calibration=calibration)
+        found = ways_to_fit(config, progress=watch, calibration=calibration)
     except TimeoutError:
         return None
+    return [
+        _WayToFit(
+            changes={key: new for key, (_, new) in config.diff(candidate.config).items()},
+            tokens_per_second_per_gpu=candidate.estimate.tokens_per_second_per_gpu,
+        )
+        for candidate in found
+    ]
 
 
-def _facts(config: ConfigContainer, result: Estimate, outlay: dict[str, float]) -> dict[str, Any]:
-    published = published_for(config)
-    overheads = {name: s for name, s in result.time._asdict().items() if name != "compute"}
-    largest = display.TIME_LABELS[max(overheads, key=overheads.__getitem__)]
-    return {
+def _print_ways_to_fit(ways: list[_WayToFit] | None) -> None:
+    if ways is None:
+        output.show("\nNo simple change makes it fit. `plan --smallest` searches further.")
+    elif not ways:
+        output.show("\nNo layout fits, on any cluster tried.")
+    else:
+        output.show("\nTo make it fit:")
+        for changes, speed in ways:
+            output.show(f"  {as_overrides(changes)}  ({speed:,.0f} tokens/s a GPU)")
+
+
+def _facts(config: ConfigContainer, result: Estimate, outlay: dict[str, float]) -> dict[str, str]:
+    facts = {
         "Parameters": f"{result.parameters / 1e9:,.2f} B, {result.active_parameters / 1e9:,.2f} B "
         f"active; {result.flops_per_token / 1e9:,.1f} GFLOP a token",
         "Speed": f"{result.tokens_per_second_per_gpu:,.0f} tokens/s a GPU, "
         f"{result.model_tflops_per_gpu:,.0f} TFLOP/s, MFU {result.mfu:.0%}",
-        "Published": published
-        and f"{published.tokens_per_second_per_gpu:,.0f} tokens/s a GPU "
-        f"({output.describe_source(published)})",
-        "Bottleneck": display.TIME_LABELS[result.bottleneck]
-        + f", then {largest}" * (result.bottleneck == "compute"),
-        "Training": outlay
-        and f"{outlay['days']:,.1f} days"
-        + (f", costing {outlay['cost']:,.0f}" if "cost" in outlay else ""),
     }
+    if published := published_for(config):
+        speed, source = published.tokens_per_second_per_gpu, output.describe_source(published)
+        facts["Published"] = f"{speed:,.0f} tokens/s a GPU ({source})"
+    facts["Bottleneck"] = display.TIME_LABELS[result.bottleneck]
+    if result.bottleneck == "compute":
+        overheads = result.time._asdict()
+        del overheads["compute"]
+        largest = max(overheads, key=lambda name: overheads[name])
+        facts["Bottleneck"] += f", then {display.TIME_LABELS[largest]}"
+    if "days" in outlay:
+        facts["Training"] = f"{outlay['days']:,.1f} days"
+    if "cost" in outlay:
+        facts["Training"] += f", costing {outlay['cost']:,.0f}"
+    return facts

@@ -9,6 +9,7 @@ from perf_recipes_planner.estimates import Estimate
 from perf_recipes_planner.planning import Plan
 
 _SHOWN_CAPACITIES = 1.6
+"""Where the memory axis of a plan ends, as a multiple of the GPU's capacity."""
 
 
 def draw_estimate(estimate: Estimate, title: str, path: Path) -> None:
@@ -68,16 +69,15 @@ def _draw_trials(axes: Any, plan: Plan) -> None:
         speeds = plan.trials.column("speed")[shown]
         axes.scatter(sizes, speeds, s=6, color=colour, alpha=0.5, label=label, rasterized=True)
     marked = (
-        ("best", plan.candidates[0], "*", "tab:red"),
-        ("own layout", plan.own, "D", "tab:orange"),
+        ("best", plan.candidates[0], "*", 220, "tab:red"),
+        ("own layout", plan.own, "D", 60, "tab:orange"),
     )
-    for label, candidate, marker, colour in marked:
+    for label, candidate, marker, size, colour in marked:
         if candidate:
             point = (
                 candidate.estimate.peak_reserved_bytes / GIB,
                 candidate.estimate.tokens_per_second_per_gpu,
             )
-            size = 220 if marker == "*" else 60
             axes.scatter(
                 *point, s=size, marker=marker, color=colour, edgecolor="black", label=label
             )

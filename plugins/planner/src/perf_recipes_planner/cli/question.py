@@ -1,4 +1,4 @@
-"""From a command line to a search."""
+"""Turning the arguments of `plan` or `sweep` into a search for layouts."""
 
 import contextlib
 import functools
@@ -8,59 +8,74 @@ import attrs
 import rich.progress
 
 from perf_recipes import ConfigContainer
-from perf_recipes_cli import ConfigRequest, output
+from perf_recipes_cli import ConfigRequest, Resolved, output
 from perf_recipes_planner.advice import changes_that_fit
 from perf_recipes_planner.calibration import Calibration
 from perf_recipes_planner.cli.calibrating import open_calibration
-from perf_recipes_planner.cli.ranking import about_the_batch
 from perf_recipes_planner.planning import Plan, Progress, plan
 from perf_recipes_planner.search.variety import varied
 from perf_recipes_planner.sizing import plan_deadline, plan_smallest
-from perf_recipes_preflight import FINE_TUNING_BATCH, ConfigError, as_overrides
+from perf_recipes_preflight import FINE_TUNING_BATCH, KEYS, ConfigError, as_overrides
 
-_CHOICES_FOR_A_TRIAL = 6
+_CANDIDATES_PER_TRIAL = 6
+"""A sweep looks at this many of the best layouts for each trial, to choose trials that differ."""
+_IN_THE_ANSWER = [
+    KEYS[name]
+    for name in ("num_gpus", "global_batch", "micro_batch", "tp", "pp", "vp", "cp", "ep", "etp")
+]
 
 
 @attrs.frozen(kw_only=True)
 class Question:
-    config: ConfigContainer
-    fixed: set[str]
+    """A search for layouts on one GPU type."""
+
+    resolved: Resolved
     num_gpus: int | None
     batch: int | None
-    """None lets it scale with the GPUs."""
+    """The global batch to keep. None lets it scale with the GPUs."""
     calibration: Calibration | None
     has_recipe: bool
+    """False for `--hf-config`, which has no layout of its own to compare with."""
 
     @classmethod
     def of(
         cls, request: ConfigRequest, calibration: str | None, *, finds_size: bool = False
     ) -> "Question":
-        resolved = attrs.evolve(request, gpus=None).resolve()
+        """With `finds_size`, the search will choose the number of GPUs."""
+        resolved = attrs.evolve(request, gpus=None).resolve()  # The search does the scaling.
         config, train = resolved.config, resolved.config.train
-        batch = train.global_batch_size if resolved.batch_is_given else None
-        if batch is None and not resolved.becomes_fine_tuning:
-            tokens = train.global_batch_size * resolved.opened.model.seq_length
-            train.global_batch_size = max(1, round(tokens / config.model.seq_length))
-        resolved.announce_briefly()
-        if batch is None and resolved.becomes_fine_tuning:
+        batch = None
+        if resolved.batch_is_given:
+            batch = train.global_batch_size
+        elif resolved.becomes_fine_tuning:
+            # The task's batch is for any number of GPUs, so leave the search nothing to scale.
             train.global_batch_size = FINE_TUNING_BATCH
-            config.cluster.num_gpus = (
-                request.gpus or config.cluster.num_gpus
-            )  # So it is not scaled.
+            config.cluster.num_gpus = request.gpus or config.cluster.num_gpus
             batch = FINE_TUNING_BATCH if finds_size else None
+        else:
+            tokens_per_step = train.global_batch_size * resolved.opened.model.seq_length
+            train.global_batch_size = max(1, round(tokens_per_step / config.model.seq_length))
         return cls(
-            config=config,
-            fixed=resolved.typed_keys,
+            resolved=resolved,
             num_gpus=request.gpus,
             batch=batch,
             calibration=open_calibration(calibration, config),
             has_recipe=not request.hf_config,
         )
 
+    @property
+    def config(self) -> ConfigContainer:
+        return self.resolved.config
+
+    @property
+    def fixed(self) -> set[str]:
+        """The settings that the user gave, which the search must keep."""
+        return self.resolved.typed_keys
+
     def answer(
         self, top: int, *, smallest: bool = False, deadline: tuple[float, float] | None = None
     ) -> Plan:
-        """`deadline` is tokens and days."""
+        """Search for the `top` best layouts. `deadline` is a number of tokens and of days."""
         search = functools.partial(plan, self.config, self.num_gpus)
         if deadline:
             search = functools.partial(plan_deadline, self.config, *deadline)
@@ -79,12 +94,37 @@ class Question:
         return found if self.has_recipe else attrs.evolve(found, own=None)
 
     def layouts_to_try(self, count: int) -> list[tuple[ConfigContainer, float]]:
-        found = self.answer(_CHOICES_FOR_A_TRIAL * count)
+        """Return the configs for a sweep, each with its estimated tokens/s per GPU."""
+        found = self.answer(_CANDIDATES_PER_TRIAL * count)
         if not found.candidates:
+            self.announce()
             raise ConfigError(found.reason)
-        output.say(about_the_batch(found, self.config))
         chosen = varied(found.candidates, count)
+        self.announce(*(candidate.config for candidate in chosen))
+        output.say(self.about_the_batch(found))
         return [(one.config, one.estimate.tokens_per_second_per_gpu) for one in chosen]
+
+    def announce(self, *results: ConfigContainer) -> None:
+        """Tell the user the changes that the results share. Only the search knows which stay."""
+        self.resolved.announce(*results, leaving_out=_IN_THE_ANSWER)
+
+    def about_the_batch(self, found: Plan) -> str:
+        """Return the global batch that a plan uses, and why if the user did not choose it."""
+        batch, opened = found.global_batch_size, self.resolved.opened
+        if batch != found.wanted_batch:
+            return f"Global batch: {batch}, the nearest to {found.wanted_batch} that works."
+        reasons = []
+        if batch != self.config.train.global_batch_size:
+            reasons.append("with the GPUs")
+        follows_sequence = not (self.resolved.batch_is_given or self.resolved.becomes_fine_tuning)
+        if follows_sequence and self.config.model.seq_length != opened.model.seq_length:
+            reasons.append("for the sequence length")
+        if not reasons:
+            return f"Global batch: {batch}."
+        return (
+            f"Global batch: {batch}, scaled {' and '.join(reasons)}. "
+            "To keep another, give train.global_batch_size=N."
+        )
 
     def _ways_out(self, num_gpus: int) -> str:
         ways = changes_that_fit(self.config, num_gpus, self.fixed)

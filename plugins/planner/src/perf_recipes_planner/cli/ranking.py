@@ -3,20 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from perf_recipes import ConfigContainer
 from perf_recipes_cli import output
 from perf_recipes_planner.cli import display
 from perf_recipes_planner.cli.budget import budget
 from perf_recipes_planner.planning import Candidate, Plan
-
-
-def about_the_batch(found: Plan, config: ConfigContainer) -> str:
-    text = f"Global batch: {found.global_batch_size}"
-    if found.global_batch_size != found.wanted_batch:
-        return f"{text}, the nearest to {found.wanted_batch} that works."
-    if found.global_batch_size != config.train.global_batch_size:
-        return f"{text}, scaled with the GPUs. To keep another, give train.global_batch_size=N."
-    return f"{text}."
 
 
 def print_ranking(
@@ -40,9 +30,10 @@ def print_ranking(
     output.show(f"{title}: the best of {found.evaluated:,} layouts", bold=True)
     output.show(display.band(best) + "\n")
     rows = [row(rank, candidate) for rank, candidate in enumerate(found.candidates, 1)]
-    rows += [row("own", found.own)] if found.own else []
+    if found.own:
+        rows.append(row("own", found.own))
     headers = ["", "layout", "recompute", "tokens/s/GPU", "step s", "TFLOP/s", "GiB", "memory"]
-    headers += budget(best, tokens, price)
+    headers += budget(best, tokens, price).keys()
     output.print_table(headers, rows, numbers="...####.##", optional=("TFLOP/s", "GiB"))
     if has_recipe and not found.own:
         output.show("\nThe config's own layout cannot run on this cluster.")
@@ -51,7 +42,7 @@ def print_ranking(
 def print_comparison(
     plans: Mapping[str, Plan], title: str, tokens: float | None, prices: Mapping[str, float]
 ) -> None:
-    """The best layout of each GPU type."""
+    """Print the best layout of each GPU type."""
     best = {gpu: found.candidates[0] for gpu, found in plans.items() if found.candidates}
     output.show(title, bold=True)
     output.show("Estimates, not measurements. The band holds nine runs in ten.\n")
@@ -69,14 +60,18 @@ def print_comparison(
     ]
     headers = ["", "cluster", "layout", "batch", "tokens/s/GPU", "+/-", "days", "cost"]
     output.print_table(headers[: len(rows[0])], rows, numbers="...#####", optional=("batch",))
-    unaccounted = {key: None for c in best.values() for key in c.estimate.unaccounted}
+    unaccounted = dict.fromkeys(
+        key for candidate in best.values() for key in candidate.estimate.unaccounted
+    )
     if unaccounted:
         output.show(f"Not accounted for, so they may be wrong: {', '.join(unaccounted)}.")
-    for gpu in (gpu for gpu in plans if gpu not in best):
-        output.show(f"\n{gpu}: {plans[gpu].reason}")
+    for gpu, found in plans.items():
+        if not found.candidates:
+            output.show(f"\n{gpu}: {found.reason}")
 
 
 def _outlay(candidate: Candidate, tokens: float | None, price: float | None) -> Sequence[str]:
+    """Return the cells for the days and the cost, as far as they were asked for."""
     outlay = budget(candidate.estimate, tokens, price)
     return [
         f"{value:,.1f}" if name == "days" else f"{value:,.0f}" for name, value in outlay.items()
