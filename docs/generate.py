@@ -121,10 +121,17 @@ def switches() -> str:
 
 def commands() -> str:
     page = (
-        "# Commands\n\nTables go to standard output, as `--json` does, and messages to standard "
-        "error. The exit status is 0\nfor success, 1 when the config or the run has an error, and "
-        "2 for input that cannot be understood. With `--json`,\nan error is JSON too, with `ok`, "
-        "`error` and `problems`. An option with two different values is refused.\n"
+        "# Commands\n\n"
+        "- **Configs.** Every command takes a config in the same way: a recipe's name, a config "
+        "file, or a\n  job folder from `launch`. Of a job folder it reads only `config.yaml`, so "
+        "`launch` needs the cluster's\n  options again.\n"
+        "- **Changes.** Options such as `--data` and `--gpus` change other settings too. One line "
+        "sums those up,\n  and `--explain` lists them. A note names any value of your own that "
+        "was replaced.\n"
+        "- **Output.** Tables and JSON go to standard output, and messages to standard error. With "
+        "`--json`,\n  an error is JSON too, with `ok`, `error` and `problems`.\n"
+        "- **Exit status.** It is 0 for success, 1 when the config or the run has an error, and 2 "
+        "for input that\n  cannot be understood, such as an option with two different values.\n"
     )
     root = click.Context(main, info_name="perf-recipes")
     for name in main.list_commands(root):
@@ -158,9 +165,13 @@ def calibration() -> str:
         "NIC Gbit/s", "GPUs a node", "Compute capability",
     )  # fmt: skip
     return (
-        "# Calibration\n\nThe [method](estimating.md#calibration) and its limits are with the "
-        "estimate.\n\n## Error\n\nSpeed, by kind of model and by source. The last row is peak "
-        f"allocated memory. The targets are 8%\nand 20% for speed, and 3% for memory.\n\n{errors}"
+        "# Calibration\n\nHow far the estimates are from published runs. [Estimating]"
+        "(estimating.md#calibration) has the method\nand its limits.\n\n## Error\n\n"
+        "The error of estimated speed, by kind of model and by source. The last row is that of "
+        'peak allocated\nmemory. "Left out" is the error on a source that the fit did not see, '
+        'and "Nine in ten" is the error\nthat 90% of the runs stay within. For speed, the targets '
+        "are a median of 8% and nine in ten within\n20%. For memory, the target is 3%.\n\n"
+        f"{errors}"
         f"\nOf {order['left_out']['pairs']} pairs of layouts of one job, "
         f"{order['left_out']['right']} are in the right order with their source left out, and\n"
         f"{order['in_sample']['right']} with it fitted. The target is nine in ten.\n"

@@ -121,8 +121,9 @@ def test_overrides_win_and_the_batch_does_not_grow_with_the_gpus(cli, model_fold
         "scheduler.lr_warmup_iters=3",
     ]
     for command in ("check", "plan"):
-        result = cli(command, *words, *more, "--gpus", 32, "--save", "a.yaml")
-        assert (result.exit_code, "optimizer.adam_beta2" in result.stderr) == (0, True)
+        result = cli(command, *words, *more, "--gpus", 32, "--save", "a.yaml", "--explain")
+        assert result.exit_code == 0
+        assert "optimizer.adam_beta2" in result.stderr
         config = load("a.yaml")
         assert (config.peft.dim, config.optimizer.lr, config.train.global_batch_size) == (
             8,

@@ -68,7 +68,7 @@ def _rows(a: ConfigContainer, b: ConfigContainer) -> Iterator[_Row]:
         if key == _HF_CONFIG:
             yield from _hf_rows(key, in_a, in_b, a, b)
         elif key.startswith("+"):  # A pass-through of null is a value; an absent one is not.
-            yield _Row(key, *(_entry(config.passthrough, key[1:]) for config in (a, b)))
+            yield _Row(key, _entry(a.passthrough, key[1:]), _entry(b.passthrough, key[1:]))
         else:
             meant_a, text_a = _meaning(in_a, defaults_a.get(key))
             meant_b, text_b = _meaning(in_b, defaults_b.get(key))
