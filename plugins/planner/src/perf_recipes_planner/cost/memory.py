@@ -8,15 +8,13 @@ from perf_recipes_planner.cost.arrays import Value, larger, where
 from perf_recipes_planner.cost.constants import Constants
 from perf_recipes_planner.cost.formats import Formats
 from perf_recipes_planner.cost.parts import Load
+from perf_recipes_preflight import release_of
 
 Verdict = Literal["fits", "tight", "does not fit"]
 
-# The CUDA context, NCCL and the dispatchers. NVIDIA reports 4.9 to 7.3 GiB, the most with experts,
-# and 3 to 4 more in the image of Bridge 0.8.
+# The CUDA context, NCCL and the dispatchers. NVIDIA reports 4.9 to 7.3 GiB, the most with experts.
 _LEAST_OUTSIDE_BYTES = 4.9 * 2**30
 _OUTSIDE_WITH_EXPERTS_BYTES = 7.3 * 2**30
-_MORE_OUTSIDE_BYTES = {"0.6": 0.0}
-_MORE_OUTSIDE_IN_NEWER_BYTES = 3.5 * 2**30
 # Reserved over allocated. Measured: 1.045 without a pipeline, and 1.175 in a pipeline with experts,
 # whose tensors of many sizes live for different times. What the plain allocator adds is assumed.
 _RESERVE = 1.05
@@ -80,7 +78,7 @@ class Replicas(NamedTuple):
 def outside_pytorch_bytes(config: ConfigContainer) -> float:
     """Return the GPU memory that is in use beside what PyTorch reserves."""
     usual = _OUTSIDE_WITH_EXPERTS_BYTES if config.model.has_experts else _LEAST_OUTSIDE_BYTES
-    return usual + _MORE_OUTSIDE_BYTES.get(config.cluster.engine, _MORE_OUTSIDE_IN_NEWER_BYTES)
+    return usual + release_of(config).extra_gpu_bytes
 
 
 def has_headroom(config: ConfigContainer, reserved_bytes: Value) -> Value:

@@ -1,6 +1,7 @@
-"""The releases of Megatron Bridge, and all that differs between them.
+"""The releases of Megatron Bridge, and what differs between them.
 
-The rules read these records, and `launch` writes what follows from them into each job.
+The rules and the estimates read these records, and `launch` writes what follows from them into
+each job. A fact about one speed switch or one architecture is in that record, by release name.
 """
 
 from collections.abc import Mapping
@@ -13,7 +14,10 @@ from perf_recipes import ConfigContainer
 from perf_recipes_preflight.problems import Remedy
 
 Condition = Mapping[str, tuple[Any, ...] | None]
-"""Holds when each attribute or +key has one of its values. None asks only that it is on."""
+"""Holds when each setting has one of its values, or is on where those are None.
+
+A key is a config's dotted attribute, or a pass-through with its `+`.
+"""
 _IGNORED = (
     "train.rampup_batch_size", "model.fp8_interval", "model.mtp_enabled",
     "model.nccl_all_reduce_for_prefill", "model.use_inference_optimized_layers",
@@ -30,16 +34,16 @@ class Gap:
     what: str
     when: Condition
     instead: Remedy | None = None
-    """The nearest that the release has. None drops the values of `when` from their list."""
+    """The nearest settings that the release has. None removes `when`'s values from their list."""
 
     def remedy(self, config: ConfigContainer) -> Remedy:
         if self.instead is not None:
             return self.instead
-        return {
-            key: [item for item in attrgetter(key)(config) if item not in (values or ())]
-            for key, values in self.when.items()
-            if isinstance(attrgetter(key)(config), list)
-        }
+        shortened = {}
+        for key, lacking in self.when.items():
+            if isinstance(items := attrgetter(key)(config), list):
+                shortened[key] = [item for item in items if item not in (lacking or ())]
+        return shortened
 
 
 @attrs.frozen(kw_only=True)
@@ -52,17 +56,22 @@ class Spelling:
 
 @attrs.frozen(kw_only=True)
 class Release:
+    """One release of Megatron Bridge. The defaults are true of the newest."""
+
     name: str
     bridge_versions: tuple[str, ...]
-    """Those that are tested."""
+    """The versions that are tested."""
     core: str
+    """The version of Megatron Core that comes with it."""
     image: str
     """The tag of the NeMo image that has it."""
     image_is_inferred: bool = False
+    extra_gpu_bytes: float = 3.5 * 2**30
+    """GPU memory outside PyTorch, beyond that of the 26.08 image. NVIDIA reports 3 to 4 GiB."""
     counts_two_positions: bool = True
     """Whether it builds a model with `positions_per_layer` of 2 as a hybrid, part by part."""
     predicts_beside_empty_chunks: bool = True
-    """Whether it can with layers of several kinds."""
+    """Whether multi-token prediction works with an empty pipeline chunk and mixed layer kinds."""
     tokenizers: tuple[str, ...] = (
         "NullTokenizer", "HuggingFaceTokenizer", "SentencePieceTokenizer", "TikTokenizer",
         "GPTSentencePieceTokenizer", "GPT2BPETokenizer", "Llama2Tokenizer",
@@ -81,26 +90,32 @@ class Release:
         return [gap for gap in self.gaps if _holds(gap.when, config)]
 
     def for_megatron_lm(self, config: ConfigContainer) -> ConfigContainer:
+        """Return the nearest config that this release's Megatron-LM runs."""
         nearest = config.copy()
         for gap in self.megatron_lm_gaps:
-            nearest.update(gap.remedy(config) if _holds(gap.when, config) else {})
+            if _holds(gap.when, config):
+                nearest.update(gap.remedy(config))
         return nearest
 
     def added_settings(self, config: ConfigContainer) -> dict[str, Any]:
+        """Return the further engine settings that this release needs for a config."""
         needed = [spelling for spelling in self.spellings if _holds(spelling.when, config)]
         return {key: value for spelling in needed for key, value in spelling.settings.items()}
 
 
 def _holds(condition: Condition, config: ConfigContainer) -> bool:
-    for key, wanted in condition.items():
-        value = config.passthrough.get(key[1:]) if key[0] == "+" else attrgetter(key)(config)
-        if wanted is None:  # A pass-through that is False is still passed.
-            is_met = value is not None if key[0] == "+" else bool(value) and value != "none"
-        else:
-            is_met = any(item in wanted for item in (value if isinstance(value, list) else [value]))
-        if not is_met:
-            return False
-    return True
+    return all(_has_value(config, key, wanted) for key, wanted in condition.items())
+
+
+def _has_value(config: ConfigContainer, key: str, wanted: tuple[Any, ...] | None) -> bool:
+    is_passthrough = key.startswith("+")
+    value = config.passthrough.get(key[1:]) if is_passthrough else attrgetter(key)(config)
+    if wanted is not None:
+        items = value if isinstance(value, list) else [value]
+        return any(item in wanted for item in items)
+    if is_passthrough:  # One that is False still reaches the engine.
+        return value is not None
+    return bool(value) and value != "none"
 
 
 def _switch(what: str, key: str, off: Any) -> Gap:
@@ -122,6 +137,7 @@ _BRIDGE_0_6 = Release(
     bridge_versions=("0.6.0", "0.6.2"),
     core="0.19",
     image="26.08",
+    extra_gpu_bytes=0.0,
     counts_two_positions=False,
     predicts_beside_empty_chunks=False,
     ignores=(
@@ -230,7 +246,7 @@ NEMO_IMAGES = {"26.02": "0.3", "26.04": "0.4", "26.06": "0.5", "26.10": "0.7"} |
 
 
 def release_of(config: ConfigContainer) -> Release:
-    """A release that has no record is judged as the newest."""
+    """Return the record of a config's release, or the newest if that release has none."""
     return RELEASES.get(config.cluster.engine, NEWEST)
 
 
