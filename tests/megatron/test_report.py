@@ -50,12 +50,24 @@ def text(lines):
     return "\n".join(lines).encode()
 
 
+def test_help_groups_the_options_and_hides_those_of_no_use(cli, report):
+    shown = cli("report", "--help").stdout
+    assert shown.index("The run:") < shown.index("--min-ratio") < shown.index("Config:")
+    for flag in ("--epochs", "--steps", "--tokenizer", "--checkpoint-dir", "--weights"):
+        assert flag not in shown
+    words = ["--data", "/corpus", "--steps", 50, "--tokenizer", "/mine", "--checkpoint-dir", "/c"]
+    assert report(CLEAN, words=words).exit_code == 0
+
+
 def test_a_clean_log(verdict, report):
     data = verdict(CLEAN)
     assert data["tokens_per_second_per_gpu"] == pytest.approx(SPEED)
     assert data["model_tflops_per_gpu"] == pytest.approx(299.3, abs=0.1)
-    assert (data["window"], data["peak_allocated_bytes"]) == ([41, 50], 62.166e9)
-    assert (data["status"], data["codes"], data["reference"]["kind"]) == (0, [], "published")
+    assert data["window"] == [41, 50]
+    assert data["peak_allocated_bytes"] == 62.166e9
+    assert data["status"] == 0
+    assert data["codes"] == []
+    assert data["reference"]["kind"] == "published"
     shown = report(CLEAN).stdout
     for fact in (
         "iterations 41-50",
@@ -106,7 +118,8 @@ def test_an_untidy_log_gives_the_result_of_a_clean_one(verdict, logs):
     clean, untidy = verdict(CLEAN), verdict(*logs)
     for key in ("tokens_per_second_per_gpu", "logged_tflops_per_gpu", "peak_allocated_bytes"):
         assert untidy[key] == pytest.approx(clean[key], rel=1e-3)
-    assert (untidy["window"], untidy["codes"]) == ([41, 50], [])
+    assert untidy["window"] == [41, 50]
+    assert untidy["codes"] == []
 
 
 @pytest.mark.parametrize("block_bytes", [7, 100, 333, 2048])
@@ -119,22 +132,22 @@ def test_a_record_may_straddle_any_two_blocks(verdict, monkeypatch, block_bytes)
 
 def test_a_log_interval_and_a_chosen_window(verdict):
     sparse = verdict(run_lines(steps=range(5, 51, 5)))
-    assert (sparse["tokens_per_second_per_gpu"], sparse["codes"]) == (pytest.approx(SPEED), [])
+    assert sparse["tokens_per_second_per_gpu"] == pytest.approx(SPEED)
+    assert sparse["codes"] == []
     early = verdict(CLEAN, words=["--window", "10-20"])
-    assert (early["window"], early["codes"][0]) == ([10, 20], "unsettled")
+    assert early["window"] == [10, 20]
+    assert early["codes"][0] == "unsettled"
     assert early["step_seconds"] == pytest.approx(20.15 * 1.1)
 
 
 def test_memory_of_both_formats_is_in_one_unit(verdict):
     line = "[Rank 6] (after 2 iterations) memory (MB) | allocated: 1.0 | max allocated: 74019.37 | max reserved: 74732.0"
     data = verdict([*CLEAN, line])
-    assert (data["peak_allocated_bytes"], data["peak_reserved_bytes"]) == (
-        74019.37 * 2**20,
-        74732 * 2**20,
-    )
+    assert data["peak_allocated_bytes"] == 74019.37 * 2**20
+    assert data["peak_reserved_bytes"] == 74732 * 2**20
 
 
-def test_a_slow_run_is_held_against_the_published_result(report, verdict):
+def test_a_slow_run_is_compared_with_the_published_result(report, verdict):
     slow = run_lines(20.15 * 619 / 562, tflops=299.3 * 562 / 619)
     shown = report(slow).stdout
     assert "91% of the published" in shown
@@ -147,7 +160,7 @@ def test_the_published_runs_container_and_switches_are_named(report):
     assert "container 26.06; measured with model.cuda_graph_impl=none" in shown
 
 
-def test_an_edited_config_is_held_against_an_estimate_if_there_is_a_planner(report, site):
+def test_an_edited_config_is_compared_with_an_estimate_if_there_is_a_planner(report, site):
     words = [f"{GBS}=512"]
     assert (
         "the planner's estimate, not a measurement"
@@ -163,11 +176,9 @@ def test_an_edited_config_is_held_against_an_estimate_if_there_is_a_planner(repo
         0.5,
         PERF_RECIPES_BLOCK_PLUGINS="planner",
     )
-    assert ("no estimate" in done.stdout, "13,107 tokens/s" in done.stdout, done.returncode) == (
-        True,
-        True,
-        1,
-    )
+    assert "no estimate" in done.stdout
+    assert "13,107 tokens/s" in done.stdout
+    assert done.returncode == 1
 
 
 @pytest.mark.parametrize(
@@ -190,7 +201,8 @@ def test_an_edited_config_is_held_against_an_estimate_if_there_is_a_planner(repo
 )  # fmt: skip
 def test_diagnoses(verdict, lines, status, codes, said):
     data = verdict(lines)
-    assert (data["status"], data["codes"]) == (status, codes)
+    assert data["status"] == status
+    assert data["codes"] == codes
     assert said in json.dumps(data["problems"])
     assert (data["tokens_per_second_per_gpu"] is None) == ("nan" in codes or len(lines) < 5)
 
@@ -201,10 +213,8 @@ def test_a_run_that_stopped_early_fails_an_acceptance_test(verdict):
 
 def test_a_lora_run_that_logs_too_many_flops(verdict):
     data = verdict(run_lines(6.2, batch=32, tflops=1145), recipe=LORA)
-    assert (data["codes"], data["model_tflops_per_gpu"]) == (
-        ["flop-count"],
-        pytest.approx(735, abs=1),
-    )
+    assert data["codes"] == ["flop-count"]
+    assert data["model_tflops_per_gpu"] == pytest.approx(735, abs=1)
     assert data["problems"][0]["fix"] == "compare tokens/s first"
 
 
@@ -224,7 +234,8 @@ def test_a_lora_run_that_logs_too_many_flops(verdict):
 )
 def test_what_cannot_be_read_gets_its_cause(report, log, words, cause):
     result = report(log, words=words)
-    assert (result.exit_code, cause in result.stderr) == (2, True)
+    assert result.exit_code == 2
+    assert cause in result.stderr
 
 
 def test_a_job_folder_is_reported_on_by_its_newest_log(cli):
@@ -234,7 +245,8 @@ def test_a_job_folder_is_reported_on_by_its_newest_log(cli):
     os.utime("job/logs/slurm.9.log", (0, 0))
     Path("job/logs/slurm.10.log").write_bytes(text(CLEAN))
     result = cli("report", "job", "--min-ratio", 0.95, "--plot", "run.svg")
-    assert (result.exit_code, "100% of the published" in result.stdout) == (0, True)
+    assert result.exit_code == 0
+    assert "100% of the published" in result.stdout
     assert "published: 20.15 s" in Path("run.svg").read_text()
 
 
@@ -272,7 +284,8 @@ def rank_0(lines):
 def test_each_way_of_dying_is_named_and_fails(verdict, before, ending, code):
     data = verdict([*before, *ending])
     errors = [problem["code"] for problem in data["problems"] if problem["severity"] == "error"]
-    assert (data["status"], [error for error in errors if error != "stopped-early"]) == (1, [code])
+    assert data["status"] == 1
+    assert [error for error in errors if error != "stopped-early"] == [code]
     assert (data["ratio"] is None) == (code == "nan")
 
 
@@ -297,7 +310,8 @@ def test_a_run_that_did_not_end_well_never_passes(verdict, logs):
 
 def test_a_crash_after_a_whole_run_does_not_show_that_runs_speed(verdict):
     data = verdict(CLEAN, [OOM])
-    assert (data["codes"], data["ratio"]) == (["out-of-memory"], None)
+    assert data["codes"] == ["out-of-memory"]
+    assert data["ratio"] is None
 
 
 def test_harmless_noise_does_not_fail_a_whole_run(verdict):
@@ -309,17 +323,16 @@ def test_harmless_noise_does_not_fail_a_whole_run(verdict):
     data = verdict(
         [*TRACEBACK, "ImportError: optional", *CLEAN, *leaving], words=["--min-ratio", 0.95]
     )
-    assert (data["status"], data["codes"]) == (0, [])
+    assert data["status"] == 0
+    assert data["codes"] == []
 
 
 def test_what_casts_doubt_on_a_log_is_said(verdict):
     assert "3 separate runs" in verdict(CLEAN, CLEAN, CLEAN)["problems"][0]["message"]
     assert verdict(run_lines(20.15 / 2, tflops=2 * 299.3))["codes"] == ["faster-than-reference"]
     with_mean = verdict([re.sub(r"(\(ms\): [\d.]+)", r"\1/99999.0", line) for line in CLEAN])
-    assert (with_mean["tokens_per_second_per_gpu"], with_mean["codes"]) == (
-        pytest.approx(SPEED),
-        [],
-    )
+    assert with_mean["tokens_per_second_per_gpu"] == pytest.approx(SPEED)
+    assert with_mean["codes"] == []
     unread = verdict([line.replace("(ms): 20351.5", "(ms): n/a") for line in CLEAN])
     assert unread["problems"][0]["message"].startswith("1 step lines")
 

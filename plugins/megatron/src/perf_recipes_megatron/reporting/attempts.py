@@ -22,7 +22,7 @@ class Step(NamedTuple):
     loss: float | None = None
     global_batch: int | None = None
     is_first: bool = False
-    """The first that was logged after a start or restart, which includes compiling and loading."""
+    """Whether it is the first after a start or restart, whose time includes compiling."""
 
 
 class Stamp(NamedTuple):
@@ -43,7 +43,7 @@ class Attempt:
     last_iteration: int = 0
     planned_iterations: int | None = None
     gaps: tuple[int, int] = (0, 0)
-    """Between its last three numbered steps."""
+    """The iterations between its last three numbered steps."""
     resumed_at: int = 0
     step_times: deque[tuple[float, float]] = attrs.Factory(lambda: deque(maxlen=MAX_STEPS))
     """(seconds, TFLOP/s) of rank 0's lines, which have no iteration number."""
@@ -60,12 +60,15 @@ class Attempt:
         return bool(self.last_iteration or self.step_time_count)
 
     def interval(self, log_interval: int) -> int:
+        """Return the iterations between logged steps: as seen, or else as the config says."""
         is_regular = self.gaps[0] == self.gaps[1] > 0
         return self.gaps[0] if is_regular else log_interval
 
     def reached(self, log_interval: int) -> int:
-        counted = (self.resumed_at // log_interval + self.step_time_count) * log_interval
-        return self.last_iteration or (counted if self.step_time_count else 0)
+        """Return the last iteration that it logged. Rank 0's lines have to be counted for that."""
+        if self.last_iteration or not self.step_time_count:
+            return self.last_iteration
+        return (self.resumed_at // log_interval + self.step_time_count) * log_interval
 
 
 @attrs.define
@@ -77,17 +80,19 @@ class RunLog:
     attempt: Attempt = attrs.Factory(Attempt)
     earlier_trouble: dict[str, str] = attrs.Factory(dict)
     """What ended earlier attempts."""
-    _runs: int = 0
     first_iteration: int = 0
     first_nan: int | None = None
     peak_bytes: dict[str, float] = attrs.Factory(dict)
     memory_iteration: int = 0
+    """The last iteration whose memory was logged."""
     unread_steps: int = 0
     is_nemo2: bool = False
+    _runs: int = 0
     _steps: OrderedDict[int, Step] = attrs.Factory(OrderedDict)
     _is_new_file: bool = False
     _file_has_step_times: bool = False
     _kept_signs: frozenset[str] = frozenset()
+    """Trouble in another node's file, which the steps of this file do not outlive."""
 
     @property
     def runs(self) -> int:
@@ -97,7 +102,7 @@ class RunLog:
         return self._runs + int(is_uncounted)
 
     def steps(self, log_interval: int) -> list[Step]:
-        """The numbered steps. With only rank 0's file, its lines are counted in their place."""
+        """Return the steps. If only rank 0's lines are there, they are numbered by counting."""
         attempt = self.attempt
         if attempt.last_iteration:
             return list(self._steps.values())
@@ -111,7 +116,7 @@ class RunLog:
         return [s for s in counted if s.seconds and (not self.wanted or s.iteration in self.wanted)]
 
     def open_file(self, *, is_parallel: bool) -> None:
-        """A parallel file is another node's, of the same attempt."""
+        """Start on the next file. A parallel file is another node's, of the same attempt."""
         self._is_new_file, self._file_has_step_times = not is_parallel, is_parallel
         self._kept_signs = frozenset(self.attempt.signs if is_parallel else ())
 
@@ -176,6 +181,7 @@ class RunLog:
         self.peak_bytes[kind] = max(size_bytes, self.peak_bytes.get(kind, 0))
 
     def _carry_on(self) -> None:
+        """A step was logged, so the run has outlived the trouble before it."""
         attempt, self._is_new_file = self.attempt, False
         for kind in [kind for kind in attempt.signs if kind not in self._kept_signs]:
             attempt.outlived.setdefault(kind, attempt.signs.pop(kind))
@@ -189,7 +195,7 @@ class RunLog:
         self.peak_bytes, self.memory_iteration, self._kept_signs = {}, 0, frozenset()
 
     def _start_at(self, iteration: int) -> None:
-        """A new attempt replaces what the old ones did from here on."""
+        """Drop the steps that a new attempt runs again, or all if it is a new run."""
         if not 0 < self.first_iteration < iteration:
             self._runs += 1
             self.first_iteration, self.first_nan = iteration, None

@@ -13,7 +13,9 @@ from perf_recipes_cli import (
     Number,
     Profile,
     cluster_options,
+    command,
     config_arguments,
+    option,
     output,
 )
 from perf_recipes_megatron.reporting.attempts import MAX_STEPS, window_between
@@ -23,11 +25,13 @@ from perf_recipes_megatron.reporting.record import Report
 from perf_recipes_megatron.reporting.runs import MAX_RATIO, locate, report_on
 from perf_recipes_megatron.sweep.folder import is_sweep
 
+_RUN = "The run"
+_OPTIONS_OF_NO_USE = ("--weights", "--tokenizer", "--steps", "--epochs", "--checkpoint-dir")
 _MOST_LOGS_NAMED = 3
 
 
 def _parse_window(
-    context: click.Context, option: click.Parameter, text: str | None
+    context: click.Context, parameter: click.Parameter, text: str | None
 ) -> range | None:
     if text is None:
         return None
@@ -40,19 +44,37 @@ def _parse_window(
     return window
 
 
-@click.command("report")
-@config_arguments(metavar="RECIPE-FILE-OR-JOB-FOLDER")
-@click.option("--log", "logs", multiple=True, metavar="FILE...", help="The logs, oldest first.")
-@click.option(
-    "--window", metavar="FIRST-LAST", callback=_parse_window, help="Iterations to measure."
+@command("report")
+@config_arguments(metavar="RECIPE-FILE-OR-JOB-FOLDER", hide=_OPTIONS_OF_NO_USE)
+@option(
+    "--log",
+    "logs",
+    group=_RUN,
+    multiple=True,
+    metavar="FILE...",
+    help="Read these logs, oldest first. Default: the job folder's own.",
 )
-@click.option(
+@option(
+    "--window",
+    group=_RUN,
+    metavar="FIRST-LAST",
+    callback=_parse_window,
+    help="Measure these iterations, such as 35-44. Default: the last fifth of the run.",
+)
+@option(
     "--min-ratio",
+    group=_RUN,
     type=Number(0, MAX_RATIO),
     metavar="RATIO",
-    help="Fail below this share of the reference, such as 0.95.",
+    help="Fail unless the run finished at this share of the reference speed, such as 0.95.",
 )
-@click.option("--save", "save_to", metavar="FILE", help="For a sweep: save the winner.")
+@option(
+    "--save",
+    "save_to",
+    group="Output",
+    metavar="FILE",
+    help="Save the config of a sweep's fastest trial to a file.",
+)
 @output.plot_option("step time and loss")
 @cluster_options
 def report_command(
@@ -65,7 +87,11 @@ def report_command(
     plot: Path | None,
     profile: Profile,
 ) -> None:
-    """Say how a run compares, or rank the trials of a sweep."""
+    """Measure a run's speed from its log, or rank the trials of a sweep.
+
+    The speed is compared with the recipe's published result, or else with an estimate. Give a job
+    folder, a sweep's folder, or the config that ran together with --log.
+    """
     if request.source and is_sweep(sweep := Path(request.source)):
         if request.has_edits or logs or plot or min_ratio is not None:
             raise RecipeError("a sweep is ranked as it ran; for more, report on one of its trials")

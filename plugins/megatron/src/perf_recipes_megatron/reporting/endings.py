@@ -17,7 +17,7 @@ _QUOTED_CHARACTERS = 300
 
 
 def is_complete(config: ConfigContainer, attempt: Attempt) -> bool:
-    """Whether the last step that would be logged was."""
+    """Whether the attempt has logged the last step that it was going to log."""
     last = attempt.reached(config.logger.log_interval)
     planned = attempt.planned_iterations or config.train.train_iters
     if planned is None:  # The run counts epochs, and has logged no step.
@@ -28,6 +28,7 @@ def is_complete(config: ConfigContainer, attempt: Attempt) -> bool:
 
 
 def endings(config: ConfigContainer, log: RunLog) -> Iterator[Problem]:
+    """Yield the problems with how the run ended. A clean end has none."""
     attempt, is_whole = log.attempt, is_complete(config, log.attempt)
     signs = attempt.signs
     if attempt.has_paused:  # It had saved by then, and what follows is only its leaving.
@@ -48,35 +49,44 @@ def endings(config: ConfigContainer, log: RunLog) -> Iterator[Problem]:
         )
     if cause in ENDINGS and cause not in ("nan", "time-limit"):
         yield Problem("error", *_describe(config, cause, signs[cause]))
-    elif not cause and (earlier := _first_cause(_named(log.earlier_trouble | attempt.outlived))):
-        line = (log.earlier_trouble | attempt.outlived)[earlier]
-        code, message, fix = _describe(config, earlier, line)
-        yield Problem(
-            "warning", code if earlier != "nan" else "earlier-nan", f"earlier, {message}", fix
-        )
+    elif not cause:
+        yield from _survived(config, _named(log.earlier_trouble | attempt.outlived))
+    is_explained = cause in ENDINGS and cause != "time-limit"
     if is_whole:
         yield from _after_the_last_step(attempt, cause, signs)
-    elif attempt.has_steps or cause not in set(ENDINGS) - {"time-limit"}:
+    elif attempt.has_steps or not is_explained:
         yield _unfinished(config, attempt, cause, signs)
 
 
+def _survived(config: ConfigContainer, signs: dict[str, str]) -> Iterator[Problem]:
+    """Warn of trouble after which the run went on."""
+    if cause := _first_cause(signs):
+        code, message, fix = _describe(config, cause, signs[cause])
+        code = "earlier-nan" if cause == "nan" else code
+        yield Problem("warning", code, f"earlier, {message}", fix)
+
+
 def _named(signs: dict[str, str]) -> dict[str, str]:
+    """Return the signs that name a cause, which a bare traceback does not."""
     return {kind: line for kind, line in signs.items() if kind in ENDINGS}
 
 
 def _first_cause(signs: dict[str, str]) -> str | None:
     roots = [code for code, ending in ENDINGS.items() if ending.is_root_cause and code in signs]
-    first = next(iter(roots or (kind for kind in signs if kind != "unexplained")), None)
+    candidates = roots or [kind for kind in signs if kind != "unexplained"] or list(signs)
+    first = candidates[0] if candidates else None
     if first == "cancelled":
         return next((kind for kind in _SAYS_WHY_IT_WAS_CANCELLED if kind in signs), first)
     if first == "traceback":  # The exception's own words come after its heading.
-        is_interrupted = signs.get("cancelled", "").startswith(("Keyboard", "got signal"))
-        named = [kind for kind in signs if kind in _RAISED_IN_PYTHON]
-        return named[0] if named else "cancelled" if is_interrupted else first
-    return first or next(iter(signs), None)
+        if raised := [kind for kind in signs if kind in _RAISED_IN_PYTHON]:
+            return raised[0]
+        if signs.get("cancelled", "").startswith(("Keyboard", "got signal")):
+            return "cancelled"
+    return first
 
 
 def _describe(config: ConfigContainer, cause: str, line: str) -> tuple[str, str, str]:
+    """Return the code, the message and the fix for a cause, given its line in the log."""
     ending = ENDINGS[cause]
     if cause == "out-of-memory":
         return _out_of_memory(config, line)
@@ -103,7 +113,7 @@ def _out_of_memory(config: ConfigContainer, line: str) -> tuple[str, str, str]:
 
 
 def _against_fragmentation(config: ConfigContainer) -> str:
-    """Adds to the allocator's settings, since some of those are needed."""
+    """Return the fix. It keeps the allocator's other settings, since a run may need them."""
     given = str(config.env_vars.get(_ALLOCATOR, "")).split(",")
     wanted = ["expandable_segments:True"]
     changes: dict[str, object] = {"env_vars.NCCL_GRAPH_REGISTER": 0}
@@ -129,7 +139,7 @@ def _gib(pattern: str, line: str) -> float:
 def _evidence(cause: str | None, signs: dict[str, str]) -> str:
     line = signs.get("unexplained", "")[:_QUOTED_CHARACTERS].strip()
     if cause == "traceback":
-        return f"the log has a Python traceback{f' ({line})' if line else ''}"
+        return "the log has a Python traceback" + (f" ({line})" if line else "")
     if cause == "unexplained":
         return f'the log says "{line}"'
     return ENDINGS[cause].message if cause == "time-limit" else ""
@@ -138,7 +148,7 @@ def _evidence(cause: str | None, signs: dict[str, str]) -> str:
 def _after_the_last_step(
     attempt: Attempt, cause: str | None, signs: dict[str, str]
 ) -> Iterator[Problem]:
-    """The last save and the last evaluation come after it, and can still fail."""
+    """The last save and the last evaluation come after the last step, and can still fail."""
     if evidence := _evidence(cause, signs):
         yield Problem("error", "unclear-end", f"all steps ran, but then {evidence}.")
     elif not (cause or attempt.has_paused) and attempt.started_ranks - attempt.finished_ranks:
@@ -150,8 +160,8 @@ def _unfinished(
     config: ConfigContainer, attempt: Attempt, cause: str | None, signs: dict[str, str]
 ) -> Problem:
     last = attempt.reached(config.logger.log_interval)
-    place = f"at iteration {last} of {attempt.planned_iterations or config.train.train_iters}"
-    place = place if last else "before its first step"
+    planned = attempt.planned_iterations or config.train.train_iters
+    place = f"at iteration {last} of {planned}" if last else "before its first step"
     if attempt.has_paused:
         did = "saved and stopped" if config.checkpoint.save else "stopped"
         message = f"the run {did} in good order {place}, on a signal or at a limit of its own."

@@ -22,7 +22,6 @@ _NODES_START_WITHIN_SECONDS = 1800
 # Copying a folder gives its files new times, in no set order.
 _COPYING_SECONDS = 5
 
-
 PREDATES = "it predates the job that is in the folder now"
 
 
@@ -37,7 +36,7 @@ class JobFolder:
     def newest_run(
         self, config: ConfigContainer, window: range | None
     ) -> tuple[list[Group], RunLog]:
-        """The newest attempt, with those that it resumes. Dry runs are passed over."""
+        """Read the newest attempt and those that it resumes. Dry runs are skipped."""
         chosen: list[Group] = []
         for group in reversed(self._groups()):
             log = read_logs([group], window)
@@ -57,7 +56,7 @@ class JobFolder:
         return chosen, newest if len(chosen) == 1 else read_logs(chosen, window)
 
     def mismatch(self, group: Group, log: RunLog) -> str | None:
-        """Why these logs are not those of the folder's config, if they are not."""
+        """Return why these logs are not those of the folder's config, or None if they are."""
         record, stamp = read_record(self.path), log.attempt.stamp
         own = digest((self.path / CONFIG_FILE).read_text(encoding="utf-8"))
         if record.get("config_sha256", own) != own:
@@ -74,37 +73,40 @@ class JobFolder:
         return PREDATES if predates else None
 
     def _groups(self) -> list[Group]:
-        """Oldest first: by job id or by the time in the name, since a file's own can change."""
+        """Return the starts, oldest first. The names give the order, as file times can change."""
         files = sorted(filter(Path.is_file, (self.path / LOG_FOLDER).glob("*")))
-        ids = {p: int(m[1] or 0) for p in files if (m := _SLURM.fullmatch(p.name))}
-        kinds = [[[path] for path in sorted(ids, key=ids.__getitem__)], _node_groups(files)]
-        others = [p for p in files if p not in ids and not _NODE.fullmatch(p.name)]
-        # Those of the launcher that ran last. Other names count only where ours are missing.
-        known = [groups for groups in kinds if groups]
-        if known:
-            return max(known, key=lambda groups: max(p.stat().st_mtime for p in groups[-1]))
-        others.sort(key=lambda path: path.stat().st_mtime)
-        return (
-            [list({path.name.partition(".")[0]: path for path in others}.values())]
-            if others
-            else []
-        )
+        by_launcher = [groups for groups in (_slurm_groups(files), _node_groups(files)) if groups]
+        if by_launcher:  # Take those of the launcher that ran last.
+            return max(by_launcher, key=lambda groups: max(map(_modified, groups[-1])))
+        # Files with other names are one start. Of those that begin alike, the newest counts.
+        newest = {path.name.partition(".")[0]: path for path in sorted(files, key=_modified)}
+        return [list(newest.values())] if newest else []
+
+
+def _modified(path: Path) -> float:
+    return path.stat().st_mtime
+
+
+def _slurm_groups(files: list[Path]) -> list[Group]:
+    job_ids = {path: int(match[1] or 0) for path in files if (match := _SLURM.fullmatch(path.name))}
+    return [[path] for path in sorted(job_ids, key=lambda path: job_ids[path])]
 
 
 def _node_groups(files: list[Path]) -> list[Group]:
-    starts = sorted(
-        ((_seconds(m[2]), m[1], p) for p in files if (m := _NODE.fullmatch(p.name))), reverse=True
-    )
-    groups: list[tuple[float, dict[str, Path]]] = []
-    for start, node, path in starts:
-        if (
-            not groups
-            or node in groups[-1][1]
-            or groups[-1][0] - start > _NODES_START_WITHIN_SECONDS
-        ):
-            groups.append((start, {}))
-        groups[-1][1][node] = path
-    return [sorted(nodes.values()) for _, nodes in reversed(groups)]
+    """Group the logs of nodes that started at about the same time."""
+    logs = []
+    for path in files:
+        if match := _NODE.fullmatch(path.name):
+            logs.append((_seconds(match[2]), match[1], path))
+    groups: list[dict[str, Path]] = []
+    group_started = 0.0
+    for started, node, path in sorted(logs, reverse=True):
+        is_earlier_start = group_started - started > _NODES_START_WITHIN_SECONDS
+        if not groups or node in groups[-1] or is_earlier_start:
+            groups.append({})
+            group_started = started
+        groups[-1][node] = path
+    return [sorted(by_node.values()) for by_node in reversed(groups)]
 
 
 def _seconds(time: str) -> float:

@@ -1,4 +1,4 @@
-"""Reading the logs of Megatron Bridge and Megatron-LM, in bounded memory.
+"""Finding the steps, the memory and the failures in the engine's logs, in bounded memory.
 
 Records are searched for anywhere in the text, so prefixes, interleaving and shared lines need no
 handling of their own. Every pattern is bounded, so that no line can stall the search.
@@ -49,10 +49,11 @@ _SIGNS |= {TRACEBACK.encode(): "traceback"} | {sign.encode(): "unexplained" for 
 _IGNORED = re.compile(rb"Exception ignored (?s:.{0,1900}?)(?:Error|Exception|Warning): [^\n]{0,90}")
 
 Event = tuple[int, Callable[..., None], Any]
+"""A record's position in the text, the function that handles it, and the record."""
 
 
 def read_logs(groups: Sequence[Sequence[Path]], wanted: range | None = None) -> RunLog:
-    """Groups are in the order of time. The files of one group are its nodes'."""
+    """Read groups of logs, oldest first. A group is one start, with a file for each node."""
     log = RunLog(wanted=wanted)
     for group in groups:
         for index, path in enumerate(group):
@@ -65,6 +66,7 @@ def read_logs(groups: Sequence[Sequence[Path]], wanted: range | None = None) -> 
 
 
 def _events(text: bytes, end: int) -> Iterator[Event]:
+    """Yield the records that start before `end`, in no set order."""
     heads = list(_STEP.finditer(text))
     for index, head in enumerate(heads):
         if head.start() < end:
@@ -77,8 +79,9 @@ def _events(text: bytes, end: int) -> Iterator[Event]:
                 yield match.start(), handle, match
     for sign, kind in _SIGNS.items():
         # The first may have ended an earlier attempt in this block, and the last the newest.
-        if (first := text.find(sign, 0, end + len(sign) - 1)) >= 0:
-            for start in {first, text.rfind(sign, 0, end + len(sign) - 1)}:
+        limit = end + len(sign) - 1
+        if (first := text.find(sign, 0, limit)) >= 0:
+            for start in {first, text.rfind(sign, 0, limit)}:
                 line = text[start : start + _RECORD_BYTES].lstrip().partition(b"\n")[0]
                 yield start, _on_sign, (kind, line.decode())
 
@@ -150,6 +153,6 @@ def _blocks(path: Path) -> Iterator[tuple[bytes, int]]:
 
 
 def _without_harmless_error(match: re.Match[bytes]) -> bytes:
-    """Other ranks' lines may lie inside the match, and they stay."""
+    """Remove only the words that signal trouble: other ranks' lines may lie inside the match."""
     head, _, last = match[0].replace(TRACEBACK.encode(), b"", 1).rpartition(b"Error: ")
     return (head + last).replace(b"Exception ignored ", b"", 1)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 class Ending(NamedTuple):
     code: str
     signs: tuple[str, ...]
+    """Texts in a log, any of which shows this ending."""
     message: str
     fix: str = ""
     is_root_cause: bool = False
@@ -13,9 +14,11 @@ class Ending(NamedTuple):
 
 
 def _signals(**numbers: int) -> tuple[str, ...]:
-    """As torchrun reports a rank's death by these signals."""
-    forms = ("exitcode: -{1})", "exitcode  : -{1} ", "Signal {1} ({0})")
-    return tuple(form.format(*signal) for signal in numbers.items() for form in forms)
+    """Return the texts with which torchrun reports a rank's death by these signals."""
+    texts = []
+    for name, number in numbers.items():
+        texts += [f"exitcode: -{number})", f"exitcode  : -{number} ", f"Signal {number} ({name})"]
+    return tuple(texts)
 
 
 _TEST_NODE = "run again on other nodes, and have this one's GPUs tested"
