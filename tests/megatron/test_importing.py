@@ -1,4 +1,4 @@
-"""`import`, and `show --format megatron-lm`. tests/engine holds both against the engine."""
+"""`import`, and `show --format megatron-lm`. tests/engine tests both against the engine."""
 
 import gzip
 import json
@@ -41,11 +41,9 @@ def test_a_model_with_no_family_is_checked_estimated_planned_and_launched(
     cli, bring, command, billions, precision, layout
 ):
     _, config = bring(command)
-    assert (config.mixed_precision.name, str(Layout.of(config)), config.model.not_imported) == (
-        precision,
-        layout,
-        [],
-    )
+    assert config.mixed_precision.name == precision
+    assert str(Layout.of(config)) == layout
+    assert config.model.not_imported == []
     assert estimate(config).parameters == pytest.approx(billions * 1e9, rel=1e-3)
     assert cli("plan", "mine.yaml", "--save", "best.yaml").exit_code == 0
     assert cli("launch", "best.yaml", "--out", "job").exit_code == 0
@@ -60,35 +58,26 @@ def test_a_model_with_no_family_is_checked_estimated_planned_and_launched(
 def test_flags_that_are_not_given_mean_megatron_lms_defaults(bring):
     _, config = bring(f"{SMALL} --bf16 --num-query-groups 2 --fp8-format hybrid", *PLACE)
     model, overlap = config.model, config.comm_overlap
-    assert (model.gated_linear_unit, model.ffn_hidden_size, model.num_query_groups) == (
-        False,
-        4096,
-        8,
-    )
-    assert (
-        model.add_bias_linear,
-        model.share_embeddings_and_output_weights,
-        model.cross_entropy_loss_fusion,
-    ) == (True, True, False)
-    assert (
-        config.optimizer.use_distributed_optimizer,
-        overlap.overlap_grad_reduce,
-        config.optimizer.adam_beta2,
-    ) == (False, False, 0.999)
-    assert (
-        config.mixed_precision.name,
-        config.mixed_precision.grad_reduce_in_fp32,
-        config.train.global_batch_size,
-    ) == ("fp8ds", True, 16)
+    assert model.gated_linear_unit is False
+    assert model.ffn_hidden_size == 4096
+    assert model.num_query_groups == 8
+    assert model.add_bias_linear is True
+    assert model.share_embeddings_and_output_weights is True
+    assert model.cross_entropy_loss_fusion is False
+    assert config.optimizer.use_distributed_optimizer is False
+    assert overlap.overlap_grad_reduce is False
+    assert config.optimizer.adam_beta2 == 0.999
+    assert config.mixed_precision.name == "fp8ds"
+    assert config.mixed_precision.grad_reduce_in_fp32 is True
+    assert config.train.global_batch_size == 16
     _, experts = bring(
         f"{SMALL} --bf16 --swiglu --num-experts 4 --tensor-model-parallel-size 2", *PLACE
     )
-    assert (experts.model.moe_ffn_hidden_size, experts.model.expert_tensor_parallel_size) == (
-        2688,
-        2,
-    )
+    assert experts.model.moe_ffn_hidden_size == 2688
+    assert experts.model.expert_tensor_parallel_size == 2
     _, older = bring(f"{SMALL} --bf16 --num-experts 4", *PLACE, "--engine", "0.6")
-    assert (experts.model.dispatcher, older.model.dispatcher) == ("alltoall", "allgather")
+    assert experts.model.dispatcher == "alltoall"
+    assert older.model.dispatcher == "allgather"
 
 
 def test_dropout_masks_take_memory(bring):
@@ -124,7 +113,8 @@ def test_standard_input_without_torchrun_needs_the_count(tmp_path, bring):
     def run(*words):
         return CliRunner().invoke(main, ["import", "-", *words], input=MIXTRAL.partition(".py")[2])
 
-    assert (run().exit_code, "give --gpu TYPE and --gpus N" in run().stderr) == (2, True)
+    assert run().exit_code == 2
+    assert "give --gpu TYPE and --gpus N" in run().stderr
     Path("piped.yaml").write_text(run("--gpu", "h100", "--gpus", "64").stdout)
     assert load("piped.yaml") == bring(MIXTRAL)[1]
 
@@ -156,11 +146,9 @@ def test_standard_input_without_torchrun_needs_the_count(tmp_path, bring):
 )
 def test_what_cannot_be_read_is_refused_and_nothing_is_run(bring, text, cause):
     result, _ = bring(text, *PLACE)
-    assert (result.exit_code, cause in result.stderr, "run.txt" in result.stderr) == (
-        2,
-        True,
-        True,
-    ), result.stderr
+    assert result.exit_code == 2, result.stderr
+    assert cause in result.stderr
+    assert "run.txt" in result.stderr
     assert [path.name for path in Path().iterdir()] == ["run.txt"]
 
 
@@ -174,11 +162,13 @@ def test_nothing_is_dropped_in_silence_and_the_tools_keep_saying_so(cli, bring):
     )
     assert "+optimizer.adam_eps=1e-06" in passed
     for word in ("--zero-bubble 2", "--spec", "exp_avg_dtype fp8"):
-        assert (word in unaccounted, word in passed) == (True, False)
+        assert word in unaccounted
+        assert word not in passed
         for command in ("check", "estimate"):
             assert word in " ".join(cli(command, "mine.yaml").stdout.split())
     assert all(word in left_out for word in ("--log-straggler", "ckpt_format torch", "HF_TOKEN"))
-    assert (dict(config.env_vars), "abc" in result.output) == ({"NCCL_DEBUG": "INFO"}, False)
+    assert dict(config.env_vars) == {"NCCL_DEBUG": "INFO"}
+    assert "abc" not in result.output
 
 
 @pytest.mark.parametrize(
@@ -194,7 +184,8 @@ def test_nothing_is_dropped_in_silence_and_the_tools_keep_saying_so(cli, bring):
 )
 def test_a_config_with_errors_is_imported_for_check_to_explain(cli, bring, flags, code):
     result, _ = bring(f"{SMALL} {flags}", *PLACE)
-    assert (result.exit_code, code in result.stderr) == (0, True), result.stderr
+    assert result.exit_code == 0, result.stderr
+    assert code in result.stderr
     assert f"error[{code}]" in cli("check", "mine.yaml").stdout
 
 
@@ -220,11 +211,9 @@ def test_a_log_gives_the_config_that_its_command_does(bring, prefix):
     for name, content in (("run.log", text), ("run.log.gz", gzip.compress(text))):
         result, config = bring(content, name=name)
         assert_same_run(expected, config)
-        assert ("Not accounted" in result.stderr, config.passthrough, config.optimizer.lr) == (
-            False,
-            expected.passthrough,
-            1e-4,
-        )
+        assert "Not accounted" not in result.stderr
+        assert config.passthrough == expected.passthrough
+        assert config.optimizer.lr == 1e-4
 
 
 def test_a_log_of_several_starts_gives_the_newest(bring):
@@ -233,7 +222,8 @@ def test_a_log_of_several_starts_gives_the_newest(bring):
         "world_size ...................................... 128",
     )
     result, config = bring(LOG + later)
-    assert (config.cluster.num_gpus, "2 starts" in result.stderr) == (128, True)
+    assert config.cluster.num_gpus == 128
+    assert "2 starts" in result.stderr
 
 
 def test_an_imported_log_serves_report_and_calibrate(cli, bring):
@@ -243,10 +233,8 @@ def test_an_imported_log_serves_report_and_calibrate(cli, bring):
         + "\n"
     )
     report = json.loads(cli("report", "mine.yaml", "--log", "run.txt", "--json").stdout)
-    assert (report["ok"], report["tokens_per_second_per_gpu"]) == (
-        True,
-        pytest.approx(256 * 4096 / 64 / 4),
-    )
+    assert report["ok"] is True
+    assert report["tokens_per_second_per_gpu"] == pytest.approx(256 * 4096 / 64 / 4)
     assert cli("calibrate", "mine.yaml", "--log", "run.txt", "--save", "site.json").exit_code == 0
     assert estimate(
         config, calibration=Calibration.load("site.json")
@@ -260,7 +248,8 @@ def test_a_checkpoint_gives_its_newest_run_config(cli):
     result = cli("import", "saved", "--gpu", "h100", "--save", "mine.yaml")
     assert "iter_0000200" in result.stderr
     assert_same_run(registry.get(QWEN_30B), config := load("mine.yaml"))
-    assert (config.environment(), check(config)) == (registry.get(QWEN_30B).environment(), [])
+    assert config.environment() == registry.get(QWEN_30B).environment()
+    assert check(config) == []
 
 
 @pytest.mark.parametrize(
@@ -275,10 +264,8 @@ def test_code_that_a_run_config_names_is_named_and_not_loaded(bring, spec, name)
     _, config = bring(
         (DATA / "run_config.yaml").read_text().replace("transformer_layer_spec: null", own)
     )
-    assert (config.model.not_imported, Path("made").exists()) == (
-        [f"model.transformer_layer_spec {name}"],
-        False,
-    )
+    assert config.model.not_imported == [f"model.transformer_layer_spec {name}"]
+    assert not Path("made").exists()
 
 
 @pytest.mark.parametrize("command", ["show", "check", "estimate", "plan", "report"])
@@ -286,7 +273,8 @@ def test_other_commands_point_to_import(cli, command):
     Path("run.sh").write_text(GPT3)
     for path in ("run.sh", DATA / "run_config.yaml", DATA / "megatron_lm.log"):
         result = cli(command, path)
-        assert (result.exit_code, f"perf-recipes import {path}" in result.stderr) == (2, True)
+        assert result.exit_code == 2
+        assert f"perf-recipes import {path}" in result.stderr
 
 
 @pytest.mark.parametrize("name", [LLAMA_70B, DEEPSEEK, QWEN_30B])

@@ -91,6 +91,7 @@ def start(cli, tmp_path):
         ({"corpus.idx": GOOD["corpus.idx"][:900]}, [], ".idx file that is cut short"),
         ({"corpus.idx": "text"}, [], "no Megatron index"),
         (corpus("corpus", [3] * 2500, token=150000), [], "made with another tokenizer"),
+        (corpus("corpus", [3] * 2500, token=128256), [], "the vocabulary has 128,256"),
         ({}, ["tokenizer.tokenizer_model={}/job"], "has no readable tokenizer.json"),
         ({}, ["tokenizer.tokenizer_model={}/nowhere"], "nowhere is no folder"),
         ({}, ["--checkpoint-dir", "{}/corpus.bin/run"], "checkpoint.save"),

@@ -6,8 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from perf_recipes import registry, tuning
+from perf_recipes_megatron.in_job import job_data, job_forms
 from perf_recipes_megatron.in_job.job_files import DataError
 from perf_recipes_megatron.in_job.job_rows import Rows
+from perf_recipes_preflight import for_training
+from reference import LLAMA_8B
 
 
 def user(content):
@@ -61,6 +65,74 @@ SPELT = json.dumps(CALL["function"])
 )  # fmt: skip
 def test_each_form_of_chat(clean, row, turns):
     assert clean(row) == ({"messages": turns}, [])
+
+
+TOOL = {"type": "function", "function": {"name": "w"}}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"conversations": [{"from": "human", "value": "q"}, {"from": "gpt", "value": "a"}], "tools": '[{"name": "w"}]'},
+        {"messages": [user("q"), assistant("a")], "functions": [{"name": "w"}]},
+        {"instruction": "q", "output": "a", "tools": [TOOL]},
+        {"prompt": "q", "completion": "a", "tools": [TOOL]},
+    ],
+)  # fmt: skip
+def test_the_files_for_training_have_a_chats_roles_system_and_tools(tmp_path, row):
+    """Bridge's conversation_processing.py takes `human` for the user and `gpt` for the assistant,
+    and passes a row's `tools` to the chat template."""
+    (tmp_path / "rows.jsonl").write_text(f"{json.dumps(row | {'system': 's'})}\n" * 2)
+    rows = Rows({"dataset_root": tmp_path / "rows.jsonl", "kind": "sft"})
+    rows.write(tmp_path, rows.check())
+    for name in ("training.jsonl", "validation.jsonl"):
+        written = json.loads((tmp_path / name).read_text())
+        assert written["messages"] == [SYSTEM, user("q"), assistant("a")]
+        assert written["tools"] == [TOOL]
+
+
+def test_a_pair_with_tools_is_a_chat(clean):
+    row, _ = clean({"prompt": "q", "completion": "a", "tools": [TOOL]})
+    assert row == {"messages": [user("q"), assistant("a")], "tools": [TOOL]}
+
+
+def test_a_chats_options_for_its_template_are_kept(clean):
+    options = {"enable_thinking": False}
+    row, _ = clean({"messages": [user("q"), assistant("a")], "chat_template_kwargs": options})
+    assert row["chat_template_kwargs"] == options
+
+
+def test_reasoning_is_given_under_the_key_of_each_template(clean):
+    row, _ = clean({"messages": [user("q"), assistant("a", reasoning="hm")]})
+    assert row["messages"][1]["reasoning_content"] == "hm"
+    assert row["messages"][1]["thinking"] == "hm"
+
+
+def test_a_tool_call_keeps_its_id(clean):
+    row, _ = clean({"messages": [user("q"), assistant("", tool_calls=[CALL | {"id": "c1"}])]})
+    assert row["messages"][1]["tool_calls"][0]["id"] == "c1"
+
+
+def test_two_different_system_texts_are_refused(clean):
+    turns = [SYSTEM, user("q"), assistant("a")]
+    assert clean({"messages": turns, "system": "s"})[0] == {"messages": turns}
+    with pytest.raises(DataError, match="another text in the column system"):
+        clean({"messages": turns, "system": "other"})
+
+
+def test_no_more_than_a_thousand_rows_are_held_out(tmp_path):
+    (tmp_path / "rows.jsonl").write_text('{"prompt": "q ", "completion": "a"}\n' * 20_040)
+    counts = Rows({"dataset_root": tmp_path / "rows.jsonl", "kind": "sft"}).check()
+    assert counts.validation == 1000
+    assert counts.training == 19_040
+
+
+def test_the_jobs_copies_of_our_defaults_are_current():
+    """A job cannot import our packages, so it has these values a second time."""
+    squad = tuning.squad_dataset()
+    columns = (squad.prompt_column, squad.completion_column)
+    assert columns == job_forms.SQUAD_COLUMNS
+    assert for_training(registry.get(LLAMA_8B), "/corpus").dataset.split == job_data.USUAL_SPLIT
 
 
 def test_tools_and_the_text_of_a_pair_are_kept(clean):

@@ -70,7 +70,7 @@ class HandoffError(Exception):
 
 
 def build_config(settings: Settings, environment: dict[str, str]) -> Any:
-    """Bridge's own config, not yet finalized, for the sections of a saved config."""
+    """Return Bridge's own config, not yet finalized, for the sections of a saved config."""
     settings = copy.deepcopy(settings)
     meant = settings["cluster"].get("engine", "")
     known = settings.setdefault("releases", {}).get(meant)
@@ -84,7 +84,10 @@ def build_config(settings: Settings, environment: dict[str, str]) -> Any:
 
 
 def _fit_release(settings: Settings, version: str) -> None:
-    """`settings["releases"]` has what `check` says of this config under each known release."""
+    """Adapt the settings to the installed version of Bridge, or refuse it.
+
+    `settings["releases"]` has what `check` says of this config under each known release.
+    """
     releases, meant = settings["releases"], settings["cluster"].get("engine")
     numbers = re.findall(r"\d+", version)
     name = ".".join(numbers[:2])
@@ -119,10 +122,11 @@ def _container(settings: Settings, environment: dict[str, str]) -> Any:
 
     for section, name in (key.split(".") for key in OF_THE_JOB):
         settings[section].pop(name, None)
-    for key, (place, is_only_there) in settings["places"].items():
-        (section, name), (other, other_name) = key.split("."), place.split(".")
-        settings[other][other_name] = settings[section][name]
-        if is_only_there:
+    for key, (bridge_key, is_moved) in settings["places"].items():
+        section, name = key.split(".")
+        bridge_section, bridge_name = bridge_key.split(".")
+        settings[bridge_section][bridge_name] = settings[section][name]
+        if is_moved:
             del settings[section][name]
     sections = {
         name: _fill(name, getattr(bridge, kind)(), settings[name])
@@ -188,7 +192,10 @@ def _engine_version(needed: str) -> str:
 
 
 def _model(settings: Settings, derived: list[str]) -> Any:
-    """From the fields in `derived`, Bridge makes lists by layer. They go in with hf_config."""
+    """Build Bridge's model from the Hugging Face values, and then set our fields on it.
+
+    Bridge makes lists by layer from the fields in `derived`, so those go in only with hf_config.
+    """
     values = hf_values(settings)
     is_plain = values.get("model_type") == PLAIN_MODEL_TYPE
     model = _plain_model(values, settings) if is_plain else _baseline_model(values)
@@ -253,7 +260,7 @@ def _baseline_model(values: Settings) -> Any:
 
 
 def _plain_model(values: Settings, settings: Settings) -> Any:
-    """One that Transformers has no class for. `values` are the engine's own settings."""
+    """Build a model that Transformers has no class for. `values` are the engine's own settings."""
     import torch
     from megatron.bridge.models.gpt_provider import GPTModelProvider
     from megatron.bridge.models.hybrid.hybrid_provider import HybridModelProvider
@@ -287,7 +294,7 @@ def _quant_recipe(formats: dict[str, str]) -> Any:
 
 
 def _dataset(settings: Settings, model: Settings, columns: list[str] | None) -> Any:
-    """`columns` are those that fine-tuning rows were found to have: one means chats."""
+    """Build Bridge's dataset config. `columns` are those of the rows; one alone means chats."""
     from megatron.bridge.training import config as bridge
 
     kind, length = settings.pop("kind"), model["seq_length"]
@@ -341,7 +348,7 @@ def _preprocessing(settings: Settings, columns: list[str] | None) -> Any:
 def _sft_dataset(
     settings: Settings, length: int, context_parallel_size: int, columns: list[str] | None
 ) -> Any:
-    """Takes from `settings` what Bridge keeps in nested objects."""
+    """Build a fine-tuning dataset, and remove from `settings` what goes into its nested objects."""
     from megatron.bridge.data.packing.config import PackedSequenceSpecs
     from megatron.bridge.data.sources.hf import HFDatasetSourceConfig
     from megatron.bridge.training.config import GPTSFTDatasetConfig
@@ -369,7 +376,9 @@ def _comm_overlap(settings: Settings, passthrough: Settings) -> Any:
 
     given = {name for name, value in settings.items() if value is not None}
     given |= {key for key in passthrough if key.startswith("comm_overlap.")}
-    if given - set(_DATA_PARALLEL_OVERLAP) in (set(), set(_PIPELINE_SENDS)):
+    # These also reach Bridge through `ddp` and `model`, so alone they need no section.
+    others = given - set(_DATA_PARALLEL_OVERLAP)
+    if not others or others == set(_PIPELINE_SENDS):
         return None
     if preset := settings["tp_comm_overlap_cfg"]:
         if not preset.startswith("userbuffers_") or not hasattr(comm_overlap, preset):
@@ -379,6 +388,7 @@ def _comm_overlap(settings: Settings, passthrough: Settings) -> Any:
 
 
 def _fill(section: str, target: Any, settings: Settings) -> Any:
+    """Set each value that is not None. Refuses a setting that is on, and that `target` lacks."""
     known = _field_names(target)
     for name, value in settings.items():
         if value is not None and name in known:

@@ -11,14 +11,14 @@ _CHARACTERS_A_TOKEN = 4
 
 
 def rows_that_suffice(settings: dict[str, Any]) -> int:
-    """With so many rows the batch stays as it is, even if each has only 16 tokens."""
+    """Return how many rows keep the batch as it is, even if each has only 16 tokens."""
     is_packed = settings["dataset"]["enable_offline_packing"]
     rows_a_sample = max(1, settings["model"]["seq_length"] // 16) if is_packed else 1
     return int(2 * STEPS_AN_EPOCH * settings["train"]["global_batch_size"] * rows_a_sample)
 
 
 def samples(settings: dict[str, Any], rows: int, characters: int) -> int:
-    """About how many an epoch has. With packing, a sample is a pack."""
+    """Estimate the samples in an epoch. With packing, a sample is a pack."""
     if not settings["dataset"]["enable_offline_packing"]:
         return rows
     return min(rows, math.ceil(characters / _CHARACTERS_A_TOKEN / settings["model"]["seq_length"]))
@@ -27,16 +27,23 @@ def samples(settings: dict[str, Any], rows: int, characters: int) -> int:
 def changes(
     settings: dict[str, Any], limits: dict[str, Any], rows: int, characters: int
 ) -> dict[str, Any]:
-    """By dotted key. `limits` has the `step` of batches, and whether `lengths_may_vary`."""
+    """Return the settings to change, by dotted key.
+
+    In `limits`, the global batch must be a multiple of `step`, and `lengths_may_vary` says whether
+    the layout can take samples of different lengths.
+    """
     batch, step = settings["train"]["global_batch_size"], limits["step"]
-    count, found = samples(settings, rows, characters), dict[str, Any]()
+    count = samples(settings, rows, characters)
+    found: dict[str, Any] = {}
     if count < STEPS_AN_EPOCH * step and settings["dataset"]["enable_offline_packing"]:
         count = rows  # Even the smallest batch of packs would leave too few steps.
         found = {"dataset.enable_offline_packing": False, "dataset.pad_cu_seqlens": None}
     is_unpacked = found or not settings["dataset"]["enable_offline_packing"]
     if is_unpacked and limits["lengths_may_vary"] and settings["dataset"]["pad_to_max_length"]:
         found["dataset.pad_to_max_length"] = False
-    if (fitting := max(step, count // STEPS_AN_EPOCH // step * step)) < batch:
+    largest = count // STEPS_AN_EPOCH
+    fitting = max(step, largest - largest % step)
+    if fitting < batch:
         found["train.global_batch_size"] = fitting
     return found
 

@@ -15,7 +15,7 @@ _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
 
 
 def set_homes(job: Any, *, keep_env: bool) -> None:
-    """A container's own home is lost with it, and no other node can see it."""
+    """Point caches such as HF_HOME at shared storage. A container's own home is lost with it."""
     # Moving HF_HOME would otherwise log the user out.
     for home in filter(None, (os.environ.get("HF_HOME"), "~/.cache/huggingface")):
         if os.path.exists(login := os.path.expanduser(f"{home}/token")):
@@ -88,13 +88,16 @@ def corpus_files(settings: Any) -> list[Path]:
 
 
 def data_folder(job: Any, files: list[Path], *made_with: Any) -> Path:
-    """Left alone, the engine writes beside the data, and reuses that after the data has changed."""
+    """Return the cache folder for what is made from these files.
+
+    Left alone, the engine writes beside the data, and reuses that after the data has changed.
+    """
     names = [str(path.absolute()) for path in files]
     return Path(job["cache"], "data", _digest([names, *made_with])).absolute()
 
 
 def stamp_in(folder: Path, files: list[Path], tokenizer: str | None = None) -> Path:
-    """The file that says that a data folder is up to date. If it is missing, the folder is empty.
+    """Return the file that marks a data folder as up to date. If it is missing, empty the folder.
 
     One rank calls this. The others wait for it in the engine's set-up before they read.
     """

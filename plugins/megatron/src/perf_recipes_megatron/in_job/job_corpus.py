@@ -35,7 +35,7 @@ def problems(
 
 
 def prefixes(blend: list[str]) -> list[str]:
-    """The corpora of a blend, in which each may follow its weight."""
+    """Return the corpora of a blend, without the weight that may come before each."""
     try:
         weights = [float(entry) for entry in blend[::2]]
     except ValueError:
@@ -49,7 +49,8 @@ def _fault(prefix: str, split: str, vocab_size: int | None) -> str | None:
         magic, _, code, count, documents = _HEADER.unpack(header)
         if magic != _MAGIC or code not in _TOKEN_TYPES:
             return "has an .idx file that is no Megatron index"
-        if _size(index) < _HEADER.size + 12 * count + 8 * documents:
+        # A sequence has a 4-byte length and an 8-byte offset, and a document an 8-byte index.
+        if _size(index) < _HEADER.size + (4 + 8) * count + 8 * documents:
             return "has an .idx file that is cut short"
         if part := _empty_part(index, count, split):
             return (
@@ -72,6 +73,7 @@ def _fault(prefix: str, split: str, vocab_size: int | None) -> str | None:
 
 
 def _empty_part(index: BinaryIO, count: int, split: str) -> str | None:
+    """Return the first part of the split that has a share and would get no token."""
     shares = [float(share) for share in re.findall(r"[0-9]*\.?[0-9]+", split)]
     if not any(shares[:1]):
         return _PARTS[0]

@@ -22,7 +22,9 @@ else:
     import job_samples
     import job_tokenizing
 
-_USUAL_SPLIT, _DOCUMENTS_FOR_USUAL_SPLIT = "999,1,0", 2000
+USUAL_SPLIT = "999,1,0"
+"""What `--data` gives a config, so the user has not chosen it."""
+_DOCUMENTS_FOR_USUAL_SPLIT = 2000
 
 
 class _Source(NamedTuple):
@@ -52,11 +54,8 @@ class Data:
             self._use_corpora()
 
     def _use_examples(self, rows: job_rows.Rows) -> None:
-        settings, dataset, train = (
-            self._settings,
-            self._settings["dataset"],
-            self._settings["train"],
-        )
+        settings = self._settings
+        dataset, train = settings["dataset"], settings["train"]
         if train["fit_batch_to_data"]:
             counts = rows.check(at_most=job_batches.rows_that_suffice(settings))
             sizes = (counts.training, counts.training_characters)
@@ -83,10 +82,11 @@ class Data:
         files, corpora = job_caches.corpus_files(self._settings), {}
         for path in job_corpus.prefixes(dataset["data_path"]):
             if job_rows.is_text(dataset, path):
-                corpora[path] = str(self._add(rows := job_rows.Rows(dataset, [path])) / "corpus")
+                rows = job_rows.Rows(dataset, [path])
+                corpora[path] = str(self._add(rows) / "corpus")
                 files += rows.training
         dataset["data_path"] = [corpora.get(entry, entry) for entry in dataset["data_path"]]
-        if self._sources and dataset["split"] == _USUAL_SPLIT:
+        if self._sources and dataset["split"] == USUAL_SPLIT:
             checked = (s.rows.check(at_most=_DOCUMENTS_FOR_USUAL_SPLIT) for s in self._sources)
             fewest = min(counts.training for counts in checked)
             if 1 < fewest < _DOCUMENTS_FOR_USUAL_SPLIT:  # Each must keep one for validation.
@@ -114,7 +114,7 @@ class Data:
         return folder
 
     def fill(self, config: Any, tokenizer: Any) -> int | None:
-        """For the first rank. Returns the token that ends the answers, if there is one."""
+        """Fill the cache, on the first rank. Returns the token that ends the answers, if any."""
         summary: job_tokenizing.Summary = {}
         for rows, folder, stamp, counts in self._sources:
             assert stamp

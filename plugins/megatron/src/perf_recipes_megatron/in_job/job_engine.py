@@ -17,7 +17,7 @@ else:
 
 
 def skip_needless_build() -> None:
-    """Bridge runs `make` for Core's data helper. A wheel has that helper built, and no Makefile."""
+    """Keep Bridge from running `make` for Core's data helper, where a wheel has it built."""
     from megatron.bridge.training import initialize
     from megatron.core import datasets
 
@@ -36,7 +36,7 @@ def trust_remote_code(config: Any) -> None:
 
 
 def start_from_random_weights(config: Any) -> None:
-    """A rehearsal's few layers are another shape than the real weights."""
+    """Load no weights: a rehearsal has fewer layers than they do."""
     config.checkpoint.pretrained_checkpoint = None
     if config.dataset.dataloader_type == "batch":  # A little data may not fill one batch of packs.
         config.dataset.drop_last = False
@@ -50,7 +50,7 @@ def start_from_random_weights(config: Any) -> None:
 
 
 def load_tokenizer(config: Any) -> tuple[Any, list[str]]:
-    """The tokenizer, and what is wrong with it."""
+    """Return the tokenizer, and a list of what is wrong with it."""
     from megatron.bridge.training.tokenizers.tokenizer import build_tokenizer
 
     name = config.tokenizer.tokenizer_model or config.tokenizer.tokenizer_type
@@ -58,7 +58,7 @@ def load_tokenizer(config: Any) -> tuple[Any, list[str]]:
         tokenizer = build_tokenizer(config.tokenizer)
     except Exception as error:  # Each kind of tokenizer raises its own.
         has_code = "trust_remote_code" in str(error) or "custom code" in str(error)
-        fix = "\n  fix: if you trust its code, launch with --trust-remote-code" * has_code
+        fix = "\n  fix: if you trust its code, launch with --trust-remote-code" if has_code else ""
         return None, [f"the tokenizer {name} does not load: {cause_of(error)}{fix}"]
     if (size := config.model.vocab_size) and size < tokenizer.vocab_size:
         return tokenizer, [
@@ -69,7 +69,7 @@ def load_tokenizer(config: Any) -> tuple[Any, list[str]]:
 
 
 def resolve(config: Any, gpu: dict[str, Any]) -> None:
-    """The engine's own validation. Without a GPU to ask, it is told of the job's."""
+    """Run the engine's own validation. Where there is no GPU, describe the job's GPU to it."""
     import torch
     from megatron.bridge.training.config import runtime_config_update
 

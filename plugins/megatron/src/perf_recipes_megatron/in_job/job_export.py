@@ -34,7 +34,7 @@ class ExportError(Exception):
 
 
 def folder_problems(folder: str, checkpoints: str) -> Iterator[str]:
-    """Only this run's own earlier export may be replaced."""
+    """Refuse a folder that holds anything but this run's own earlier export."""
     path, stamp = Path(folder), Path(folder, _STAMP)
     is_own = stamp.is_file() and stamp.read_bytes() == os.fsencode(checkpoints)
     if path.is_dir() and any(path.iterdir()) and not is_own:
@@ -42,7 +42,10 @@ def folder_problems(folder: str, checkpoints: str) -> Iterator[str]:
 
 
 def callbacks(job: Any, config: Any, stop_token: int | None, *, alone: bool) -> Any:
-    """With `alone`, the engine loads the latest checkpoint as if to resume, and trains no step."""
+    """Return the callbacks that try the export before training, and write it after.
+
+    With `alone`, the engine loads the latest checkpoint as if to resume, and trains no step.
+    """
     from megatron.bridge.training.callbacks import CallbackManager
 
     export = _Export(job, config, stop_token)

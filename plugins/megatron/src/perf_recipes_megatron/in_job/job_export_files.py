@@ -25,7 +25,7 @@ _SCALES = re.compile(r"(_scale_inv|_scales|\.inv_freq)$")
 
 
 def write_weights(tensors: Iterable[tuple[str, Any]], folder: Path) -> None:
-    """One shard at a time, so that the host never holds the whole model."""
+    """Write one shard at a time, so that the host never holds the whole model."""
     from safetensors.torch import save_file
 
     shards, total = [], 0
@@ -59,7 +59,7 @@ def _in_shards(tensors: Iterable[tuple[str, Any]]) -> Iterator[Values]:
 def named_as_in(
     source: str | None, tensors: Iterable[Any], *, predicts: bool
 ) -> Iterator[tuple[str, Any]]:
-    """The engine's tensors, and the copies of the model's two ends that a prediction layer has."""
+    """Yield the tensors by name, with a prediction layer's copies of the embedding and the head."""
     wanted, seen = job_hf_weights.tensors_in(source) if source and predicts else {}, set()
     for given, tensor, *_ in tensors:
         name = given.replace(".base_layer.", ".")  # PEFT's name for an adapted weight.
@@ -71,7 +71,7 @@ def named_as_in(
 
 
 def differences(exported: dict[str, list[int]], source: str, *, predicts: bool) -> Iterator[str]:
-    """How the exported tensors, by their shapes, fall short of those that were loaded."""
+    """Yield each tensor of the loaded weights that the export lacks, or has in another shape."""
     values = job_hf_weights.config_in(source) or {}
     layers = job_hf_weights.text_of(values).get("num_hidden_layers")
     unneeded = [] if predicts else ["mtp.", f"model.layers.{layers}."]
@@ -86,7 +86,7 @@ def differences(exported: dict[str, list[int]], source: str, *, predicts: bool) 
 
 
 def trained_config(source: Values, trained: Values, settings: Values) -> Values:
-    """The weights' own config, less what is no longer true of them."""
+    """Return the loaded weights' config, corrected for what training has changed."""
     values = copy.deepcopy(source)
     text = job_hf_weights.text_of(values)
     for part in (values, text, values.get("vision_config") or {}):
@@ -98,9 +98,8 @@ def trained_config(source: Values, trained: Values, settings: Values) -> Values:
         for key in job_hf_weights.ROPE_KEYS:
             text.pop(key, None)
         text |= {key: ours[key] for key in job_hf_weights.ROPE_KEYS if key in ours}
-    if (positions := ours.get("max_position_embeddings", 0)) > text.get(
-        "max_position_embeddings", positions
-    ):
+    positions = ours.get("max_position_embeddings", 0)
+    if positions > text.get("max_position_embeddings", positions):
         text["max_position_embeddings"] = positions
     if not settings["model"]["mtp_num_layers"]:
         text |= {key: 0 for key in _PREDICTION_KEYS if text.get(key)}
@@ -108,7 +107,7 @@ def trained_config(source: Values, trained: Values, settings: Values) -> Values:
 
 
 def write_configs(values: Values, source: str | None, stop_tokens: list[int], folder: Path) -> None:
-    """The model stops at the tokens that it was taught to end with, and at any that it had."""
+    """Write the configs. The model stops at the tokens that it was taught, and at any it had."""
     given = Path(source or "", "generation_config.json")
     generation = json.loads(given.read_bytes()) if source and given.exists() else {}
     text = job_hf_weights.text_of(values)
@@ -132,11 +131,13 @@ def stop_tokens_of(source: str | None) -> list[int]:
 
 
 def _listed(tokens: Any) -> list[int]:
-    return [] if tokens is None else tokens if isinstance(tokens, list) else [tokens]
+    if tokens is None:
+        return []
+    return tokens if isinstance(tokens, list) else [tokens]
 
 
 def write_tokenizer(settings: Values, folder: Path, *, is_trusted: bool) -> int | None:
-    """Returns its end token."""
+    """Save the tokenizer or the processor, and return its end token."""
     import transformers
 
     if name := settings["dataset"]["hf_processor_path"]:
@@ -152,7 +153,7 @@ def write_tokenizer(settings: Values, folder: Path, *, is_trusted: bool) -> int 
 
 
 def copy_code(source: str, folder: Path) -> None:
-    """A config that names code of its own needs that beside it. Copying runs none of it."""
+    """Copy the Python files that a config can name. None of them is run."""
     for path in Path(source).glob("*.py"):
         shutil.copyfile(path, folder / path.name)
 

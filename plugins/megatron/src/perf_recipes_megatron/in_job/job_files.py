@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 Row = dict[str, Any]
 Placed = tuple[str, Row]
-"""A row, after its file and line in words."""
+"""A row's place, such as "a.jsonl, line 3", and the row."""
 
 LONGEST_ROW_BYTES = 2**24
 _SUFFIX = re.compile(r"\.((jsonl?|ndjson)(\.gz)?|parquet)$", re.IGNORECASE)
@@ -27,11 +27,11 @@ _TOO_LONG = "rows above 16 MiB are refused"
 
 
 class DataError(Exception):
-    """Names the file and the line."""
+    """A fault in the data. The message names the file and the line."""
 
 
 class NoParquetError(DataError):
-    """This Python has no pyarrow. Every container has."""
+    """This Python has no pyarrow. The job's container has it."""
 
 
 class Files(NamedTuple):
@@ -41,7 +41,7 @@ class Files(NamedTuple):
 
 
 def find(root: Path) -> Files:
-    """A file is trained on. In a folder, the names say what each file is for."""
+    """Sort a folder's files by what their names say they are for. A single file is for training."""
     if not root.is_dir():
         return Files([root], [], [])
     entries = sorted(path for path in root.iterdir() if not path.name.startswith("."))
@@ -64,28 +64,29 @@ def _holds_rows(path: Path) -> bool:
 
 
 def _purpose(path: Path) -> str | None:
-    """By its name's first word. The last one, too, can keep a file out of training."""
+    """Return what a file is for, by its name's first word. The last word can also hold it out."""
     stem = re.sub(r"-\d+-of-\d+.*", "", _SUFFIX.sub("", path.name.lower()))
     words = [word.removesuffix("set") for word in re.findall(r"[a-z]+", stem)] or [""]
     if words[0] in _TRAINING:
         return "training"
     for word in (words[0], words[-1]):
-        if word in _VALIDATION or word == "test":
-            return "test" if word == "test" else "validation"
+        if word in _VALIDATION:
+            return "validation"
+        if word == "test":
+            return "test"
     return None
 
 
 def rows_in(path: Path) -> Iterator[Placed]:
-    """One at a time, so that a file of any size takes little memory."""
+    """Yield a file's rows one at a time, so that a file of any size takes little memory."""
     is_empty = True
     try:
         for placed in _parquet_rows(path) if path.suffix.lower() == ".parquet" else _rows(path):
             is_empty = False
             yield placed
     except (OSError, EOFError, zlib.error) as error:
-        raise DataError(
-            f"{path} cannot be read: {getattr(error, 'strerror', 0) or error}"
-        ) from None
+        cause = getattr(error, "strerror", None) or error
+        raise DataError(f"{path} cannot be read: {cause}") from None
     if is_empty:
         raise DataError(f"{path}, line 1: the file is empty")
 

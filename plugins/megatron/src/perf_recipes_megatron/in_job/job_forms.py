@@ -16,7 +16,9 @@ Columns = tuple[str, ...]
 
 _CHATS = (("messages",), ("conversation",), ("conversations",))
 _ALPACA = (("instruction", "output"), ("instruction", "response"))
-_PAIRS = (("prompt", "completion"), *_ALPACA, ("input", "output"))
+SQUAD_COLUMNS = ("input", "output")
+"""The recipes name these columns, so a config that has them says nothing of a user's data."""
+_PAIRS = (("prompt", "completion"), *_ALPACA, SQUAD_COLUMNS)
 _IMAGES = ("images", "image")
 _OTHER_MEDIA = ("video", "videos", "audio", "audios")
 _OF_A_CHAT = ("system", "tools", "functions", "chat_template_kwargs", *_IMAGES)
@@ -35,7 +37,7 @@ class Form:
         self._takes_images = dataset["kind"] == "vision"
         self.is_text = dataset["kind"] == "pretrain"
         own = (dataset.get("prompt_column"), dataset.get("completion_column"))
-        named: list[Any] = [own] if all(own) and own != _PAIRS[-1] else []
+        named: list[Any] = [own] if all(own) and own != SQUAD_COLUMNS else []
         if self.is_text:
             self.columns: Columns = _text_column(first, dataset["text_column"])
         else:
@@ -49,7 +51,9 @@ class Form:
         )
         self._used = {*self.columns, *(() if self.is_text else _OF_A_CHAT)}
         self._used.update(_OF_ALPACA if self.is_alpaca else ())
-        self._has_separator, self.fused_words = bool(dataset.get("separator")), False
+        self._has_separator = bool(dataset.get("separator"))
+        self.fused_words = False
+        """Whether some prompt was seen to run into its completion in the middle of a word."""
         self.unused: set[str] = set()
         """The columns, and the keys of turns, that were seen and could bear on what is learnt."""
 
@@ -57,7 +61,7 @@ class Form:
         return "chats" if self.is_chat else " and ".join(self.columns)
 
     def clean(self, row: Row, folder: Path) -> Row:
-        """Raises ValueError. `folder` is where the paths of images start."""
+        """Return the clean row, or raise ValueError. The paths of images start at `folder`."""
         if missing := [column for column in self.columns if row.get(column) is None]:
             raise ValueError(f"it lacks {' and '.join(missing)}, which the first row has")
         for column in row.keys() - self._used - _BOOKKEEPING:
@@ -127,9 +131,8 @@ class Form:
             for role, column in zip(("user", "assistant"), self.columns, strict=True)
         )
         # Only the completion is learnt, whatever answers the prompt holds.
-        return [
-            turn | {"weight": 0} if isinstance(turn, dict) else turn for turn in asked
-        ] + answered
+        unlearnt = [turn | {"weight": 0} if isinstance(turn, dict) else turn for turn in asked]
+        return unlearnt + answered
 
 
 def _turn(role: str, text: str) -> Row:
@@ -147,7 +150,10 @@ def _alpaca_turns(row: Row, columns: Columns) -> list[Row]:
     exchanges = [*(row.get("history") or ()), ["\n\n".join(asked), _text(row, columns[1])]]
     if not all(isinstance(pair, list) and len(pair) == 2 for pair in exchanges):
         raise ValueError("history must be a list of [question, answer] pairs")
-    return [turn for q, a in exchanges for turn in (_turn("user", q), _turn("assistant", a))]
+    turns = []
+    for question, answer in exchanges:
+        turns += [_turn("user", question), _turn("assistant", answer)]
+    return turns
 
 
 def _with_system(turns: list[Row], text: str) -> list[Row]:
@@ -162,9 +168,11 @@ def _columns(row: Row, forms: list[Columns]) -> Columns:
     for form in forms:
         if all(row.get(column) is not None for column in form):
             return form
-    for pair in (*forms[:1], _PAIRS[-1], *_PAIRS) if "chosen" not in row else ():
-        if len(lacking := [column for column in pair if column not in row]) == 1 < len(pair):
-            raise ValueError(f"it lacks {lacking[0]}, and has {_names(row)}")
+    if "chosen" not in row:  # A row with half of a pair most likely meant that pair.
+        for form in (*forms[:1], SQUAD_COLUMNS, *_PAIRS):
+            lacking = [column for column in form if column not in row]
+            if len(form) == 2 and len(lacking) == 1:
+                raise ValueError(f"it lacks {lacking[0]}, and has {_names(row)}")
     raise ValueError(
         "it needs messages, or prompt and completion, or instruction and output, and has "
         f"{_names(row)}. dataset.prompt_column and dataset.completion_column name other columns"
@@ -174,7 +182,9 @@ def _columns(row: Row, forms: list[Columns]) -> Columns:
 
 
 def _of_preferences(row: Row) -> str:
-    return ". Training on preferences (chosen and rejected) is not supported" * ("chosen" in row)
+    if "chosen" in row:
+        return ". Training on preferences (chosen and rejected) is not supported"
+    return ""
 
 
 def _text_column(row: Row, column: str) -> Columns:

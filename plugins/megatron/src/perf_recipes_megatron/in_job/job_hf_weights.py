@@ -13,7 +13,7 @@ _OF_PREDICTION_LAYERS = ("mtp.", ".eh_proj.")
 
 
 def config_in(folder: str | Path | None) -> Values | None:
-    """None if there is none that can be read. The check of shapes says why."""
+    """Return a folder's config.json, or None if it cannot be read. `shape_problems` says why."""
     try:
         return dict(json.loads(Path(folder or "", "config.json").read_bytes())) if folder else None
     except (OSError, ValueError, TypeError):
@@ -43,7 +43,7 @@ def tensors_in(folder: str | Path) -> Values:
 
 
 def problems(folder: str | Path | None, needs: Values, release: str) -> Iterator[str]:
-    """`needs` is the job's record of what its model can take. `release` is Bridge's."""
+    """Yield why this release of Bridge cannot load the weights into a model with these `needs`."""
     if not folder or (values := config_in(folder)) is None:
         return
     try:
@@ -95,7 +95,7 @@ def tokenizer_code_problems(folder: str | Path, *, is_trusted: bool) -> Iterator
 
 
 def rope_of(values: Values) -> Values:
-    """In one spelling, of the several that Transformers has had."""
+    """Return the RoPE settings in one spelling, of the several that Transformers has had."""
     text = text_of(values)
     given = text.get("rope_scaling") or text.get("rope_parameters") or {}
     rope = {"rope_theta": text.get("rope_theta"), **given}
@@ -104,7 +104,7 @@ def rope_of(values: Values) -> Values:
 
 
 def rope_differences(ours: Values, theirs: Values) -> list[str]:
-    """Of the entries that both state."""
+    """Describe each RoPE setting that both configs state, with different values."""
     here, there = rope_of(ours), rope_of(theirs)
     return [
         f"{key} is {there[key]} there and {value} here"

@@ -39,7 +39,7 @@ def _hf_folder_problems(key: str, name: str, files: tuple[str, ...]) -> Iterator
 
 
 def folder_problems(key: str, path: str | None, *, may_write: bool = True) -> Iterator[str]:
-    """For a folder that the job will create and write to."""
+    """Yield why the job could not create this folder and write to it."""
     if not path or "://" in path:
         return
     whole = Path(path).absolute()

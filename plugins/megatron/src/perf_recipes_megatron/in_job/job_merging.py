@@ -8,7 +8,7 @@ from typing import Any
 
 
 def merge_adapters(chunks: list[Any]) -> None:
-    """In place. The adapters are left at zero, so the model computes what it did."""
+    """Merge in place. The adapters are left at zero, so the model computes what it did before."""
     import torch
 
     modules = [module for chunk in chunks for module in chunk.modules()]
@@ -34,6 +34,7 @@ def _merge(layer: Any, adapter: Any) -> None:
 
 
 def _with_rows(part: Any, rows: int) -> Any:
+    """Return an adapter's matrix with all of its rows, gathering them if TP has split them."""
     import torch
     from megatron.core import parallel_state
 

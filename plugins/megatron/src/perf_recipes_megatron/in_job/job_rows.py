@@ -15,7 +15,9 @@ else:
     import job_forms
 
 DataError = job_files.DataError
-_ONE_ROW_IN, _MOST_HELD_OUT, _MOST_NAMED = 20, 1000, 12
+_HOLD_OUT_ONE_ROW_IN = 20
+_MOST_HELD_OUT = 1000
+_MOST_NAMED = 12
 
 
 class Counts(NamedTuple):
@@ -30,7 +32,7 @@ class Rows:
     """The rows under some paths. They are read one at a time."""
 
     def __init__(self, dataset: dict[str, Any], paths: list[Any] | None = None) -> None:
-        """Without `paths`, those of fine-tuning, which has rows for validation."""
+        """Without `paths`, read `dataset_root`: the fine-tuning data, which has validation rows."""
         self.validates = paths is None
         self.roots = [Path(path) for path in paths or [dataset["dataset_root"]]]
         found = [job_files.find(root) for root in self.roots]
@@ -44,7 +46,7 @@ class Rows:
             self.form = job_forms.Form(first, dataset)
 
     def check(self, *, at_most: int | None = None) -> Counts:
-        """With `at_most`, no more than that many training rows are read."""
+        """Read and count the rows, or `at_most` that many. Raises DataError at a faulty one."""
         training = characters = 0
         for _, row in itertools.islice(self.read(self.training), at_most):
             training += 1
@@ -56,11 +58,11 @@ class Rows:
             return Counts(training, validation, False, characters)
         if training < 2:
             raise DataError(f"{self.roots[0]} has one row, and another is needed for validation")
-        held = min(_MOST_HELD_OUT, max(1, training // _ONE_ROW_IN))
+        held = min(_MOST_HELD_OUT, max(1, training // _HOLD_OUT_ONE_ROW_IN))
         return Counts(training - held, held, True, characters * (training - held) // training)
 
     def remarks(self) -> list[str]:
-        """What `check` has seen and passed over."""
+        """Return notes for the user on the columns and files that `check` has left unused."""
         found = []
         if unused := sorted(self.form.unused):
             found.append(
@@ -80,16 +82,17 @@ class Rows:
         return found
 
     def split(self, counts: Counts) -> Iterator[tuple[bool, str, job_files.Row]]:
-        """Whether each row is for training, its place, and the row. The same ones are held out."""
+        """Yield (is for training, place, row). Every start holds out the same rows."""
         held = counts.validation if counts.is_held_out else 0
         step = (counts.training + held) // (held or 1)
         for number, (place, row) in enumerate(self.read(self.training), 1):
-            yield bool(number % step or number // step > held), place, row
+            is_held_out = number % step == 0 and number // step <= held
+            yield not is_held_out, place, row
         for place, row in self.read(self.validation):
             yield False, place, row
 
     def write(self, folder: Path, counts: Counts) -> None:
-        """The clean rows, as training.jsonl and validation.jsonl."""
+        """Write the clean rows to training.jsonl and validation.jsonl."""
         write_parts(folder, ((is_training, row) for is_training, _, row in self.split(counts)))
 
     def read(self, files: list[Path]) -> Iterator[job_files.Placed]:
@@ -97,12 +100,13 @@ class Rows:
             for place, given in job_files.rows_in(path):
                 with job_files.naming(place):
                     row = self.form.clean(given, path.parent)
-                if row.get("text", "a chat").strip():
+                is_blank_document = "text" in row and not row["text"].strip()
+                if not is_blank_document:
                     yield place, row
 
 
 def write_parts(folder: Path, rows: Iterable[tuple[bool, Any]]) -> None:
-    """Each row comes after whether it is for training."""
+    """Write pairs of (is for training, row) to training.jsonl and validation.jsonl."""
     with (
         (folder / "training.jsonl").open("w") as training,
         (folder / "validation.jsonl").open("w") as validation,
@@ -123,7 +127,7 @@ def _listed(names: list[str]) -> str:
 
 
 def of(settings: dict[str, Any]) -> Rows | None:
-    """None unless the job learns from examples in local files."""
+    """Return the job's examples, or None unless it learns from examples in local files."""
     dataset = settings["dataset"]
     if root := dataset["dataset_root"]:
         return None if "://" in root else Rows(dataset)

@@ -21,7 +21,7 @@ class Sample(NamedTuple):
 
 
 class Sampler:
-    """Its methods raise ValueError for a row that the tokenizer cannot serve."""
+    """Makes a sample of a row. Raises ValueError for a row that the tokenizer cannot serve."""
 
     def __init__(self, tokenizer: Any, settings: dict[str, Any], *, may_be_plain: bool) -> None:
         from megatron.bridge.data.conversation_processing import get_processor_tokenizer
@@ -48,7 +48,7 @@ class Sampler:
         return self._pair("".join(f"{text}\n\n" for text in asked), answer)
 
     def _encode(self, text: str) -> list[int]:
-        """With the tokens that the tokenizer puts before a text, and none that it puts after."""
+        """Tokenize a text, with the tokenizer's start tokens but without its end token."""
         if not hasattr(self.inner, "added_tokens_decoder"):  # It is not Hugging Face's.
             return list(self._tokenizer.tokenize(text))
         tokens = list(self.inner.encode(text))
@@ -129,7 +129,7 @@ class Sampler:
 
 
 def shown(sample: Sample, decode: Any) -> str:
-    """On one line, with the learnt tokens between [[ and ]]."""
+    """Return a sample's text on one line, with the learnt tokens between [[ and ]]."""
     pieces = []
     pairs = zip(sample.tokens, sample.is_learnt, strict=True)
     for is_learnt, run in itertools.groupby(pairs, key=lambda pair: pair[1]):
@@ -141,9 +141,10 @@ def shown(sample: Sample, decode: Any) -> str:
 
 
 def require_rendered(row: Row, owner: Any, name: str) -> bool:
-    """A template drops what it does not know. Returns whether it hides an earlier reasoning.
+    """Refuse a chat if the template drops a part of it, as templates do with what they do not know.
 
-    Many do that on purpose, as the model will not see its old reasoning when it is used.
+    Returns whether it drops the reasoning of an earlier turn. Many do that on purpose, as the model
+    will not see its old reasoning when it is used.
     """
     turns, own_tools = row["messages"], row.get("tools")
 
@@ -155,9 +156,11 @@ def require_rendered(row: Row, owner: Any, name: str) -> bool:
             cause = " ".join(str(error).split())[:300]
             raise ValueError(f"the chat template of {name} refuses it: {cause}") from None
 
-    text, last = render(turns), max(i for i, t in enumerate(turns) if t["role"] == "assistant")
+    text = render(turns)
+    last = max(index for index, turn in enumerate(turns) if turn["role"] == "assistant")
 
     def is_lost(index: int, change: Row) -> bool:
+        """Whether the text stays the same when one turn is changed."""
         return render([*turns[:index], turns[index] | change, *turns[index + 1 :]]) == text
 
     lost, hides_reasoning = [], False
@@ -168,7 +171,8 @@ def require_rendered(row: Row, owner: Any, name: str) -> bool:
                 lost.append("a tool call")
         if (reasoning := turn.get("reasoning_content")) and reasoning.strip() not in text:
             hides_reasoning = True
-            lost += ["the reasoning of its last answer"] * (index == last)
+            if index == last:
+                lost.append("the reasoning of its last answer")
         if turn["role"] not in ("user", "assistant") and (said := job_turns.text_of(turn).strip()):
             other_text = (
                 [{"type": "text", "text": "?"}] if isinstance(turn["content"], list) else "?"

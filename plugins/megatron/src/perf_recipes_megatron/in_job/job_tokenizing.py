@@ -5,6 +5,7 @@ Each function returns what the log should say at every start.
 
 import collections
 import itertools
+import math
 import multiprocessing
 import os
 from collections.abc import Iterator
@@ -21,7 +22,9 @@ else:
 Summary = dict[str, Any]
 """`lines` for the log, and perhaps the `stop_token` that the answers end with."""
 
-_ROWS_AT_A_TIME, _MOST_PROCESSES, _IMAGE_ROWS_TRIED = 4096, 16, 100
+_ROWS_AT_A_TIME = 4096
+_MOST_PROCESSES = 16
+_IMAGE_ROWS_TRIED = 100
 # Forked workers inherit it, where pickling it for each would be slow.
 _sampler: job_samples.Sampler
 
@@ -33,7 +36,7 @@ def write_samples(
     length: int,
     folder: Path,
 ) -> Summary:
-    """Fine-tuning samples, cut at the sequence length."""
+    """Write the fine-tuning samples, cut at the sequence length."""
     seen, first = collections.Counter[str](), None
 
     def cut_samples() -> Iterator[tuple[bool, Any]]:
@@ -73,7 +76,7 @@ def write_corpus(
     vocab_size: int,
     prefix: Path,
 ) -> Summary:
-    """A corpus as Megatron's preprocess_data.py writes it: each row is a document, with an end."""
+    """Write a corpus as Megatron's preprocess_data.py does, with each row as one document."""
     import torch
     from megatron.core.datasets.indexed_dataset import DType, IndexedDatasetBuilder
 
@@ -91,12 +94,13 @@ def write_corpus(
 def write_image_chats(
     rows: job_rows.Rows, counts: job_rows.Counts, config: Any, folder: Path
 ) -> Summary:
-    """The engine reads and tokenizes these as it trains, so only some of them are tried here."""
+    """Write chats with images. The engine tokenizes them as it trains, so only some are tried."""
     from megatron.bridge.data.builders import direct_hf_sft as builder
 
     processor = builder.load_direct_hf_sft_processor(config.dataset, None)
     name, length = config.dataset.hf_processor_path, config.dataset.seq_length
-    every, tried = -(-counts.training // _IMAGE_ROWS_TRIED), []
+    every = math.ceil(counts.training / _IMAGE_ROWS_TRIED)
+    tried = []
     for number, (is_training, place, row) in enumerate(rows.split(counts)):
         with job_files.naming(place):
             job_samples.require_rendered(row, processor, name)

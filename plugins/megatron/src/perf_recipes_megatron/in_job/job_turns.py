@@ -20,14 +20,19 @@ _ROLES = ("system", "developer", "user", "assistant", "tool", "ipython")
 _CALLING_ROLES = ("function_call", "tool_call")
 _OTHER_NAMES = {
     "human": "user",
-    **dict.fromkeys(("gpt", "model", "bot"), "assistant"),
-    **dict.fromkeys(("observation", "tool_response", "function_response", "function"), "tool"),
+    "gpt": "assistant",
+    "model": "assistant",
+    "bot": "assistant",
+    "observation": "tool",
+    "tool_response": "tool",
+    "function_response": "tool",
+    "function": "tool",
 }
 _IMAGE_MARK = re.compile(r"<image>\n?")
 
 
 def clean(given: Any, column: str) -> list[Turn]:
-    """Each turn's content becomes a list of parts. One that is not to be learnt has `weight` 0."""
+    """Return the turns, each with a list of parts as content, and `weight` 0 if not learnt."""
     if not isinstance(given, list):
         raise ValueError(f"{column} must be a list of turns")
     turns: list[Turn] = []
@@ -52,7 +57,9 @@ def _turn(given: Any) -> Turn:
     content = turn.pop("value", turn.get("content"))
     calls = turn.pop("tool_calls", None) or turn.pop("function_call", None)
     if role in _CALLING_ROLES:
-        role, calls, content, turn["is_call"] = "assistant", content or calls, "", True
+        calls = content or calls
+        role, content = "assistant", ""
+        turn["is_call"] = True
         if not calls:
             raise ValueError("a tool call is empty")
     turn["role"] = _OTHER_NAMES.get(role, role)
@@ -87,7 +94,7 @@ def _parts(content: Any) -> list[dict[str, Any]]:
 
 
 def _listed(value: Any, what: str) -> list[dict[str, Any]]:
-    """One object or several, perhaps as JSON in a text."""
+    """Return a list of objects, given one or several, or their JSON as text."""
     try:
         value = json.loads(value) if isinstance(value, str) else value
     except json.JSONDecodeError as error:
@@ -111,7 +118,7 @@ def _tool_call(call: dict[str, Any]) -> dict[str, Any]:
 
 
 def tools(given: Any) -> list[dict[str, Any]]:
-    """ShareGPT keeps them as JSON in a text, without the wrapper that templates expect."""
+    """Return a chat's tools as templates expect them. ShareGPT has them bare, as JSON text."""
     listed = _listed(given, "tools")
     return [t if "function" in t else {"type": "function", "function": t} for t in listed]
 
@@ -128,7 +135,9 @@ def is_learnt(turn: Turn) -> bool:
 
 def as_text(turn: Turn) -> Turn:
     if kinds := [part.get("type") for part in turn["content"] if part.get("type") != "text"]:
-        hint = "; put its reasoning in the turn's reasoning_content" * (kinds[0] in REASONING_KEYS)
+        hint = ""
+        if kinds[0] in REASONING_KEYS:
+            hint = "; put its reasoning in the turn's reasoning_content"
         raise ValueError(f"a turn holds {kinds[0]}, and this model reads only text{hint}")
     return turn | {"content": text_of(turn)}
 

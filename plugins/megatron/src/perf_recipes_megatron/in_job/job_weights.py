@@ -22,14 +22,13 @@ _MEGATRON_SHAPE = (
 
 
 def weight_problems(settings: Settings) -> Iterator[str]:
-    """The engine would start from scratch, in silence, where it finds no checkpoint."""
+    """Yield why weights cannot be loaded. Finding none, the engine would start from scratch."""
     checkpoint = settings["checkpoint"]
     for name in ("pretrained_checkpoint", "load"):
         if not (path := checkpoint[name]) or "://" in path:
             continue
-        is_own = name == "load" and os.path.abspath(path) == os.path.abspath(
-            checkpoint["save"] or ""
-        )
+        saves_there = os.path.abspath(path) == os.path.abspath(checkpoint["save"] or "")
+        is_own = name == "load" and saves_there  # That folder is empty at the first start.
         try:
             kind = weights_format(Path(path))
         except (OSError, ValueError) as error:
@@ -99,7 +98,7 @@ def _is_cut_short(path: Path) -> bool:
 
 
 def shape_problems(path: str | None, shape: Settings) -> Iterator[str]:
-    """Holds a Hugging Face folder's config against `shape`, which has the model's by their keys."""
+    """Compare a Hugging Face folder's config with `shape`: the model's values, by the same keys."""
     if not path or not (file := Path(path, "config.json")).is_file():
         return
     try:
@@ -115,7 +114,7 @@ def shape_problems(path: str | None, shape: Settings) -> Iterator[str]:
 
 
 def megatron_shape_problems(path: str | None, model: Any) -> Iterator[str]:
-    """Holds what Bridge has recorded in a checkpoint against the model that it is to build."""
+    """Compare the model that a Megatron checkpoint records with the one that is to be built."""
     import yaml
 
     if not path or not (file := _latest(Path(path)) / "run_config.yaml").is_file():
@@ -144,7 +143,7 @@ def _differences(path: str, ours: Settings, theirs: Settings) -> Iterator[str]:
 
 
 def tokenizer_in(folder: str) -> str | None:
-    """A Hugging Face folder has its own. Bridge saves one inside each step of a checkpoint."""
+    """Return the folder of the weights' tokenizer. A Megatron checkpoint has one in each step."""
     names = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
     places = (Path(folder), _latest(Path(folder)) / "tokenizer")
     return next((str(p) for p in places if any((p / name).exists() for name in names)), None)

@@ -113,7 +113,7 @@ def main() -> None:
 
 
 def adjust(config: Any, job: Any, data: job_data.Data) -> None:
-    """What the engine needs beyond its config to run this job."""
+    """Make the changes to the engine and its config that this job needs."""
     if data.index_folder and not config.dataset.path_to_cache:
         config.dataset.path_to_cache = str(data.index_folder)
     job_engine.skip_needless_build()
@@ -165,8 +165,12 @@ def take_rank(num_gpus: int, is_dry_run: bool) -> None:
 
 
 def attempt_line(job: Any, arguments: argparse.Namespace) -> str:
-    """Tells `report` where an attempt starts in a log, and which config it ran."""
-    what = "dry run" if arguments.dry_run else "export" if arguments.export else "attempt"
+    """Return the line that tells `report` where an attempt starts, and which config it ran."""
+    what = "attempt"
+    if arguments.dry_run:
+        what = "dry run"
+    elif arguments.export:
+        what = "export"
     return (
         f"perf-recipes: {what} of config "
         f"{job['config_sha256'][:16]} ({job['summary']}) on rank {os.environ['RANK']} at "
@@ -175,7 +179,7 @@ def attempt_line(job: Any, arguments: argparse.Namespace) -> str:
 
 
 def input_problems(job: Any, *, exports_alone: bool) -> Iterator[str]:
-    """All that can be told before the engine is imported. A rehearsal checks the real run's too."""
+    """Yield the faults that show without the engine. A rehearsal checks the real run's inputs."""
     settings = job["settings"]
     real = job["rehearses"] or settings
     dataset, weights = settings["dataset"], real["checkpoint"]["pretrained_checkpoint"]
@@ -227,7 +231,8 @@ def refusing(kind: type[Exception]) -> Iterator[None]:
 
 def export_problems(job: Any, *, exports_alone: bool) -> Iterator[str]:
     if not (export := job["export"]):
-        yield from ["--export needs a job from `launch --export DIR`"] if exports_alone else []
+        if exports_alone:
+            yield "--export needs a job from `launch --export DIR`"
         return
     saved = job["settings"]["checkpoint"]["save"]
     yield from job_inputs.folder_problems("--export", export["folder"])
@@ -237,7 +242,7 @@ def export_problems(job: Any, *, exports_alone: bool) -> Iterator[str]:
 
 
 def take_tokenizer_from_weights(job: Any) -> None:
-    """Where `launch` could not see them, they may have none. Then the model's own will do."""
+    """Find the tokenizer of weights that `launch` could not see. Failing that, use the model's."""
     settings = job["settings"]
     weights = (job["rehearses"] or settings)["checkpoint"]["pretrained_checkpoint"]
     if not weights or settings["tokenizer"]["tokenizer_model"] != weights:
