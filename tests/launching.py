@@ -72,3 +72,11 @@ def record():
 
 def manifest():
     return yaml.safe_load(Path("job/trainjob.yaml").read_text())
+
+
+def stand_in(monkeypatch, name, script):
+    """Put a shell script on the path in place of a program."""
+    Path("bin").mkdir(exist_ok=True)
+    Path("bin", name).write_text(f"#!/bin/sh\n{script}\n")
+    Path("bin", name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path('bin').resolve()}:{os.defpath}")

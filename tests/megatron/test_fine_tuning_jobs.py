@@ -80,7 +80,9 @@ def written(root, out):
 def test_a_bad_row_is_named_at_launch(launch, text, said):
     Path("rows.jsonl").write_text(text)
     result = launch()
-    assert (result.exit_code, said in result.stderr, Path("job").exists()) == (1, True, False)
+    assert result.exit_code == 1
+    assert said in result.stderr
+    assert not Path("job").exists()
 
 
 def test_data_that_launch_cannot_see_is_checked_by_the_job(launch, tmp_path):
@@ -99,7 +101,8 @@ def test_files_as_people_save_them_give_the_same_rows_and_hold_the_same_ones_out
         (folder / name).write_bytes(("\ufeff" + "\r\n \r\n".join(raw) + "\r\n\r\n").encode())
     training, validation = written(tmp_path / "clean.jsonl", tmp_path / "first")
     assert written(folder, tmp_path / "second") == [training, validation]
-    assert (validation, sorted(training + validation)) == (lines[19::20], sorted(lines))
+    assert validation == lines[19::20]
+    assert sorted(training + validation) == sorted(lines)
     (folder / "valid.jsonl").write_text(chat())
     assert written(folder, tmp_path / "third") == [lines, [chat()]]
 
@@ -110,7 +113,8 @@ def test_weights_bring_their_tokenizer_and_are_refused_in_another_shape(launch, 
     assert "only about 6 steps," in result.stderr
     assert load("job/config.yaml").tokenizer.tokenizer_model == str(tmp_path / "model")
     refused = launch("--force", "model.num_layers=12")
-    assert (refused.exit_code, "is 36 there and 12 here" in refused.stderr) == (1, True)
+    assert refused.exit_code == 1
+    assert "is 36 there and 12 here" in refused.stderr
     Path("model/config.json").write_text(json.dumps(HF_CONFIGS["Qwen/Qwen3-32B"]))
     assert "hidden_size is 5120 there and 4096 here" in start()
 
@@ -126,7 +130,8 @@ def test_weights_bring_their_tokenizer_and_are_refused_in_another_shape(launch, 
 )  # fmt: skip
 def test_an_export_that_would_fail_or_overwrite_is_refused(launch, words, said):
     result = launch(*words)
-    assert (bool(result.exit_code), said in result.stderr) == (True, True), result.stderr
+    assert result.exit_code != 0, result.stderr
+    assert said in result.stderr
 
 
 def test_the_key_of_weights_and_biases_is_passed_by_name(launch, monkeypatch):
@@ -135,7 +140,8 @@ def test_the_key_of_weights_and_biases_is_passed_by_name(launch, monkeypatch):
     assert "WANDB_API_KEY" in Path("job/job.sbatch").read_text().partition("--container-env")[2]
     assert not any("0123secret" in p.read_text() for p in Path("job").iterdir() if p.is_file())
     logger = json.loads(Path("job/job.json").read_text())["settings"]["logger"]
-    assert (logger["wandb_project"], logger["wandb_exp_name"]) == ("chat", "model lora")
+    assert logger["wandb_project"] == "chat"
+    assert logger["wandb_exp_name"] == "model lora"
 
 
 def test_the_batch_follows_small_data_unless_it_is_given(launch):

@@ -113,7 +113,8 @@ def start(cli, tmp_path):
 )  # fmt: skip
 def test_pretraining(start, files, words, said):
     printed = start(files, *words)
-    assert (said in printed, "Traceback" in printed) == (True, False), printed
+    assert said in printed, printed
+    assert "Traceback" not in printed
 
 
 @pytest.mark.parametrize(
@@ -140,7 +141,8 @@ def test_launch_judges_the_weights_that_it_can_see(start, launch, tmp_path):
     start.write(megatron("w", "metadata.json"))
     mounted = ["--container", "image", "--mount", f"{tmp_path}/w:/weights:ro"]
     refused = launch(FSDP, "checkpoint.pretrained_checkpoint=/weights", *mounted, recipe=LLAMA_8B)
-    assert (refused.exit_code, "cannot load with FSDP" in refused.stderr) == (1, True)
+    assert refused.exit_code == 1
+    assert "cannot load with FSDP" in refused.stderr
     assert (
         "FSDP cannot load"
         in launch(FSDP, "checkpoint.pretrained_checkpoint=/unseen", recipe=LLAMA_8B).stderr

@@ -24,7 +24,8 @@ def test_a_slurm_job_in_a_container(launch, tmp_path):
     assert (tmp_path / "job/logs").is_dir()
     arguments, environment = run_with_stand_ins("job/job.sbatch")
     options = dict(word.partition("=")[::2] for word in arguments if word.startswith("--"))
-    assert (options["--mpi"], options["--container-image"]) == ("pmix", IMAGE)
+    assert options["--mpi"] == "pmix"
+    assert options["--container-image"] == IMAGE
     assert options["--container-mounts"] == f"{tmp_path}/job:{tmp_path}/job,/data:/mnt:ro"
     expected = registry.get(QWEN_30B).environment()
     assert {*expected, "MASTER_ADDR", "HF_TOKEN"} <= set(options["--container-env"].split(","))
@@ -120,7 +121,8 @@ def test_an_nvl72_job_keeps_its_nodes_together(launch, gpus, segment):
 )
 def test_a_refused_launch_writes_nothing(launch, tmp_path, recipe, words, status, message):
     result = launch(*words, recipe=recipe)
-    assert (result.exit_code, message in result.stderr) == (status, True), result.stderr
+    assert result.exit_code == status, result.stderr
+    assert message in result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["clusters.yaml"]
 
 
@@ -213,7 +215,9 @@ def test_the_kubeflow_manifests_survive_the_api_and_carry_the_files(launch):
     )
     assert models.TrainerV1alpha1TrainJob.from_dict(manifest).to_dict() == manifest
     trainer = manifest["spec"]["trainer"]
-    assert (trainer["numNodes"], trainer["numProcPerNode"], trainer["image"]) == (32, 8, IMAGE)
+    assert trainer["numNodes"] == 32
+    assert trainer["numProcPerNode"] == 8
+    assert trainer["image"] == IMAGE
     variables = {
         entry["name"]: entry.get("value") or entry["valueFrom"] for entry in trainer["env"]
     }

@@ -14,17 +14,17 @@ def test_every_recipe_shrinks_to_one_gpu_with_its_kinds_of_layer(launch, name):
     result = launch("checkpoint.pretrained_checkpoint=/weights", "--rehearse", recipe=name)
     assert result.exit_code == 0, result.stderr
     real, small = registry.get(name), load("job/config.yaml")
-    assert (small.cluster.num_gpus, small.model.num_layers, small.train.train_iters) == (1, 4, 10)
-    assert ({p.code for p in check(small)} - {"passed-through"}, estimate(small).verdict) == (
-        set(),
-        "fits",
-    )
+    assert small.cluster.num_gpus == 1
+    assert small.model.num_layers == 4
+    assert small.train.train_iters == 10
+    assert {p.code for p in check(small)} - {"passed-through"} == set()
+    assert estimate(small).verdict == "fits"
     assert set(small.model.layers) == set(real.model.layers)
-    assert (small.dataset, small.tokenizer, small.peft) == (real.dataset, real.tokenizer, real.peft)
-    assert (small.mixed_precision.name, small.model.mtp_num_layers) == (
-        real.mixed_precision.name,
-        real.model.mtp_num_layers,
-    )
+    assert small.dataset == real.dataset
+    assert small.tokenizer == real.tokenizer
+    assert small.peft == real.peft
+    assert small.mixed_precision.name == real.mixed_precision.name
+    assert small.model.mtp_num_layers == real.model.mtp_num_layers
 
 
 def test_it_keeps_the_site_and_says_what_it_cannot_try(launch):

@@ -40,7 +40,8 @@ def srun_options(**variables):
 def test_an_images_tag_implies_its_release(launch, image, release):
     result = launch("--container", image, recipe=QWEN35)
     config = load("job/config.yaml")
-    assert (result.exit_code, config.cluster.engine) == (0, release)
+    assert result.exit_code == 0
+    assert config.cluster.engine == release
     assert config.model.gdn_pre_gated_delta_rule_fusion is (release != "0.6")
     assert ("gdn_pre_gated_delta_rule_fusion: true -> false" in result.stderr) is (release == "0.6")
     assert ("warning[engine-unknown]" in result.stderr) is (release == "0.7")
@@ -49,19 +50,15 @@ def test_an_images_tag_implies_its_release(launch, image, release):
 @pytest.mark.parametrize("tag", ["26.06", "25.11.01", "24.07"])
 def test_an_older_image_needs_the_release_named(launch, tag):
     refused = launch("--container", f"nvcr.io/nvidia/nemo:{tag}")
-    assert (refused.exit_code, "26.08 (Bridge 0.6) or 26.12 (Bridge 0.8)" in refused.stderr) == (
-        2,
-        True,
-    )
+    assert refused.exit_code == 2
+    assert "26.08 (Bridge 0.6) or 26.12 (Bridge 0.8)" in refused.stderr
     assert launch("--container", f"nvcr.io/nvidia/nemo:{tag}", "--engine", "0.6").exit_code == 0
 
 
 def test_a_typed_switch_that_the_release_lacks_is_an_error(launch):
     result = launch("model.moe_use_grouped_tensor=true", "--engine", "0.6")
-    assert (result.exit_code, "fix: set model.moe_use_grouped_tensor=false" in result.stderr) == (
-        1,
-        True,
-    )
+    assert result.exit_code == 1
+    assert "fix: set model.moe_use_grouped_tensor=false" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -78,7 +75,8 @@ def test_a_typed_switch_that_the_release_lacks_is_an_error(launch):
 def test_a_real_run_saves_before_its_limit(launch, words, minutes, signal):
     assert launch(*DATA, *words, recipe=QWEN_235B).exit_code == 0
     train = record()["settings"]["train"]
-    assert (train["exit_duration_in_mins"], train["exit_signal_handler"]) == (minutes, True)
+    assert train["exit_duration_in_mins"] == minutes
+    assert train["exit_signal_handler"] is True
     assert f"--signal=TERM@{signal}" in directives()
 
 
@@ -188,7 +186,8 @@ def test_kubeflow_pods_get_their_network_and_keep_their_checkpoints(launch):
         "shared:/data",
     ]
     result = launch(*KUBEFLOW, *words, *DATA, "--checkpoint-dir", "/data/run", "--force")
-    assert (result.exit_code, "no fast network" in result.stderr) == (0, False)
+    assert result.exit_code == 0
+    assert "no fast network" not in result.stderr
     job = manifest()
     assert models.TrainerV1alpha1TrainJob.from_dict(job).to_dict() == job
     trainer = job["spec"]["trainer"]
@@ -221,7 +220,8 @@ def test_a_config_that_does_not_fit_is_written_with_a_warning(launch):
     recipe = "llama3_70b_pretrain_64gpu_b300_fp8mx"
     assert "does-not-fit" not in launch(recipe=recipe).stderr
     result = launch("--gpu", "gb200", "--force", recipe=recipe)
-    assert (result.exit_code, "warning[does-not-fit]" in result.stderr) == (0, True)
+    assert result.exit_code == 0
+    assert "warning[does-not-fit]" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -250,9 +250,9 @@ def test_a_config_that_does_not_fit_is_written_with_a_warning(launch):
 )  # fmt: skip
 def test_what_could_not_be_kept_is_refused(launch, words, message):
     result = launch(*words)
-    assert (result.exit_code, message in result.stderr, Path("job").exists()) == (2, True, False), (
-        result.stderr
-    )
+    assert result.exit_code == 2, result.stderr
+    assert message in result.stderr
+    assert not Path("job").exists()
 
 
 def test_sft_on_several_pods_needs_a_volume(launch):
@@ -316,4 +316,5 @@ def test_launches_into_one_folder_leave_one_whole_job(launch, force):
 def test_nothing_is_written_beside_a_folder_that_exists(launch, tmp_path):
     Path("job").mkdir()
     os.utime(tmp_path, ns=(1, 1))
-    assert (launch().exit_code, tmp_path.stat().st_mtime_ns) == (0, 1)
+    assert launch().exit_code == 0
+    assert tmp_path.stat().st_mtime_ns == 1

@@ -44,5 +44,5 @@ class Launched:
         codes = ", ".join(dict.fromkeys(problem.code for problem in self.warnings)) or "none"
         return (
             f"<Launched {shlex.quote(str(self.folder))} for {self.launcher}, {state}; "
-            f"warnings: {codes}; notices: {len(self.notices)}>"
+            f"warnings: {codes}; notices: {len(self.notices)}; changes: {len(self.changes)}>"
         )
