@@ -54,6 +54,28 @@ def test_explain_leaves_no_change_out(cli):
     assert "changed env_vars.CUDA_DEVICE_MAX_CONNECTIONS: 1 -> 32 (derived)" in said
 
 
+def test_a_rehearsals_changes_take_one_line(cli):
+    (line,) = changes_in(cli("launch", QWEN_30B, "--rehearse", *JOB))
+    assert "10 steps" in line
+    lines = changes_in(cli("launch", QWEN_30B, "--rehearse", *JOB, "--force", "--explain"))
+    assert "changed train.train_iters: 50 -> 10 (rehearsal)" in lines
+
+
+def test_a_rehearsal_does_not_announce_the_length_of_the_real_run(cli):
+    said = cli("launch", LLAMA_8B, "--data", "/d", "--rehearse", *JOB).stderr
+    assert "10 steps" in said
+    assert "10000 steps" not in said
+
+
+def test_launch_announces_the_batch_that_it_fits_to_the_data(cli):
+    Path("rows.jsonl").write_text('{"prompt": "Hello", "completion": "Hi"}\n' * 400)
+    words = ["--task", "sft", "--weights", "/w", "--data", "rows.jsonl", "--explain"]
+    lines = changes_in(cli("launch", LLAMA_8B, *words, *JOB))
+    batch = load("job/config.yaml").train.global_batch_size
+    assert batch < 128
+    assert f"changed {GBS}: 128 -> {batch} (derived)" in lines
+
+
 def test_a_few_changes_are_spelt_out_and_an_override_is_not_repeated(cli):
     assert cli("check", LLAMA_8B, "--gpus", 16).stderr == f"changed {GBS}: 128 -> 256 (derived)\n"
     assert cli("check", LLAMA_8B, f"{GBS}=64").stderr == ""

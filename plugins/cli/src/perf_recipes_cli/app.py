@@ -14,6 +14,8 @@ from perf_recipes_cli.failures import NOT_UNDERSTOOD as NOT_UNDERSTOOD
 from perf_recipes_cli.failures import asks_for_json, explained, tolerant_streams
 from perf_recipes_cli.output import say
 
+_LONGEST_SUMMARY = 200
+
 
 def _commands() -> Iterator[tuple[click.Command, bool]]:
     """Yield each command, and whether it is built in.
@@ -48,6 +50,17 @@ class _Group(click.Group):
                 if is_built_in:
                     break  # For a plugin's command we go on, to warn of a rival of the same name.
         return found
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List each command with its whole first sentence, which click would cut short."""
+        by_name = {command.name: command for command, _ in _commands()}
+        rows = [
+            (name, by_name[name].get_short_help_str(limit=_LONGEST_SUMMARY))
+            for name in self.list_commands(ctx)
+            if not by_name[name].hidden
+        ]
+        with formatter.section("Commands"):
+            formatter.write_dl(rows)
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         with tolerant_streams(), warnings.catch_warnings():

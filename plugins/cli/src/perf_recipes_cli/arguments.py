@@ -18,19 +18,17 @@ from perf_recipes_preflight import DEFAULT_CHECKPOINT_DIR, DEFAULT_STEPS, RELEAS
 
 Command = Callable[..., Any]
 
-json_option = option(
-    "--json", "as_json", group=OUTPUT, is_flag=True, help="Print JSON, for scripts."
-)
-"""A decorator that adds the option `--json`. The command receives `as_json`."""
 
-save_option = option(
-    "--save",
-    "save_to",
-    group=OUTPUT,
-    metavar="FILE",
-    help="Save the config to a YAML or JSON file.",
-)
-"""A decorator that adds the option `--save FILE`. The command receives `save_to`."""
+def json_option(f: Command) -> Command:
+    """Add `--json` to a command, which receives `as_json`. Use it as a decorator."""
+    help_text = "Print JSON, for scripts."
+    return option("--json", "as_json", group=OUTPUT, is_flag=True, help=help_text)(f)
+
+
+def save_option(f: Command) -> Command:
+    """Add `--save FILE` to a command, which receives `save_to`. Use it as a decorator."""
+    help_text = "Save the config to a YAML or JSON file."
+    return option("--save", "save_to", group=OUTPUT, metavar="FILE", help=help_text)(f)
 
 
 class Number(click.FloatRange):

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from perf_recipes import RecipeError
 from perf_recipes_cli import (
     ConfigRequest,
     command,
@@ -13,12 +14,12 @@ from perf_recipes_cli import (
     option,
     output,
     printable,
+    say_changes,
 )
 from perf_recipes_megatron.launching.installed import Launchers
 from perf_recipes_megatron.launching.options import JOB, site_options
 from perf_recipes_megatron.launching.submitting import submit_job
 from perf_recipes_megatron.launching.writing import JobRequest
-from perf_recipes_preflight import spell
 
 
 def make_launch_command(launchers: Launchers) -> click.Command:
@@ -61,11 +62,17 @@ def _launch(
     request: ConfigRequest, job_request: JobRequest, *, submit: bool, as_json: bool
 ) -> None:
     resolved = job_request.resolve(request)
-    resolved.announce()
-    job, launched = job_request.write(resolved.config, resolved.opened)
+    try:
+        job, launched = job_request.write(resolved.config, resolved.opened)
+    except RecipeError:
+        resolved.announce()  # A change may explain the refusal.
+        raise
+    # Announced only now, since writing the job can lower its batch or shrink it.
     if job.rehearses:
-        for key, (old, new) in differences(job.rehearses.config, job.config).items():
-            output.say(f"changed {key}: {spell(old)} -> {spell(new)} (rehearsal)")
+        resolved.announce(job.rehearses.config, job.config)
+        say_changes(differences(job.rehearses.config, job.config), "rehearsal")
+    else:
+        resolved.announce(job.config)
     output.print_problems(launched.warnings, stderr=True)
     for notice in launched.notices:
         output.say(notice)
