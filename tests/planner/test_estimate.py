@@ -140,7 +140,8 @@ def test_a_config_with_errors_is_not_estimated(cli):
 def test_the_band_widens_with_what_no_run_covers():
     known = estimate(registry.get(LLAMA_70B))
     unknown = estimate(edited(LLAMA_70B, {"cluster.fabric": "roce"}))
-    assert (known.uncalibrated, unknown.uncalibrated) == ([], ["RoCE"])
+    assert known.uncalibrated == []
+    assert unknown.uncalibrated == ["RoCE"]
     assert known.speed_error < unknown.speed_error
 
 
@@ -167,10 +168,8 @@ def test_an_offloaded_optimizer_is_counted_on_the_host():
     assert before.peak_allocated_bytes - after.peak_allocated_bytes == pytest.approx(
         12 * before.parameters / 8, rel=0.01
     )
-    assert (before.host_bytes, after.host_bytes) == (
-        0,
-        pytest.approx(16 * before.parameters / 8, rel=0.01),
-    )
+    assert before.host_bytes == 0
+    assert after.host_bytes == pytest.approx(16 * before.parameters / 8, rel=0.01)
     assert after.step_seconds > before.step_seconds
 
 
@@ -195,10 +194,8 @@ def test_the_ways_to_fit_do_fit(name, changes, key):
     assert not estimate(config).fits
     assert key in config.diff(ways[0].config)
     for way in ways:
-        assert (estimate(way.config).verdict, [p for p in check(way.config) if p.is_error]) == (
-            "fits",
-            [],
-        )
+        assert estimate(way.config).verdict == "fits"
+        assert [p for p in check(way.config) if p.is_error] == []
 
 
 def test_the_command_labels_its_estimate_and_prices_a_run(cli, tmp_path):

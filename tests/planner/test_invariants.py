@@ -79,7 +79,8 @@ def test_a_plan_clears_the_split_of_another_pipeline(cli):
     recipe = "qwen3_vl_235b_a22b_pretrain_256gpu_h100_bf16"
     assert "builds 11 layers in place of 94" in cli("check", recipe, f"{PP}=1").stdout
     found = plan(edited(recipe, {PP: 1}), fixed=[PP])
-    assert (found.own, bool(found.candidates)) == (None, True)
+    assert found.own is None
+    assert found.candidates
     for candidate in found.candidates:
         assert_is_possible(candidate.config, candidate.estimate)
 
@@ -95,7 +96,8 @@ def test_a_plan_clears_the_split_of_another_pipeline(cli):
 )
 def test_a_pin_that_cannot_be_kept_is_refused_with_the_reason(cli, words, reason):
     result = cli("plan", *words)
-    assert (bool(result.exit_code), reason in result.stderr) == (True, True), result.output
+    assert result.exit_code, result.output
+    assert reason in result.stderr, result.output
 
 
 def test_a_fixed_name_that_is_no_setting_is_refused():

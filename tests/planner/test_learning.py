@@ -51,11 +51,9 @@ def trials(cli):
 def test_trials_are_short_differ_and_save_nothing(trials):
     assert len({(Layout.of(c), c.ddp.use_megatron_fsdp) for c in trials}) == 4
     for config in trials:
-        assert (config.train.train_iters, config.checkpoint.save, config.dataset.data_path) == (
-            32,
-            None,
-            ["/corpus"],
-        )
+        assert config.train.train_iters == 32
+        assert config.checkpoint.save is None
+        assert config.dataset.data_path == ["/corpus"]
         assert not [problem for problem in check(config) if problem.is_error]
 
 
@@ -73,16 +71,15 @@ def test_report_ranks_what_was_measured_and_saves_the_winner_whole(cli, trials):
     assert "trial-3: failed (out-of-memory)" in shown
     assert "trial-4: has not run" in shown
     best = load("best.yaml")
-    assert (Layout.of(best), best.train.train_iters, best.checkpoint.save) == (
-        Layout.of(trials[1]),
-        7000,
-        "checkpoints",
-    )
+    assert Layout.of(best) == Layout.of(trials[1])
+    assert best.train.train_iters == 7000
+    assert best.checkpoint.save == "checkpoints"
 
 
 def test_a_sweep_that_has_not_run_has_no_winner_and_is_not_replaced(cli):
     words = ("sweep", LLAMA_8B, "--top", 2, "--out", "trials")
-    assert (cli(*words).exit_code, cli(*words).exit_code) == (0, 2)
+    assert cli(*words).exit_code == 0
+    assert cli(*words).exit_code == 2
     assert cli("report", "trials", "--save", "best.yaml").exit_code == 1
     assert cli("calibrate", "trials", "--save", "site.json").exit_code == 1
     assert not [*Path().glob("best.yaml"), *Path().glob("site.json")]
@@ -92,7 +89,8 @@ def test_every_command_takes_the_calibration_and_says_so(cli, trials):
     result = cli("calibrate", "trials", "--save", "site.json")
     assert "Left out trials/trial-3: failed (out-of-memory)" in result.stderr
     site = Calibration.load("site.json")
-    assert (site.runs, speed_of(trials[0], site)) == (2, pytest.approx(7000, rel=0.08))
+    assert site.runs == 2
+    assert speed_of(trials[0], site) == pytest.approx(7000, rel=0.08)
     Path("clusters.yaml").write_text("clusters: {mine: {calibration: site.json}}")
     for way in (("--calibration", "site.json"), ("--profiles", "clusters.yaml")):
         for words in (
@@ -117,10 +115,8 @@ def test_a_config_with_its_log_teaches_too_and_only_about_its_gpu(cli):
     assert speed_of(config, Calibration.load("site.json")) == pytest.approx(speed, rel=0.02)
     words = ("estimate", LLAMA_8B, "--gpu", "b200")
     elsewhere = cli(*words, "--calibration", "site.json")
-    assert ("has no run on b200" in elsewhere.stderr, elsewhere.stdout) == (
-        True,
-        cli(*words).stdout,
-    )
+    assert "has no run on b200" in elsewhere.stderr
+    assert elsewhere.stdout == cli(*words).stdout
 
 
 def test_one_run_helps_with_others_and_changes_nothing_global():
@@ -132,7 +128,8 @@ def test_one_run_helps_with_others_and_changes_nothing_global():
 def test_a_few_odd_runs_do_not_make_it_wild():
     site = calibrate([at(0.95, LLAMA_8B), at(0.9, LLAMA_70B), at(0.1, QWEN_30B)])
     other, before = at(1, QWEN_235B)
-    assert (site.outliers, speed_of(other, site)) == ((2,), pytest.approx(0.92 * before, rel=0.08))
+    assert site.outliers == (2,)
+    assert speed_of(other, site) == pytest.approx(0.92 * before, rel=0.08)
     assert speed_of(other, calibrate([at(100, LLAMA_8B)])) <= 2.5 * before * 1.001
 
 
@@ -155,11 +152,9 @@ def test_no_runs_and_broken_configs_are_refused():
 def test_a_bad_calibration_file_is_named(cli, text, cause):
     Path("site.json").write_text(text)
     result = cli("estimate", LLAMA_8B, "--calibration", "site.json")
-    assert (result.exit_code, "site.json" in result.stderr, cause in result.stderr) == (
-        2,
-        True,
-        True,
-    )
+    assert result.exit_code == 2
+    assert "site.json" in result.stderr
+    assert cause in result.stderr
 
 
 def test_a_profile_sets_the_nics_speed(cli):

@@ -57,15 +57,15 @@ def test_candidates_are_ranked_pass_check_and_fit(name, gpus, gpu):
     found = plan(config, num_gpus=gpus, gpu=gpu)
     speeds = [candidate.estimate.tokens_per_second_per_gpu for candidate in found.candidates]
     assert speeds == sorted(speeds, reverse=True)
-    assert (found.evaluated > len(speeds) > 2, config) == (True, registry.get(name))
+    assert found.evaluated > len(speeds) > 2
+    assert config == registry.get(name)
     for candidate in found.candidates:
         layout = Layout.of(candidate.config)
         assert not [problem for problem in check(candidate.config) if problem.is_error]
-        assert (candidate.estimate, candidate.estimate.verdict) == (
-            estimate(candidate.config),
-            "fits",
-        )
-        assert (layout.num_gpus, layout.sequence_parallel) == (gpus, layout.tp > 1)
+        assert candidate.estimate == estimate(candidate.config)
+        assert candidate.estimate.verdict == "fits"
+        assert layout.num_gpus == gpus
+        assert layout.sequence_parallel == (layout.tp > 1)
 
 
 @pytest.mark.parametrize("name", [QWEN_30B, QWEN35, LORA, LLAMA_70B])
@@ -131,7 +131,8 @@ def test_a_deadline_gets_the_fewest_gpus_that_make_it():
 
 def test_a_deadline_that_cannot_be_met_is_an_error(cli):
     result = cli("plan", LLAMA_8B, "--tokens", "900T", "--days", 1)
-    assert (result.exit_code, "even 16,384 GPUs take" in result.stderr) == (1, True)
+    assert result.exit_code == 1
+    assert "even 16,384 GPUs take" in result.stderr
     assert cli("plan", LLAMA_8B, "--days", 1).exit_code == 2
 
 
@@ -174,7 +175,8 @@ def test_the_tp_overlap_preset_follows_the_layout():
         c.config.model.tensor_model_parallel_size: c.config.comm_overlap.tp_comm_overlap_cfg
         for c in candidates
     }
-    assert (presets[4], presets[8]) == ("userbuffers_bf16_h100_h8192_tp4_mbs1_seqlen8192", None)
+    assert presets[4] == "userbuffers_bf16_h100_h8192_tp4_mbs1_seqlen8192"
+    assert presets[8] is None
 
 
 def test_a_given_batch_is_kept_and_another_moves_to_the_nearest_that_works(cli):
@@ -255,8 +257,6 @@ def test_a_users_own_hugging_face_config(cli, model_id):
 def test_a_config_that_cannot_be_planned_is_refused_by_name(cli, values, cause):
     Path("config.json").write_text(json.dumps(values))
     result = cli("plan", "--hf-config", "config.json", "--gpus", 8)
-    assert (result.exit_code, cause in result.stderr, "config.json" in result.stderr) == (
-        2,
-        True,
-        True,
-    )
+    assert result.exit_code == 2
+    assert cause in result.stderr
+    assert "config.json" in result.stderr

@@ -200,7 +200,7 @@ def config_arguments(
             options["--gpu"] = _SEVERAL_GPUS
         if any("--explain" in own.opts for own in getattr(command, "__click_params__", ())):
             del options["--explain"]  # The command has its own.
-        decorators = [
+        decorators: list[Callable[[Command], Command]] = [
             click.argument(
                 "source", required=False, metavar=f"[{metavar}]", shell_complete=complete_config
             ),
