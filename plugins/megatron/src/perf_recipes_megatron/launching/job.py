@@ -11,12 +11,13 @@ from typing import Any
 import attrs
 
 from perf_recipes import ConfigContainer, RecipeName, dumps, registry
-from perf_recipes_megatron.bridge import engine_settings, exported_values, hf_shape, weights_need
+from perf_recipes_megatron.bridge import engine_settings
 from perf_recipes_megatron.launching import storage
 from perf_recipes_megatron.launching.downloads import downloads_of
 from perf_recipes_megatron.launching.mounts import Mount
 from perf_recipes_megatron.launching.site import Site
 from perf_recipes_megatron.launching.stopping import with_timely_stop
+from perf_recipes_megatron.translate.hugging_face import exported_values, hf_shape, weights_need
 from perf_recipes_preflight import Layout, Problem
 
 CONFIG_FILE = "config.yaml"

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from perf_recipes_megatron.bridge import hf_shape, router_settings, weights_need
+from perf_recipes_megatron.bridge import router_settings
 from perf_recipes_megatron.in_job import job_corpus, job_hf_weights, job_inputs, job_weights
 from perf_recipes_megatron.launching.job import Job
 from perf_recipes_megatron.launching.rehearsal import untried
 from perf_recipes_megatron.launching.storage import mount_under, on_this_machine
+from perf_recipes_megatron.translate.hugging_face import hf_shape, weights_need
 from perf_recipes_preflight import (
     NEMO_IMAGES,
     ConfigError,
