@@ -22,6 +22,7 @@ from perf_recipes_preflight import (
     known_switches,
     rules_by_kind,
 )
+from reference_page import reference
 
 HEADER = "<!-- Written by docs/generate.py. Edit that, or the code. -->\n"
 
@@ -192,7 +193,7 @@ def calibration() -> str:
 
 
 if __name__ == "__main__":
-    for write in (catalogue, rules, switches, commands, calibration):
+    for write in (catalogue, rules, switches, commands, calibration, reference):
         path, text = Path(__file__).with_name(f"{write.__name__}.md"), HEADER + write()
         if "--check" not in sys.argv:
             path.write_text(text, encoding="utf-8")

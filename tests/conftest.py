@@ -11,6 +11,22 @@ from perf_recipes_cli.app import main
 pytest.register_assert_rewrite("importing")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="the first case of each fast test")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--quick"):
+        return
+    first_cases = {}
+    for item in items:
+        if not item.get_closest_marker("slow"):
+            first_cases.setdefault(item.nodeid.partition("[")[0], item)
+    kept = set(first_cases.values())
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = first_cases.values()
+
+
 @pytest.fixture
 def cli(tmp_path, monkeypatch):
     """Run `perf-recipes` in an empty folder. An exception that escapes fails the test."""

@@ -128,6 +128,18 @@ def test_a_cycle_is_found_however_it_is_written(tmp_path, statement):
 
 
 @pytest.mark.parametrize("member", TOOLS)
+def test_a_packages_hook_specs_are_in_one_file(member):
+    specifying = [module.name for module in modules_of(member) if "@hookspec" in module.text]
+    assert specifying == [f"{package_of(member)}.hookspecs"]
+
+
+@pytest.mark.parametrize("member", DEPENDS_ON)
+def test_no_hook_is_called_directly(member):
+    for module in modules_of(member):
+        assert not re.search(r"(?<!def )\bperf_recipes_\w+\(", module.text), module.name
+
+
+@pytest.mark.parametrize("member", TOOLS)
 def test_no_tool_names_a_family(member):
     modules = modules_of(member)
     assert not [module.name for module in modules if re.search(FAMILY_WORDS, module.text)]

@@ -144,7 +144,8 @@ def test_a_copy_is_separate_and_its_second_spellings_are_its_own(duplicate):
     twin.ddp.grad_reduce_in_fp32 = True
     twin.model.cuda_graph_modules.append("attn")
     twin.env_vars["A"] = 1
-    assert (twin.model.seq_length, twin.mixed_precision.grad_reduce_in_fp32) == (64, True)
+    assert (twin.model.seq_length) == (64)
+    assert (twin.mixed_precision.grad_reduce_in_fp32) is True
     assert original == registry.get(QWEN_30B)
 
 

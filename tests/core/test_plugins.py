@@ -52,7 +52,8 @@ def test_a_broken_plugin_takes_nothing_else_down(site, source, cause):
 def test_a_plugin_may_use_the_registry_while_it_is_imported(site):
     site.add("early", f"{HEAD}PARENT = registry.get('{QWEN_30B}')\n{VARIANT}")
     done = site.cli("list", "--family", "early")
-    assert ("warning" in done.stderr, f"{QWEN_30B}_long" in done.stdout) == (False, True)
+    assert "warning" not in done.stderr
+    assert f"{QWEN_30B}_long" in done.stdout
 
 
 def test_two_distributions_with_one_entry_point_name_are_both_named(site):

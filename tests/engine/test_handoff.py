@@ -147,7 +147,8 @@ def test_the_tutorials_model_of_no_shipped_family_starts():
 @pytest.mark.parametrize("depth", [0, None])
 def test_multi_token_prediction_can_be_switched_off(depth):
     model = start(edited(SUPER_B300, {"model.mtp_num_layers": depth})).model
-    assert (bool(model.mtp_num_layers), "/" in model.hybrid_layer_pattern) == (False, False)
+    assert not (bool(model.mtp_num_layers))
+    assert "/" not in model.hybrid_layer_pattern
 
 
 def test_a_null_dimension_does_not_become_hugging_faces_default():

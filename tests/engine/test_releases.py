@@ -33,10 +33,8 @@ def test_this_is_the_release_of_the_record():
 def test_every_recipe_starts_with_its_layout_and_depth(name):
     config = for_engine(registry.get(name), RELEASE)
     if errors := {problem.code for problem in check(config) if problem.is_error}:
-        assert (errors, bool(re.search("ultra.*_b200|_hsdp|_mfsdpv2", name))) == (
-            {"engine-lacks"},
-            True,
-        )
+        assert (errors) == ({"engine-lacks"})
+        assert bool(re.search("ultra.*_b200|_hsdp|_mfsdpv2", name))
         return
     with warnings.catch_warnings():
         warnings.filterwarnings("error", message=".*Megatron Bridge")
@@ -80,4 +78,5 @@ def test_nccl_ep_with_a_capacity_keeps_its_fixed_shapes():
         "model.moe_expert_rank_capacity_factor": 1.5,
     }
     model = start(for_engine(edited(SUPER_B300, changes), "0.6")).model
-    assert (model.moe_flex_dispatcher_backend, model.moe_ncclep_static_shape) == ("ncclep", True)
+    assert (model.moe_flex_dispatcher_backend) == ("ncclep")
+    assert (model.moe_ncclep_static_shape) is True

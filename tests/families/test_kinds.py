@@ -66,7 +66,8 @@ def test_kimi_k2_has_the_parameters_of_its_model_card():
 
 def test_a_kinds_fields_are_typed_and_join_a_model_only_when_they_are_set():
     config = registry.get(LLAMA_8B)
-    assert (config.model.window_size, "model.window_size" in config.settings()) == (None, False)
+    assert (config.model.window_size) is None
+    assert "model.window_size" not in config.settings()
     with pytest.raises(RecipeError, match="window_size must be a list of"):
         config.model.window_size = [1, 2, 3]
     config.update(parse_overrides(["model.window_size=127,0", f"{CP}=1"]))
@@ -120,7 +121,8 @@ def test_a_file_opens_without_its_family_and_the_tools_say_that_they_cannot_judg
     assert {problem["severity"] for problem in problems} == {"warning"}
     for command in ("estimate", "plan"):
         done = site.cli(command, path, **blocked)
-        assert (done.returncode, "cannot be estimated" in done.stderr) == (1, True), done.stderr
+        assert (done.returncode) == (1), done.stderr
+        assert "cannot be estimated" in done.stderr, done.stderr
     assert site.cli("launch", path, "--out", tmp_path / "job", **blocked).returncode == 0
 
 

@@ -83,7 +83,8 @@ def test_a_real_training_run_drops_what_suits_only_a_benchmark():
     assert config.dataset.data_path == ["0.7", "/a", "0.3", "/b"]
     assert (config.scheduler.lr_warmup_iters, config.scheduler.lr_wsd_decay_iters) == (50, 1000)
     assert config.rerun_state_machine.check_for_nan_in_loss
-    assert (config.model.graphs_whole_iteration, config.model.moe_paged_stash) == (False, False)
+    assert (config.model.graphs_whole_iteration) is False
+    assert (config.model.moe_paged_stash) is False
     assert (
         for_training(registry.get(LLAMA_70B), "/a").tokenizer.tokenizer_model
         == "meta-llama/Meta-Llama-3-70B"

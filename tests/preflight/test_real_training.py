@@ -26,7 +26,8 @@ def trained(cli):
 def test_training_has_bridges_training_numerics(trained, words):
     config = trained(*words)
     precision = config.mixed_precision
-    assert (precision.grad_reduce_in_fp32, precision.first_last_layers_bf16) == (True, True)
+    assert (precision.grad_reduce_in_fp32) is True
+    assert (precision.first_last_layers_bf16) is True
     assert (precision.num_layers_at_start_in_bf16, precision.num_layers_at_end_in_bf16) == (1, 1)
     assert (config.dataset.split, config.model.cross_entropy_fusion_impl) == ("999,1,0", "native")
 
@@ -38,10 +39,8 @@ def test_what_is_typed_wins_and_the_rest_follows_it(trained):
         "train.train_iters=300",
         "ddp.use_megatron_fsdp=true",
     )
-    assert (config.mixed_precision.grad_reduce_in_fp32, config.scheduler.lr_decay_iters) == (
-        False,
-        300,
-    )
+    assert (config.mixed_precision.grad_reduce_in_fp32) is False
+    assert (config.scheduler.lr_decay_iters) == (300)
     assert config.checkpoint.ckpt_format == "fsdp_dtensor"
 
 
@@ -94,7 +93,8 @@ def test_every_recipe_moves_to_bridge_0_6_with_its_layout(name):
 
 def test_check_follows_the_release(cli):
     data = json.loads(cli("check", QWEN35, "--engine", "0.6", "--json").stdout)
-    assert (data["ok"], "0.6.2" in data["rules"]) == (True, True)
+    assert (data["ok"]) is True
+    assert "0.6.2" in data["rules"]
     words = ["model.recompute_granularity=selective", "model.recompute_modules=[gdn,layernorm]"]
     assert (
         "fix: set model.recompute_modules=[layernorm]"

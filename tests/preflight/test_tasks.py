@@ -89,7 +89,8 @@ def test_targets_packing_and_costs_follow_the_kinds_of_layer(name, targets, pack
 def test_a_mixture_that_makes_no_sense_has_a_fix(name, words, code):
     config = edited(name, parse_overrides(words.split()))
     problem = check(config)[0]
-    assert (problem.code, bool(problem.fix)) == (code, True)
+    assert (problem.code) == (code)
+    assert bool(problem.fix)
     for remedy in problem.remedies:
         (fixed := config.copy()).update(remedy)
         assert code not in errors(fixed)
@@ -109,7 +110,8 @@ def test_a_mixture_that_makes_no_sense_has_a_fix(name, words, code):
 )
 def test_options_that_contradict_each_other(cli, words, status, said):
     result = cli("check", QWEN_30B, *words.split())
-    assert (result.exit_code, said in result.output) == (status, True), result.output
+    assert (result.exit_code) == (status), result.output
+    assert said in result.output, result.output
 
 
 def test_overrides_win_and_the_batch_does_not_grow_with_the_gpus(cli, model_folder):

@@ -94,7 +94,8 @@ def test_hybridep_follows_ep_and_a_stale_pin_warns():
 def test_one_connection_defeats_overlap_and_fsdp_refuses_it():
     recipe = "llama3_8b_pretrain_8gpu_h100_fp8cs"
     problem = problem_of(recipe, {CONNECTIONS: "1"}, "connections-defeat-overlap")
-    assert (problem.severity, "nothing will overlap" in problem.message) == ("warning", True)
+    assert (problem.severity) == ("warning")
+    assert "nothing will overlap" in problem.message
     assert problem_of(
         recipe, {CONNECTIONS: 1, "ddp.use_megatron_fsdp": True}, "fsdp-connections"
     ).is_error

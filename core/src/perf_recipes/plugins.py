@@ -127,7 +127,8 @@ class Plugins:
         A plugin cannot replace a built-in record. An exception in a function that is a field of
         a plugin's record becomes a PluginError.
         """
-        if (found := self.cache.get(kind)) is not None:
+        found: dict[str, _Record] | None = self.cache.get(kind)
+        if found is not None:
             return found
         with self.lock:
             # A hook may start from an earlier record, as in `evolve(find_gpu("h100"), ...)`.

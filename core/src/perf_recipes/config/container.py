@@ -12,7 +12,6 @@ from perf_recipes.config.cluster import Cluster
 from perf_recipes.config.data import Dataset, Tokenizer
 from perf_recipes.config.declaring import fields_of
 from perf_recipes.config.environment import EnvVars, derive_environment
-from perf_recipes.config.hf import text_values
 from perf_recipes.config.model import Model
 from perf_recipes.config.overrides import flatten
 from perf_recipes.config.precision import MixedPrecision
@@ -68,7 +67,7 @@ class ConfigContainer(Section):
     @property
     def vocab_size(self) -> int:
         """The vocabulary that the engine will use, before padding."""
-        on_model_card = text_values(self.model.hf_config).get("vocab_size")
+        on_model_card = self.model.hf_text_config.get("vocab_size")
         known = self.model.vocab_size or self.tokenizer.vocab_size
         return known or (on_model_card if isinstance(on_model_card, int) else 0)
 

@@ -7,7 +7,7 @@ import attrs
 
 from perf_recipes.architectures import Architecture, vouched_architecture
 from perf_recipes.config.extensible import ExtensibleSection
-from perf_recipes.config.hf import fields_from_hf
+from perf_recipes.config.hf import fields_from_hf, text_values
 from perf_recipes.config.repeats import limit_expansion, limit_length
 from perf_recipes.config.values import Among, Count, Layers, LayersOrZero, Natural, Range, Ratio
 from perf_recipes.errors import InvalidValueError, one_of
@@ -152,6 +152,11 @@ class Model(Vision, DeltaNet, Mamba, Experts, Mlp, Attention, ExtensibleSection)
     def architecture(self) -> Architecture | None:
         """The record of the plugin that vouches for this model's architecture, if one does."""
         return vouched_architecture(self.hf_config, self.plugins)
+
+    @property
+    def hf_text_config(self) -> Mapping[str, Any]:
+        """The language model's Hugging Face values, which a multimodal `hf_config` nests."""
+        return text_values(self.hf_config)
 
     @property
     def layers(self) -> tuple[Layer, ...]:

@@ -39,6 +39,7 @@ from perf_recipes_preflight.checks import (
 from perf_recipes_preflight.engine.images import implied_engine, nemo_tag
 from perf_recipes_preflight.engine.presets import matching_preset
 from perf_recipes_preflight.engine.releases import NEMO_IMAGES, RELEASES, release_of
+from perf_recipes_preflight.hf_findings import unaccounted_keys, unconvertible_values
 from perf_recipes_preflight.hf_values import architecture_of, rope_of, text_values
 from perf_recipes_preflight.hookspecs import perf_recipes_check as check_hookspec
 from perf_recipes_preflight.layers.attention import ATTENTION, kernel_rules
@@ -64,7 +65,6 @@ from perf_recipes_preflight.rulebook import (
     rules_in,
     warning,
 )
-from perf_recipes_preflight.rules.architecture import unaccounted_keys, unconvertible_values
 from perf_recipes_preflight.rules.optimizer import weight_shard_replicas
 from perf_recipes_preflight.rules.overlap import overlaps_tp
 from perf_recipes_preflight.rules.shapes import splits_sequence

@@ -8,12 +8,11 @@ from perf_recipes import Architecture, ConfigContainer, Model
 
 def text_values(model: Model) -> Mapping[str, Any]:
     """Return the language model's Hugging Face values, which a multimodal config nests."""
-    nested = model.hf_config.get("text_config")
-    return nested if isinstance(nested, dict) else model.hf_config
+    return model.hf_text_config
 
 
 def key_of(model: Model, name: str) -> str:
-    """The dotted key that sets one of the text values, or `rope.KEY`."""
+    """Return the dotted key that sets one of the text values, or `rope.KEY`."""
     text = text_values(model)
     if name.startswith("rope."):
         name = f"{rope_key(text)}.{name.rpartition('.')[2]}"

@@ -33,9 +33,13 @@ def attention_backend(cfg: ConfigContainer) -> str:
 
 
 def kernel_rules(head_widths: Callable[[Model], Mapping[str, int]]) -> list[Rule]:
-    """For any kind of attention. `head_widths` gives a head's widths, by the field to change."""
+    """Return the rules on kernels for any kind of attention.
+
+    `head_widths` returns a head's widths, each under the field that would change it.
+    """
 
     def odd_head(model: Model, multiple: int) -> tuple[int, Remedy] | None:
+        """Return a head width that no fused kernel takes, and the change to one that it does."""
         for field, width in head_widths(model).items():
             if width % multiple or width > _LARGEST_HEAD:
                 change = min(_LARGEST_HEAD - width, -width % multiple)
@@ -72,8 +76,9 @@ def kernel_rules(head_widths: Callable[[Model], Mapping[str, int]]) -> list[Rule
             return Finding(f"{backend} attention {_KEEPS_SCORES}", _AUTO)
         if backend != "auto" or not (odd := odd_head(cfg.model, _HEAD_MULTIPLE)):
             return None
-        message = f"heads are {odd[0]} wide, and fused kernels take {_FUSED_HEADS}."
-        return Finding(f"{message} Unfused attention {_KEEPS_SCORES}", odd[1])
+        width, remedy = odd
+        message = f"heads are {width} wide, and fused kernels take {_FUSED_HEADS}."
+        return Finding(f"{message} Unfused attention {_KEEPS_SCORES}", remedy)
 
     @error
     def fp8_attention(cfg: ConfigContainer, layout: Layout) -> Finding | None:
@@ -86,7 +91,8 @@ def kernel_rules(head_widths: Callable[[Model], Mapping[str, int]]) -> list[Rule
         if attention_backend(cfg) in _UNFUSED:
             message = "FP8 attention needs a fused kernel."
         elif odd := odd_head(cfg.model, multiple):
-            message = f"heads are {odd[0]} wide, and FP8 attention needs a multiple of {multiple}."
+            width, _ = odd
+            message = f"heads are {width} wide, and FP8 attention needs a multiple of {multiple}."
         elif is_mx and piece % _MXFP8_TOKEN_MULTIPLE:
             message = f"a rank attends over {piece} tokens, and MXFP8 needs a multiple of 128."
         else:

@@ -66,9 +66,9 @@ def empty_chunk(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 def _refused_recompute(model: Model) -> dict[str, str]:
     if not (model.has_gated_delta_net or model.is_hybrid):
         return dict.fromkeys(("gdn", "gdn_norm_out"), "without gated delta net")
-    return (
-        {"gdn_norm_out": "beside gdn, which holds it"} if "gdn" in model.recomputed_modules else {}
-    )
+    if "gdn" in model.recomputed_modules:
+        return {"gdn_norm_out": "beside gdn, which holds it"}
+    return {}
 
 
 def _with_few_layers(model: Model) -> Remedy:

@@ -99,11 +99,10 @@ def fused_experts(cfg: ConfigContainer, layout: Layout) -> Finding | None:
         )
     if layout.expert_tp == 1:
         return None
-    return Finding(
-        f"the op fuser's expert kernels need ETP=1, not {layout.expert_tp}.",
-        *([] if lacks_activation else [{"model.expert_tensor_parallel_size": 1}]),
-        {"model.use_transformer_engine_op_fuser": False},
-    )
+    remedies: list[Remedy] = [{"model.use_transformer_engine_op_fuser": False}]
+    if not lacks_activation:
+        remedies.insert(0, {"model.expert_tensor_parallel_size": 1})
+    return Finding(f"the op fuser's expert kernels need ETP=1, not {layout.expert_tp}.", *remedies)
 
 
 @warning

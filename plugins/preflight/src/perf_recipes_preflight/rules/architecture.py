@@ -1,15 +1,11 @@
-"""The model's Hugging Face values: what the engine refuses or ignores, and what nothing knows."""
+"""Rules on a model's Hugging Face values, and on the settings that no rule can judge."""
 
-import pickle
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
-
-from perf_recipes import ConfigContainer, Model, one_of
+from perf_recipes import ConfigContainer
+from perf_recipes_preflight.hf_findings import hf_findings, unaccounted_keys, unconvertible_values
 from perf_recipes_preflight.hf_values import (
     architecture_name,
     architecture_of,
     key_of,
-    rope_key,
     rope_of,
     text_values,
 )
@@ -17,29 +13,6 @@ from perf_recipes_preflight.layers.kinds import unjudged_kinds
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import spell
 from perf_recipes_preflight.rulebook import Finding, error, warning
-
-_ALWAYS_TAKES = {
-    "hidden_act": (
-        "silu", "gelu", "relu", "relu2", "squared_relu", "gelu_pytorch_tanh", "fast_gelu",
-        "quick_gelu", "sigmoid", "tanh",
-    ),
-    **dict.fromkeys(("dtype", "torch_dtype"), ("bfloat16", "float16", "float32", "half", "float")),
-}  # fmt: skip
-# Transformers insists on these types, and on these entries for each type of RoPE.
-_TYPES = {"rms_norm_eps": float, "initializer_range": float, "max_position_embeddings": int}
-_ROPE_NEEDS = {
-    **dict.fromkeys(("linear", "dynamic", "yarn"), ("factor",)),
-    "longrope": ("short_factor", "long_factor"),
-}
-_BUILDABLE = ("ForCausalLM", "ForConditionalGeneration")
-# Bookkeeping, and numbers that change what is learnt but no shape.
-_HARMLESS = frozenset((
-    *_ALWAYS_TAKES, *_TYPES, "architectures", "model_type", "auto_map", "text_config",
-    "vision_config", "vocab_size", "transformers_version", "quantization_config", "use_cache",
-    "pretraining_tp", "rope_theta", "rope_scaling", "rope_parameters", "attention_dropout",
-    "hidden_dropout", "layer_norm_epsilon", "norm_eps", "norm_topk_prob", "router_aux_loss_coef",
-    "routed_scaling_factor", "output_router_logits", "return_dict", "name_or_path",
-))  # fmt: skip
 
 
 @error
@@ -56,29 +29,13 @@ def model_missing(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 @error
 def hf_config(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """Transformers or Megatron Bridge refuses one of the model's Hugging Face values."""
-    if not (faults := cfg.model.derived(_findings).refusals + _odd_heads(cfg)):
+    faults = hf_findings(cfg.model).refusals + _odd_heads(cfg)
+    if not faults:
         return None
     return Finding(
         f"the engine refuses this Hugging Face config: {'; '.join(faults)}.",
         advice="change the value if the model allows that; otherwise the engine cannot train it",
     )
-
-
-class _Findings(NamedTuple):
-    refusals: list[str]
-    ignored: dict[str, Any]
-    unaccounted: list[str]
-
-
-def _findings(model: Model) -> _Findings:
-    """All configs of a model have the same Hugging Face values, so those are judged once."""
-    key = (_Findings, pickle.dumps(model.hf_config))
-    if (found := model.plugins.cache.get(key)) is None:
-        known, text = model.architecture, text_values(model)
-        ignored = dict(_values_outside(text, rope_of(text), known.assumes)) if known else {}
-        found = _Findings(list(_refusals(model)), ignored, _unaccounted(model))
-        model.plugins.cache[key] = found
-    return found
 
 
 def _odd_heads(cfg: ConfigContainer) -> list[str]:
@@ -88,45 +45,11 @@ def _odd_heads(cfg: ConfigContainer) -> list[str]:
     return []
 
 
-def _refusals(model: Model) -> Iterator[str]:
-    text, known = text_values(model), model.architecture
-    if "model_type" not in model.hf_config:
-        return
-    if not (architecture_name(model) or "").endswith(_BUILDABLE):
-        yield f"model.hf_config.architectures needs a name that ends in {one_of(_BUILDABLE)}"
-    if known and "AutoModelForCausalLM" in str(model.hf_config.get("auto_map")):
-        yield "model.hf_config.auto_map names code of its own in place of the architecture"
-    for name, kind in _TYPES.items():
-        if name in text and type(text[name]) is not kind:
-            number = "a whole number" if kind is int else "a number with a decimal point"
-            yield f"{key_of(model, name)} must be {number}, not {text[name]!r}"
-    rope, needs = rope_of(text), {**_ROPE_NEEDS, **(known.rope_needs if known else {})}
-    if text.get(rope_key(text)) and not rope:
-        yield f"{key_of(model, rope_key(text))} must be a mapping"
-    for name in needs.get(rope.get("rope_type", ""), ()):
-        if name not in rope:
-            yield f"{rope['rope_type']} RoPE needs {key_of(model, f'rope.{name}')}"
-    for takes in (_ALWAYS_TAKES, known.takes if known else {}):
-        for name, value in _values_outside(text, rope, takes):
-            yield f"{key_of(model, name)} is {spell(value)}, not {one_of(takes[name])}"
-
-
-def _values_outside(
-    text: Mapping[str, Any], rope: Mapping[str, Any], choices: Mapping[str, tuple[Any, ...]]
-) -> Iterator[tuple[str, Any]]:
-    """The values that are given, and are none of their choices."""
-    for name, allowed in choices.items():
-        value = text.get(name)
-        if rope and name.startswith("rope."):
-            value = rope.get(name.removeprefix("rope.").removeprefix(f"{rope['rope_type']}."))
-        if value is not None and value not in allowed:
-            yield name, value
-
-
 @warning
 def hf_value_ignored(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """The engine starts, but builds another model than the Hugging Face values describe."""
-    if not (ignored := cfg.model.derived(_findings).ignored) or not (known := architecture_of(cfg)):
+    ignored = hf_findings(cfg.model).ignored
+    if not ignored or not (known := architecture_of(cfg)):
         return None
     values = ", ".join(f"{key_of(cfg.model, name)}={spell(v)}" for name, v in ignored.items())
     assumed = ", ".join(spell(known.assumes[name][0]) for name in ignored)
@@ -145,15 +68,6 @@ def weights_unconvertible(cfg: ConfigContainer, layout: Layout) -> Finding | Non
         f"the engine does not build this model with {values}, so trained weights would not work.",
         advice="only pretraining from scratch is possible, and it cannot be exported",
     )
-
-
-def unconvertible_values(cfg: ConfigContainer) -> str:
-    """The Hugging Face values that rule out loading and exporting weights, as overrides."""
-    known, text = architecture_of(cfg), text_values(cfg.model)
-    found = (
-        _values_outside(text, rope_of(text), {**known.assumes, **known.converts}) if known else ()
-    )
-    return ", ".join(f"{key_of(cfg.model, name)}={spell(value)}" for name, value in found)
 
 
 @warning
@@ -189,27 +103,6 @@ def architecture_key(cfg: ConfigContainer, layout: Layout) -> Finding | None:
         f"nothing here accounts for the model's {', '.join(keys)}, so the checks and the estimate "
         "take no notice of that.",
         advice="install the family that knows this kind of layer",
-    )
-
-
-def unaccounted_keys(cfg: ConfigContainer) -> list[str]:
-    """Hugging Face keys that are on, have no typed field, and are not known to be harmless."""
-    return list(cfg.model.derived(_findings).unaccounted)
-
-
-def _unaccounted(model: Model) -> list[str]:
-    values, known = {**model.hf_config, **text_values(model)}, model.architecture
-    names = values.keys() - _HARMLESS
-    if "vision_config" in values and not model.has_vision:
-        names.add("vision_config")
-    if known:
-        names.difference_update(known.harmless_keys, known.assumes, known.takes)
-    return sorted(
-        name
-        for name in names
-        if (value := values[name])
-        and not (isinstance(value, str) and value.startswith("${"))
-        and not (name.endswith(("_token_id", "_version")) or name.startswith("_"))
     )
 
 
