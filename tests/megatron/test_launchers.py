@@ -156,6 +156,7 @@ def test_each_type_of_key_is_an_option(annotation, in_profile, words, default, e
     ("keywords", "said"),
     [
         ({"queue": "a\nb"}, "queue holds the control character"),
+        ({"limits": {"a\nb": "1"}}, "the name 'limits.a.nb' holds the control character"),
         ({"extra": ["-v HF_TOKEN=x"]}, "HF_TOKEN looks like a secret"),
         ({"env": {"MINE_ID": "1"}}, "MINE_ID is set"),
         ({"submit": True}, "--submit needs the slurm launcher"),
@@ -163,7 +164,11 @@ def test_each_type_of_key_is_an_option(annotation, in_profile, words, default, e
     ],
 )
 def test_a_plugins_launcher_gets_the_shared_refusals(keywords, said):
-    keys = [QUEUE, ProfileKey("extra", "More.", list[str])]
+    keys = [
+        QUEUE,
+        ProfileKey("extra", "More.", list[str]),
+        ProfileKey("limits", "Limits.", dict[str, str]),
+    ]
     config = config_with(a=mine(keys=keys, reserved_variables=["MINE_*"]))
     with pytest.raises(RecipeError, match=said):
         launch(config, "job", launcher="mine", **keywords)

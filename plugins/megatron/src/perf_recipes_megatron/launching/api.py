@@ -54,7 +54,7 @@ def launch(
 ) -> Launched:
     """Check a config and write its job folder `out`, as `perf-recipes launch` does.
 
-    `config` is a config, which is left as it is, or else a config file or a recipe's name.
+    `config` is a config, which is left as it is, or else a recipe's name, a file or a job folder.
     `keys` are those of a cluster profile, such as `container="nemo.sqsh"` or `mounts=["/data"]`.
     They win over the profile's, or add to its lists and mappings. The other keywords are options:
 

@@ -79,6 +79,8 @@ def use_mock_tokenizer(config: ConfigContainer) -> None:
 def _refuse_control_characters(values: Mapping[str, Any]) -> None:
     """A line break would end a directive or a comment, and the rest would run as a command."""
     for key, text in _texts(values):
+        if match := _CONTROL_CHARACTER.search(key):  # A mapping's names are the user's text too.
+            raise RecipeError(f"the name {key!r} holds the control character {match[0]!r}")
         if match := _CONTROL_CHARACTER.search(text):
             raise RecipeError(f"{key} holds the control character {match[0]!r}")
 
