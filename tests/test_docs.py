@@ -51,6 +51,7 @@ def test_examples(cli, page):
                 assert_prints(shown, result.output)
 
 
+@pytest.mark.slow
 def test_generated_pages_are_current():
     subprocess.run([sys.executable, ROOT / "docs/generate.py", "--check"], check=True)
 

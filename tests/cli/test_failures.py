@@ -41,6 +41,7 @@ def test_a_damaged_unrelated_distribution_makes_no_difference(site, tmp_path, fi
     assert "perf-recipes-llama" in json.loads((tmp_path / "job/job.json").read_text())["made_with"]
 
 
+@pytest.mark.slow
 def test_bad_recipes_and_plugins_are_named_and_the_rest_is_listed(site):
     site.add(
         "ours",

@@ -38,6 +38,7 @@ def written(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", [".yaml", ".json"])
+@pytest.mark.slow
 def test_every_recipe_survives_a_round_trip_without_its_plugin(tmp_path, suffix):
     for name in registry.names():
         save(registry.get(name), path := tmp_path / f"job{suffix}")

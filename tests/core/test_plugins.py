@@ -39,6 +39,7 @@ def perf_recipes_register():
         ("@hookimpl\ndef perf_recipes_gpus(): return ['x']", "no Gpu"),
     ],
 )
+@pytest.mark.slow
 def test_a_broken_plugin_takes_nothing_else_down(site, source, cause):
     site.add("broken", HEAD + source)
     done = site.cli("plugins", "--json")

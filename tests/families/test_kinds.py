@@ -109,6 +109,7 @@ def test_latent_attention_cannot_be_switched_on_in_another_architecture():
 
 
 @pytest.mark.parametrize("name", [DEEPSEEK, GPT_OSS])
+@pytest.mark.slow
 def test_a_file_opens_without_its_family_and_the_tools_say_that_they_cannot_judge(
     site, tmp_path, name
 ):

@@ -2,8 +2,12 @@ import re
 import shutil
 import zipfile
 
+import pytest
+
 import manual
 from reference import QWEN_30B, RECIPES, ROOT, VERSION, recipes_of
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_readmes_first_command(fresh, checkout):

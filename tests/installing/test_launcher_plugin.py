@@ -10,6 +10,8 @@ import manual
 from logs import run_lines
 from reference import QWEN_30B
 
+pytestmark = pytest.mark.slow
+
 PAGE = "docs/launcher-plugins.md"
 # It runs the job at once, on this machine, as PBS would on the job's first node.
 QSUB = """#!/bin/bash

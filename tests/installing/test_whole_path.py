@@ -2,9 +2,13 @@
 
 import json
 
+import pytest
+
 import manual
 from logs import run_lines
 from reference import DATA, ROOT
+
+pytestmark = pytest.mark.slow
 
 TEAM_PROJECT = """
 [build-system]

@@ -259,6 +259,7 @@ def test_two_plugins_that_clash_are_both_named_and_neither_wins(other, shared):
             launch(config, "job", launcher=name)
 
 
+@pytest.mark.slow
 def test_the_commands_name_a_hook_that_raises_and_keep_working(site):
     source = """
         from perf_recipes import hookimpl

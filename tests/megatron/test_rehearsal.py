@@ -115,3 +115,14 @@ def test_it_keeps_every_switch_that_one_gpu_can_run(launch, name, kept, untried)
     small = load("job/config.yaml")
     assert set(kept) <= {switch.name for switch in known_switches(small) if switch.is_on(small)}
     assert untried in said
+
+
+@pytest.mark.parametrize("source", ["job", "job/config.yaml", "./job/"])
+def test_a_rehearsal_does_not_replace_the_config_that_it_is_made_from(cli, launch, source):
+    assert launch().exit_code == 0
+    real = Path("job/config.yaml").read_bytes()
+    result = cli("launch", source, "--out", "job", "--force", "--rehearse")
+    assert result.exit_code == 2
+    assert "give it another --out" in " ".join(result.stderr.split())
+    assert Path("job/config.yaml").read_bytes() == real
+    assert cli("launch", source, "--out", "trial", "--rehearse").exit_code == 0

@@ -281,6 +281,7 @@ def job_files():
     }
 
 
+@pytest.mark.slow
 def test_an_interrupted_force_leaves_the_old_job_whole(launch, monkeypatch):
     launch()
     before, replace = job_files(), Path.replace
@@ -298,6 +299,7 @@ def test_an_interrupted_force_leaves_the_old_job_whole(launch, monkeypatch):
 
 
 @pytest.mark.parametrize("force", [[], ["--force"]])
+@pytest.mark.slow
 def test_launches_into_one_folder_leave_one_whole_job(launch, force):
     def run(gpus):
         words = ["launch", QWEN_30B, "--gpus", str(gpus), "--out", "job", *force]

@@ -35,6 +35,7 @@ def flat(values, prefix=""):
     }
 
 
+@pytest.mark.slow
 def test_the_published_constants_and_errors_are_those_of_a_new_fit():
     again, shipped = refit(), dict(fitted())
     assert again.pop("covered") == shipped.pop("covered")

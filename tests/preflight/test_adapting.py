@@ -53,6 +53,7 @@ def test_a_count_that_the_layout_cannot_use_names_the_nearest(name, count, neare
 
 
 @pytest.mark.parametrize("gpu", known_gpus())
+@pytest.mark.slow
 def test_every_recipe_moves_to_every_gpu_that_has_its_precision(gpu):
     lacking = {"a": ("fp8", "nvfp4"), "h": ("fp8mx", "nvfp4")}  # Ampere and Hopper.
     for name in registry.names():

@@ -241,6 +241,7 @@ def test_shipped_recipes_have_only_the_warnings_that_nvidias_choices_deserve():
         ), (name, code)
 
 
+@pytest.mark.slow
 def test_check_agrees_with_every_recorded_verdict_of_the_engine():
     despite_starting = Counter()
     for row in VERDICTS:

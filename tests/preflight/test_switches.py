@@ -53,6 +53,7 @@ def test_every_switch_of_the_config_and_of_the_recipes_has_a_record():
     assert switches - recorded - NO_SWITCHES == {"+dataset.return_padding_mask"}  # For mock images.
 
 
+@pytest.mark.slow
 def test_every_pair_of_every_recipe_is_trained_or_needs_a_gpu():
     trained = set().union(*cover().values())
     assert {
@@ -64,6 +65,7 @@ def test_every_pair_of_every_recipe_is_trained_or_needs_a_gpu():
     }
 
 
+@pytest.mark.slow
 def test_no_real_run_of_any_recipe_keeps_a_doubtful_switch():
     for case in distinct().values():
         assert not list(doubts(case.config())), case

@@ -21,6 +21,7 @@ from perf_recipes_preflight import (
     kinds_of,
     known_switches,
     main_pattern,
+    matmuls_of,
     settle,
     turn_off,
     unjudged_kinds,
@@ -104,7 +105,7 @@ def _memory_bound_bytes(cfg: ConfigContainer) -> int:
     parameters_by_kind = {
         kind.name: sum(
             matmul.parameters * (experts if matmul.is_routed else 1)
-            for matmul in kind.matmuls(model)
+            for matmul in matmuls_of(model, kind.name)
         )
         for kind in kinds_of(model)
     }

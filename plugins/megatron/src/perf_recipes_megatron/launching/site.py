@@ -44,8 +44,9 @@ class SharedKeys(Profile):
 class Site(SharedKeys):
     """Where and how a job runs: a cluster profile, with the options or keywords on top of it.
 
-    The keys that all launchers share are attributes, such as `container`, `python`, `account`
-    and `resubmit`. A launcher's own keys are items, such as `site["partition"]`.
+    The keys that all launchers share are attributes: those of `Profile`, and `job_name`, `job_dir`,
+    `cache_dir`, `mounts`, `python`, `env`, `pass_env`, `account`, `time` and `resubmit`.
+    A launcher's own keys are items, such as `site["partition"]`.
     """
 
     launcher: Launcher

@@ -1,17 +1,18 @@
 """The steps from a request to a job folder, which `launch` takes in Python and as a command."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from perf_recipes import ConfigContainer, parse_overrides
+from perf_recipes import ConfigContainer, RecipeError, parse_overrides
 from perf_recipes_cli import ConfigRequest, differences
 from perf_recipes_megatron.launching.exporting import adapt_for_export
 from perf_recipes_megatron.launching.folder import logs_of_other_configs, write_folder
 from perf_recipes_megatron.launching.installed import Launchers
-from perf_recipes_megatron.launching.job import Job
+from perf_recipes_megatron.launching.job import CONFIG_FILE, Job
 from perf_recipes_megatron.launching.notices import notices
 from perf_recipes_megatron.launching.preparing import prepare_job, use_mock_tokenizer
 from perf_recipes_megatron.launching.rehearsal import rehearsal_of, untried
@@ -36,6 +37,10 @@ class JobRequest:
 
     def resolve(self, request: ConfigRequest, config: ConfigContainer | None = None) -> Any:
         """Return `request.resolve(config)`, without the switches that would spoil the export."""
+        if self.rehearse and request.source and _is_config_of(self.out, request.source):
+            raise RecipeError(
+                f"the rehearsal would replace its own config in {self.out}; give it another --out"
+            )
         resolved = request.resolve(config)
         if self.export is not None:
             keep = resolved.config.keys_of(parse_overrides(request.overrides))
@@ -74,6 +79,12 @@ class JobRequest:
             downloads=job.downloads,
             untried=list(untried(job)),
         )
+
+
+def _is_config_of(folder: Path, source: str) -> bool:
+    config_file = os.path.realpath(folder / CONFIG_FILE)
+    sources = (os.path.realpath(source), os.path.realpath(Path(source, CONFIG_FILE)))
+    return os.path.exists(config_file) and config_file in sources
 
 
 def files_of(job: Job, out: Path) -> dict[str, str]:
