@@ -76,6 +76,20 @@ def test_a_file_of_format_version_1_opens_whole(name):
     assert (config.peft.dim, config.passthrough) == (16, {"model.moe_z_loss_coeff": 0.001})
 
 
+def test_the_vision_fields_keep_their_place_in_a_file():
+    # A log names its config by a hash of the file, so a new order would disown a job's logs.
+    saved = list(json.loads((DATA / "format_1.json").read_text())["model"])
+    now = list(load(DATA / "format_1.json").to_dict()["model"])
+    for earlier, later in [
+        ("mtp_loss_scaling_factor", "vision_num_layers"),
+        ("freeze_vision_model", "tensor_model_parallel_size"),
+        ("cuda_graph_modules", "vision_cuda_graph_impl"),
+        ("max_vision_cuda_graph_seq_length", "transformer_impl"),
+    ]:
+        assert saved.index(earlier) < saved.index(later)
+        assert now.index(earlier) < now.index(later)
+
+
 @pytest.mark.parametrize(
     "content",
     [

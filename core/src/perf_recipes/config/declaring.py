@@ -29,12 +29,19 @@ class Settings:
                 eq=False,
                 repr=False,
                 on_setattr=attrs.setters.NO_OP,
-                field_transformer=_own_fields_first,
+                field_transformer=_in_file_order,
             )
 
 
-def _own_fields_first(cls: type, fields: list[Any]) -> list[Any]:
-    return sorted(fields, key=lambda field: field.inherited)
+def _in_file_order(cls: type, fields: list[Any]) -> list[Any]:
+    """A class's own fields come first, and with them any inherited ones that it places there."""
+    placed_after = vars(cls).get("_PLACED_AFTER", {})
+    names = []
+    for field in fields:
+        if not field.inherited:
+            names += [field.name, *placed_after.get(field.name, ())]
+    by_name = {field.name: field for field in fields}
+    return [by_name[name] for name in dict.fromkeys([*names, *by_name])]
 
 
 class Field(NamedTuple):

@@ -1,7 +1,7 @@
 """The model section: architecture, parallel layout, memory savers and kernels."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import attrs
 
@@ -53,7 +53,17 @@ class Model(Vision, DeltaNet, Mamba, Experts, Mlp, Attention, ExtensibleSection)
 
     KEY = "model"
 
-    layer_kinds: list[str] = attrs.Factory(list)  # Repeated so that a file lists it first.
+    # A log names its config by a hash of the file, so the fields keep the order that files have.
+    _PLACED_AFTER: ClassVar[dict[str, tuple[str, ...]]] = {
+        "mtp_loss_scaling_factor": (
+            "vision_num_layers", "vision_hidden_size", "vision_ffn_hidden_size",
+            "vision_num_attention_heads", "freeze_language_model", "freeze_vision_model",
+        ),
+        "cuda_graph_modules": (
+            "vision_cuda_graph_impl", "vision_cuda_graph_scope", "max_vision_cuda_graph_seq_length",
+        ),
+    }  # fmt: skip
+    layer_kinds: list[str] = attrs.Factory(list)  # Repeated, so that it comes first.
 
     # How the engine builds the model.
     hf_model_id: str | None = None

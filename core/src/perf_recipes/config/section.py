@@ -39,7 +39,7 @@ class Section(Settings):
 
     def __init__(self, **settings: Any) -> None:
         self._belong_to(current_plugins() if self.plugins is installed_plugins else self.plugins)
-        for name, field in self._fields().items():
+        for name, field in fields_of(self._written_class()).items():
             vars(self)[name] = field.new_default()
         for name, value in settings.items():
             setattr(self, name, value)

@@ -3,12 +3,11 @@
 import os
 import shlex
 from pathlib import Path
-from typing import Any
 
 import attrs
 
 from perf_recipes import ConfigContainer, RecipeError, parse_overrides
-from perf_recipes_cli import ConfigRequest, differences
+from perf_recipes_cli import ConfigRequest, Resolved, differences
 from perf_recipes_megatron.launching.exporting import adapt_for_export
 from perf_recipes_megatron.launching.folder import logs_of_other_configs, write_folder
 from perf_recipes_megatron.launching.installed import Launchers
@@ -35,7 +34,7 @@ class JobRequest:
     mock_tokenizer: bool
     trust_remote_code: bool
 
-    def resolve(self, request: ConfigRequest, config: ConfigContainer | None = None) -> Any:
+    def resolve(self, request: ConfigRequest, config: ConfigContainer | None = None) -> Resolved:
         """Return `request.resolve(config)`, without the switches that would spoil the export."""
         if self.rehearse and request.source and _is_config_of(self.out, request.source):
             raise RecipeError(
