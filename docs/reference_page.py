@@ -19,12 +19,12 @@ FOR_USERS = {
         RecipeError PluginError PluginWarning
     """,
     "perf_recipes_preflight": """
-        check Problem ConfigError scale move for_engine for_task for_training with_weights
+        check Problem Remedy ConfigError scale move for_engine for_task for_training with_weights
         set_steps set_epochs Layout
     """,
     "perf_recipes_planner": """
-        estimate Estimate ways_to_fit plan plan_smallest plan_deadline Plan Candidate calibrate
-        Calibration
+        estimate Estimate StepTime StageMemory ways_to_fit plan plan_smallest plan_deadline Plan
+        Candidate calibrate Calibration
     """,
     "perf_recipes_megatron": "launch Launched report Report to_bridge",
 }
@@ -35,7 +35,7 @@ FOR_PLUGIN_AUTHORS = {
     "perf_recipes.tuning": "*",
     "perf_recipes.testing": "*",
     "perf_recipes_preflight": """
-        error warning layout_error Finding rules_in LayerRules Matmul Switch Harm
+        error warning layout_error Finding rules_in LayerRules Matmul Switch Harm Trait TRAINED
     """,
     "perf_recipes_planner": "LayerCost Block Saved block_of normed_input norm_and_residual_width",
     "perf_recipes_megatron": "Launcher ProfileKey Job Site Mount",
@@ -46,7 +46,7 @@ FOR_PLUGIN_AUTHORS = {
 }
 TOOLS = ("", "_preflight", "_planner", "_megatron", "_cli")
 # Their fields are settings, which `show --format yaml` lists.
-SECTIONS = ("ConfigContainer", "Model", "Cluster", "Dataset", "Tokenizer", "MixedPrecision", "Lora")
+SECTIONS = ("Model", "Cluster", "Dataset", "Tokenizer", "MixedPrecision", "Lora")
 INTRODUCTION = """# Python reference
 
 These are the names that users and plugin authors are meant to use. The packages export others,
@@ -101,7 +101,8 @@ def _entry(module: str, name: str) -> str:
         if isinstance(node, ast.ClassDef) and node.name == name:
             return _class(node)
         if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == name:
-            return f"{name}\n{_comment(_required(_text_of(following), name))}"
+            heading = name if isinstance(node.value, ast.Call) else _unparse(node)
+            return f"{heading}\n{_comment(_required(_text_of(following), name))}"
     for statement in body:
         for found in ast.walk(statement):
             if isinstance(found, ast.ImportFrom) and name in (alias.name for alias in found.names):

@@ -24,9 +24,7 @@ def test_list_shows_layout_and_published_result(cli):
     assert lines[1].split()[1:] == ["EP=16", "DP=16", "1024", "13,011"]
     assert len(json.loads(cli("list", "--json").stdout)) == len(RECIPES)
     assert len(json.loads(cli("list", "super", "--published", "--json").stdout)) == 3
-    assert (
-        "The gpu is one of b200, b300, gb200, gb300 or h100" in cli("list", "--gpu", "h200").stderr
-    )
+    assert "whose gpu is b200, b300, gb200, gb300 or h100" in cli("list", "--gpu", "h200").stderr
 
 
 def test_list_shows_fsdp_in_a_layout(cli):

@@ -52,7 +52,7 @@ def test_evolving_deepseek_keeps_its_latent_attention():
 
 
 def test_fields_have_their_types_and_defaults():
-    assert attrs.fields(Model).seq_length.default == 4096
+    assert attrs.fields(Model).seq_length.default == Model.seq_length == 4096
     assert attrs.fields(Model).sequence_parallel.type is bool
     assert attrs.fields(type(registry.get(GPT_OSS).model)).window_size.default is None
     assert "kv_lora_rank" not in attrs.fields_dict(type(registry.get(LLAMA_8B).model))
@@ -119,3 +119,10 @@ def test_a_plugins_fields_survive_copying_and_pickling(name, duplicate):
     assert twin == config
     assert twin.model.layers == config.model.layers
     assert attrs.evolve(twin.model) == config.model
+
+
+def test_merged_variables_are_still_checked():
+    pinned = registry.get(LLAMA_8B).env_vars
+    assert (pinned | {"MINE": "1"}).data["MINE"] == 1
+    with pytest.raises(RecipeError, match="no name for an environment variable"):
+        pinned | {"not a name": 1}

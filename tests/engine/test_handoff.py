@@ -8,7 +8,15 @@ import torch
 import manual
 from driver import ANY_FOLDER, flatten, job, start
 from hf_edits import HF_EDITS, IGNORED, REFUSED
-from perf_recipes import RecipeError, load, parse_overrides, registry
+from perf_recipes import (
+    Architecture,
+    RecipeError,
+    Registry,
+    hookimpl,
+    load,
+    parse_overrides,
+    registry,
+)
 from perf_recipes_megatron import to_bridge
 from perf_recipes_preflight import check, for_training
 from reference import CHUNKS, LLAMA_8B, PP, QWEN35, QWEN_30B, SFT, SUPER_B300, TP, VP, edited
@@ -197,3 +205,36 @@ def test_a_rehearsal_starts(cli, name):
     config = load("job/config.yaml")
     config.checkpoint.pretrained_checkpoint = None
     assert start(config).model.num_layers == 4 * config.model.positions_per_layer
+
+
+class Mistral:
+    @hookimpl
+    def perf_recipes_architectures(self):
+        return [Architecture("MistralForCausalLM", "mistral", kinds=("window_attention",))]
+
+
+@pytest.mark.parametrize(
+    ("values", "changes", "expected"),
+    [
+        ({"sliding_window": 1024}, {}, (1023, 0)),
+        ({"sliding_window": 1024}, {"model.window_size": None}, None),
+        ({"sliding_window": None}, {}, None),
+        ({}, {}, None),  # Transformers' default of 4,096 is not what was checked and estimated.
+    ],
+)
+def test_the_engine_builds_the_window_that_the_config_has(values, changes, expected):
+    shape = {
+        "architectures": ["MistralForCausalLM"],
+        "model_type": "mistral",
+        "dtype": "bfloat16",
+        "num_hidden_layers": 2,
+        "hidden_size": 1024,
+        "intermediate_size": 4096,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 8,
+        "vocab_size": 32000,
+    }
+    config = Registry({"mistral": Mistral()}).from_hf(shape | values)
+    config.update(changes)
+    window = start(config).model.window_size
+    assert (window and tuple(window)) == expected

@@ -12,14 +12,18 @@ from perf_recipes import (
     Model,
     PluginError,
     PluginWarning,
+    RecipeError,
     Registry,
     hookimpl,
     registry,
 )
+from perf_recipes_deepseek import plugin as deepseek
 from perf_recipes_gpt_oss import plugin as gpt_oss
 from perf_recipes_llama import plugin as llama
-from perf_recipes_planner import estimate
-from reference import GPT_OSS, LLAMA_8B, MODELS, one_recipe_per_model
+from perf_recipes_megatron.translate.hugging_face import exported_values
+from perf_recipes_planner import Block, LayerCost, Saved, estimate
+from perf_recipes_preflight import LayerRules, Matmul, check
+from reference import DEEPSEEK, GPT_OSS, LLAMA_8B, MODELS, NANO, edited, one_recipe_per_model
 
 ACME = {
     "architectures": ["AcmeForCausalLM"],
@@ -114,6 +118,36 @@ def test_two_plugins_that_vouch_differently_for_one_architecture_are_both_named(
         Registry(plugins).from_hf(ACME)
 
 
+class Rival:
+    @hookimpl
+    def perf_recipes_architectures(self):
+        return [Architecture("DeepseekV3ForCausalLM", "deepseek_v3")]
+
+    @hookimpl
+    def perf_recipes_layer_rules(self):
+        return [LayerRules("latent_attention", lambda model: [])]
+
+    @hookimpl
+    def perf_recipes_layer_costs(self):
+        return [LayerCost("latent_attention", lambda model, matmuls: Block(kind="attn"))]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_family_keeps_its_architecture_and_its_kind_against_a_rival(order):
+    plugins = dict([("deepseek", deepseek), ("rival", Rival())][::order])
+    with pytest.warns(PluginWarning, match="plugin rival: .* belongs to plugin deepseek") as warned:
+        result = estimate(Registry(plugins).get(DEEPSEEK))
+    assert len(warned) == 3
+    assert result == estimate(registry.get(DEEPSEEK))
+
+
+def test_an_export_says_that_a_window_was_turned_off():
+    config = Registry({"acme": plugin_with(architectures=[acme("window_attention")])}).from_hf(ACME)
+    assert exported_values(config)["sliding_window"] == 256
+    config.model.window_size = None
+    assert exported_values(config)["sliding_window"] is None
+
+
 def test_any_architecture_can_list_windows_without_another_family():
     plain = Registry({"acme": plugin_with(architectures=[acme()])}).from_hf(ACME)
     windowed = Registry({"acme": plugin_with(architectures=[acme("window_attention")])}).from_hf(
@@ -143,6 +177,102 @@ def test_a_vision_tower_is_read_only_where_it_is_listed():
 def test_an_unvouched_architecture_gets_no_plugins_kind():
     values = MODELS["deepseek-ai/DeepSeek-V3"] | {"architectures": ["Other"], "model_type": "other"}
     assert "latent_attention" not in Model.from_hf(values).kinds
+
+
+def kind_plugin(kind, matmuls=(), block=None, **architecture):
+    class Plugin:
+        @hookimpl
+        def perf_recipes_layer_kinds(self):
+            return [kind]
+
+        @hookimpl
+        def perf_recipes_architectures(self):
+            return [acme(kind.name)._replace(**architecture)]
+
+        @hookimpl
+        def perf_recipes_layer_rules(self):
+            return [LayerRules(kind.name, lambda model: matmuls)]
+
+        @hookimpl
+        def perf_recipes_layer_costs(self):
+            fields = {"kind": kind.name, **(block or {})}
+            return [LayerCost(kind.name, lambda model, matmuls: Block(matmuls=matmuls, **fields))]
+
+    return Registry({"acme": Plugin()})
+
+
+GATE = LayerKind("gate", Span, places=lambda model: [True])
+
+
+@pytest.mark.parametrize(
+    ("make_config", "reason"),
+    [
+        (lambda: kind_plugin(GATE._replace(replaces="atention")).from_hf(ACME), "gate replaces atention"),
+        (lambda: edited(DEEPSEEK, {"model.window_size": [127, 0]}), "window_attention replaces attention"),
+        (lambda: edited(NANO, {"model.window_size": [127, 0]}), "the hybrid pattern has no letter"),
+    ],
+)  # fmt: skip
+def test_a_kind_that_has_no_place_is_not_dropped_in_silence(make_config, reason):
+    config = make_config()
+    (problem,) = [problem for problem in check(config) if problem.code == "layer-unplaced"]
+    assert reason in problem.message
+    with pytest.raises(RecipeError, match=reason):
+        estimate(config)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "named"),
+    [
+        ({"matmuls": [Matmul("up", -8, 8, "outputs")]}, "inputs=-8"),
+        ({"matmuls": [Matmul("up", None, 8, "outputs")]}, "inputs=None"),
+        ({"matmuls": [Matmul("up", 8, 8, "output")]}, "split is outputs, inputs or tokens"),
+        ({"block": {"saved": (Saved(float("nan"), "split"),)}}, "width=nan"),
+        ({"block": {"saved": (Saved(-1, "split"),)}}, "width=-1"),
+        ({"block": {"saved": (Saved(1, "splat"),)}}, "splat"),
+        ({"block": {"saved": (Saved(1, "split", feeds="up"),)}}, "feeds up"),
+        ({"block": {"kernels": "six"}}, "kernels='six'"),
+    ],
+)
+def test_no_estimate_is_made_from_nonsense(wrong, named):
+    with pytest.raises(RecipeError, match=f"the cost of gate failed.*{named}"):
+        estimate(kind_plugin(GATE, **wrong).from_hf(ACME))
+
+
+def test_a_field_that_a_plugin_misspells_is_blamed_on_the_plugin():
+    with pytest.raises(PluginError, match=r"plugin acme: .* sets model\.qk_layernom"):
+        kind_plugin(GATE, implies={"qk_layernom": True}).from_hf(ACME)
+    with pytest.raises(PluginError, match=r"plugin acme: .* sets model\.spam"):
+        kind_plugin(GATE._replace(read_hf=lambda values: {"spam": 1})).from_hf(ACME)
+
+
+def test_a_plugins_tower_is_counted_once_and_accounts_for_its_section():
+    tower = LayerKind(
+        "audio",
+        Span,
+        hf_section="audio_config",
+        hf_keys={"depth": "span"},
+        precedes_layers=lambda model: bool(model.span),
+    )
+    own = kind_plugin(tower, [Matmul("up", 64, 32, "outputs", 3)], {"tokens_per_sample": 100})
+    values = ACME | {"sliding_window": None}
+    plain, heard = own.from_hf(values), own.from_hf(values | {"audio_config": {"depth": 3}})
+    assert estimate(heard).parameters - estimate(plain).parameters == 3 * 64 * 32
+    assert not estimate(heard).unaccounted
+
+
+@pytest.mark.parametrize(
+    ("recipe", "key", "value", "field"),
+    [
+        (LLAMA_8B, "num_hidden_layers", 4, "model.num_layers"),
+        (GPT_OSS, "sliding_window", 64, "model.window_size"),
+        (GPT_OSS, "sliding_window", None, "model.window_size"),
+    ],
+)
+def test_a_hugging_face_value_that_a_field_overrules_names_the_field(recipe, key, value, field):
+    problems = check(edited(recipe, {f"model.hf_config.{key}": value}))
+    fixes = {problem.code: problem.fix for problem in problems}
+    assert field in fixes["hf-value-overruled"]
+    assert "architecture-key" not in fixes
 
 
 VOUCHING = """

@@ -287,3 +287,14 @@ print(*sys.modules)
     imported = site.python("-c", script).stdout.split()
     assert "perf_recipes_megatron.hookspecs" in imported
     assert {"click", "jinja2", "perf_recipes_megatron.launching"}.isdisjoint(imported)
+
+
+def test_a_rehearsal_also_shrinks_a_keys_default():
+    queue = attrs.evolve(QUEUE, default="long", for_rehearsal=lambda name: "short")
+    launch(config_with(site=mine(keys=[queue])), "job", launcher="mine", rehearse=True)
+    assert "1-short" in Path("job/go.sh").read_text()
+
+
+def test_mounts_that_no_container_uses_are_named():
+    job = launch(config_with(site=mine()), "job", launcher="mine", mounts=["/data"])
+    assert any("does not use the mounts" in notice for notice in job.notices)

@@ -10,6 +10,7 @@ from random_edits import random_edit
 from reference import (
     CHUNKS,
     CP,
+    DEEPSEEK,
     EP,
     ETP,
     GBS,
@@ -184,6 +185,8 @@ EXAMPLES = {
     "vision-stage": (VL, f"{FIRST}=2"),
     "vocabulary": (LLAMA_8B, "model.vocab_size=50000"),
     "whole-nodes": (LLAMA_8B, f"{GPUS}=12"),
+    "layer-unplaced": (DEEPSEEK, "model.window_size=[127,0]"),
+    "hf-value-overruled": (LLAMA_8B, "model.hf_config.num_hidden_layers=4"),
     "window-layers": (LLAMA_8B, "model.window_size=[127,0] model.window_attn_skip_freq=[1,0]"),
     "window-with-cp": (LLAMA_8B, f"model.window_size=[127,0] {CP}=2"),
 }
@@ -191,6 +194,8 @@ ONLY_ADVICE = {
     "weights-unconvertible",
     "task-mixture",
     "layer-unjudged",
+    "layer-unplaced",
+    "hf-value-overruled",
     "architecture-key",
     "architecture-unchecked",
     "hf-config",

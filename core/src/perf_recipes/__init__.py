@@ -25,7 +25,7 @@ from perf_recipes.files import (
 )
 from perf_recipes.hardware import Gpu, find_gpu, known_gpus
 from perf_recipes.hookspecs import hookimpl, hookspec
-from perf_recipes.kinds.claims import known_kinds
+from perf_recipes.kinds.claims import known_kinds, records_by_kind
 from perf_recipes.kinds.record import LayerKind
 from perf_recipes.naming import TASKS, RecipeName
 from perf_recipes.plugins import Plugins, items_of
@@ -77,6 +77,7 @@ __all__ = [
     "recipe",
     "recipes_by_gpu",
     "recipes_in",
+    "records_by_kind",
     "registry",
     "save",
     "to_json",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from perf_recipes import hookspecs
-from perf_recipes.plugins import Plugins
+from perf_recipes.plugins import Plugin, Plugins
 
 Choices = Mapping[str, tuple[Any, ...]]
 """Values by Hugging Face key. `rope.KEY` is an entry of rope_scaling or rope_parameters, and
@@ -54,7 +54,12 @@ class Architecture(NamedTuple):
 
 
 def known_architectures(plugins: Plugins) -> dict[str, Architecture]:
-    return plugins.records(hookspecs.perf_recipes_architectures, Architecture)
+    def claim(plugin: Plugin, name: str) -> int:
+        """A family outranks a plugin that only vouches, so that its recipes stay as they are."""
+        of_a_family = (hookspecs.perf_recipes_register, hookspecs.perf_recipes_model_from_hf)
+        return sum(plugins.implements(plugin, hook) for hook in of_a_family)
+
+    return plugins.records(hookspecs.perf_recipes_architectures, Architecture, claim=claim)
 
 
 def named_architecture(hf_config: Mapping[str, Any], plugins: Plugins) -> Architecture | None:

@@ -120,12 +120,18 @@ class Plugins:
             yield from ((plugin, item) for item in items_of(answer))
 
     def records(
-        self, spec: Spec, kind: type[_Record], built_in: Iterable[Any] = ()
+        self,
+        spec: Spec,
+        kind: type[_Record],
+        built_in: Iterable[Any] = (),
+        *,
+        claim: Callable[[Plugin, str], int] = lambda plugin, name: 0,
     ) -> dict[str, _Record]:
         """Return the records that a hook gives, by name. The hook is called only once.
 
-        A plugin cannot replace a built-in record. An exception in a function that is a field of
-        a plugin's record becomes a PluginError.
+        A plugin cannot replace a built-in record. Of two plugins that give one name, the one with
+        the higher `claim` keeps it, and a tie is an error for `require_one_owner`. An exception in
+        a function that is a field of a plugin's record becomes a PluginError.
         """
         found: dict[str, _Record] | None = self.cache.get(kind)
         if found is not None:
@@ -136,7 +142,7 @@ class Plugins:
                 return self._being_gathered[kind]
             found = self._being_gathered[kind] = {record.name: record for record in built_in}
             try:
-                self._gather(spec, kind, found)
+                self._gather(spec, kind, found, claim)
             finally:
                 del self._being_gathered[kind]
             self.cache[kind] = found
@@ -151,29 +157,50 @@ class Plugins:
         if dispute := self._disputes.get((kind, name)):
             raise PluginError(dispute)
 
-    def _gather(self, spec: Spec, kind: type, found: dict[str, Any]) -> None:
+    def implements(self, plugin: Plugin, spec: Spec) -> bool:
+        """Return whether a plugin has this hook."""
+        return any(other is plugin for other, _ in self.implementations(spec))
+
+    def _gather(
+        self, spec: Spec, kind: type, found: dict[str, Any], claim: Callable[[Plugin, str], int]
+    ) -> None:
         given = dict(found)
         for plugin, record in self.collect(spec):
             if not isinstance(record, kind):
                 plugin.report(f"{spec.__name__} gave {record!r}, which is no {kind.__name__}")
-            elif fault := getattr(record, "fault", None):
+                continue
+            if fault := getattr(record, "fault", None):
                 plugin.report(f"{spec.__name__} gave a wrong {kind.__name__}: {fault}")
-            elif (name := record.name) not in given:  # type: ignore[attr-defined]
-                given[name], self._owners[kind, name] = record, plugin
-                found[name] = record if plugin.is_built_in else guarded(record, plugin.name)
-            elif given[name] != record:
-                self._report_rival(kind, name, plugin)
+                continue
+            name = record.name  # type: ignore[attr-defined]
+            if name in given and (
+                given[name] == record or not self._takes_over(kind, name, plugin, claim)
+            ):
+                continue
+            given[name], self._owners[kind, name] = record, plugin
+            found[name] = record if plugin.is_built_in else guarded(record, plugin.name)
 
-    def _report_rival(self, kind: type, name: str, rival: Plugin) -> None:
+    def _takes_over(
+        self, kind: type, name: str, rival: Plugin, claim: Callable[[Plugin, str], int]
+    ) -> bool:
+        """Settle a second, different record of one name, and warn whoever loses."""
         owner = self.owner_of(kind, name)
         if owner is None or owner.is_built_in:
             rival.report(f"{name} is already defined, and stays as it was")
-            return
-        both = " and ".join(sorted((str(owner), str(rival))))
-        dispute = f"the {kind.__name__} {name} is defined by both {both}; uninstall or block one"
-        self._disputes[kind, name] = dispute
-        owner.report(dispute)
-        rival.report(dispute)
+            return False
+        lead = claim(rival, name) - claim(owner, name)
+        if lead == 0:
+            both = " and ".join(sorted((str(owner), str(rival))))
+            dispute = f"the {kind.__name__} {name} is defined by both {both}"
+            self._disputes[kind, name] = dispute = f"{dispute}; uninstall or block one"
+            owner.report(dispute)
+            rival.report(dispute)
+            return False
+        winner, loser = (rival, owner) if lead > 0 else (owner, rival)
+        if winner is rival:
+            self._disputes.pop((kind, name), None)
+        loser.report(f"its {kind.__name__} {name} is not used: that belongs to plugin {winner}")
+        return winner is rival
 
     def ask(
         self,

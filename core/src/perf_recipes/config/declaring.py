@@ -31,6 +31,11 @@ class Settings:
                 on_setattr=attrs.setters.NO_OP,
                 field_transformer=_in_file_order,
             )
+            # attrs removes the defaults from the class, and programs read them there.
+            for field in attrs.fields(cls):  # type: ignore[arg-type]
+                is_plain = not hasattr(field.default, "factory") and field.name == field.alias
+                if is_plain and not field.inherited:
+                    setattr(cls, field.name, field.default)
 
 
 def _in_file_order(cls: type, fields: list[Any]) -> list[Any]:

@@ -29,6 +29,14 @@ class EnvVars(dict[str, str | int]):
         self[name] = self.get(name, value)
         return self[name]
 
+    def __or__(self, other: Mapping[str, str | int], /) -> "EnvVars":  # type: ignore[override]
+        return EnvVars({**self, **other})
+
+    @property
+    def data(self) -> "EnvVars":
+        """The variables themselves, for programs that take this for a UserDict."""
+        return self
+
     def copy(self) -> "EnvVars":
         twin = EnvVars()
         dict.update(twin, self)

@@ -1,12 +1,13 @@
 """Moving the dimensions of a Hugging Face config into typed fields."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from perf_recipes.architectures import Architecture, named_architecture
-from perf_recipes.errors import InvalidValueError, blaming
+from perf_recipes.config.spellings import OWNERS
+from perf_recipes.errors import InvalidValueError, PluginError, blaming
 from perf_recipes.kinds.built_in import BASE_LAYER, ON_EVERY_MODEL
-from perf_recipes.kinds.claims import known_kinds
+from perf_recipes.kinds.claims import claimants, field_claim, known_kinds
 from perf_recipes.kinds.record import LayerKind
 from perf_recipes.plugins import Plugins
 
@@ -20,7 +21,9 @@ _GENERAL_FIELDS = {
 _REQUIRED = ("hidden_size", "num_attention_heads", "vocab_size")
 
 
-def fields_from_hf(hf_config: Mapping[str, Any], plugins: Plugins) -> dict[str, Any]:
+def fields_from_hf(
+    hf_config: Mapping[str, Any], plugins: Plugins, model_fields: Collection[str]
+) -> dict[str, Any]:
     """Return the model fields for a Hugging Face config, whose other values become `hf_config`."""
     text = dict(text_values(hf_config))
     if missing := [key for key in _REQUIRED if text.get(key) is None]:
@@ -51,7 +54,27 @@ def fields_from_hf(hf_config: Mapping[str, Any], plugins: Plugins) -> dict[str, 
             section = rest[kind.hf_section] = dict(rest[kind.hf_section])
             fields |= _read(kind, section)
             fields |= _lift(section, kind.hf_keys)
+
+    for name in fields:
+        is_known = name in model_fields or field_claim(name) in claimants(plugins)
+        if not is_known and field_claim(name) not in OWNERS:
+            owner = plugins.owner_of(Architecture, architecture.name)
+            raise PluginError(
+                f"plugin {owner}: the architecture {architecture.name}, or a kind of layer that it "
+                f"lists, sets model.{name}, which does not exist"
+            )
     return {**fields, "hf_config": rest}
+
+
+def fields_by_hf_key(model: Any) -> dict[str, list[str]]:
+    """Return the fields that hold the value of each of a model's Hugging Face keys."""
+    fields = {key: [field] for key, field in _GENERAL_FIELDS.items()}
+    for name, kind in model.kind_records.items():
+        if name in model.kinds and not kind.hf_section:
+            fields |= {key: [field] for key, field in kind.hf_keys.items()}
+            if kind.write_hf:
+                fields |= {key: list(kind.field_names) for key in kind.write_hf(model)}
+    return fields
 
 
 def _read(kind: LayerKind, values: dict[str, Any]) -> dict[str, Any]:

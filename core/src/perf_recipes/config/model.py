@@ -7,7 +7,7 @@ import attrs
 
 from perf_recipes.architectures import Architecture, vouched_architecture
 from perf_recipes.config.extensible import ExtensibleSection
-from perf_recipes.config.hf import fields_from_hf, text_values
+from perf_recipes.config.hf import fields_by_hf_key, fields_from_hf, text_values
 from perf_recipes.config.repeats import limit_expansion, limit_length
 from perf_recipes.config.values import Among, Count, Layers, LayersOrZero, Natural, Range, Ratio
 from perf_recipes.errors import InvalidValueError, one_of
@@ -17,7 +17,7 @@ from perf_recipes.kinds.delta_net import DeltaNet
 from perf_recipes.kinds.experts import Experts
 from perf_recipes.kinds.mamba import Mamba
 from perf_recipes.kinds.mlp import Mlp
-from perf_recipes.kinds.placing import Layer, place_kinds
+from perf_recipes.kinds.placing import Layer, place_kinds, places_of
 from perf_recipes.kinds.record import LayerKind
 from perf_recipes.kinds.vision import Vision
 from perf_recipes.plugins import current_plugins
@@ -146,7 +146,7 @@ class Model(Vision, DeltaNet, Mamba, Experts, Mlp, Attention, ExtensibleSection)
     @classmethod
     def from_hf(cls, hf_config: Mapping[str, Any], **settings: Any) -> "Model":
         """Return a model for the values of a config.json. `settings` add what those do not say."""
-        fields = fields_from_hf(hf_config, current_plugins()) | settings
+        fields = fields_from_hf(hf_config, current_plugins(), cls._fields()) | settings
         if "num_layers" not in fields:
             raise InvalidValueError("the Hugging Face config lacks num_hidden_layers")
         return cls(**fields)
@@ -169,6 +169,11 @@ class Model(Vision, DeltaNet, Mamba, Experts, Mlp, Attention, ExtensibleSection)
         return text_values(self.hf_config)
 
     @property
+    def fields_by_hf_key(self) -> Mapping[str, list[str]]:
+        """The fields that hold the value of each Hugging Face key, in place of `hf_config`."""
+        return fields_by_hf_key(self)
+
+    @property
     def layers(self) -> tuple[Layer, ...]:
         """Each layer, as the kinds of its parts."""
         if self.hybrid_layer_pattern:
@@ -189,6 +194,22 @@ class Model(Vision, DeltaNet, Mamba, Experts, Mlp, Attention, ExtensibleSection)
             if kind.precedes_layers and kind.precedes_layers(self):
                 names.add(kind.name)
         return frozenset(names)
+
+    @property
+    def unplaced_kinds(self) -> list[LayerKind]:
+        """The kinds that its settings ask for, and that no layer has a place for."""
+        return self.derived(Model._unplaced_kinds) if self.layer_kinds else []
+
+    def _unplaced_kinds(self) -> list[LayerKind]:
+        records = self.kind_records
+        replaced = {records[name].replaces for name in self.kinds if name in records}
+        return [
+            kind
+            for name, kind in records.items()
+            if name in self.layer_kinds
+            and name not in self.kinds | replaced
+            and any(places_of(self, kind)[: self.num_layers])
+        ]
 
     @property
     def kind_records(self) -> Mapping[str, LayerKind]:

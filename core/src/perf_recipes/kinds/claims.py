@@ -1,13 +1,16 @@
 """Which kinds of layer exist, and which of them owns a field or a letter."""
 
 from collections.abc import Collection
+from typing import TypeVar
 
 from perf_recipes import hookspecs
 from perf_recipes.config.declaring import fields_of
 from perf_recipes.errors import PluginError
 from perf_recipes.kinds import built_in
 from perf_recipes.kinds.record import LayerKind
-from perf_recipes.plugins import Plugins, current_plugins
+from perf_recipes.plugins import Plugin, Plugins, Spec, current_plugins
+
+_Record = TypeVar("_Record")
 
 
 def known_kinds(plugins: Plugins | None = None) -> dict[str, LayerKind]:
@@ -15,6 +18,16 @@ def known_kinds(plugins: Plugins | None = None) -> dict[str, LayerKind]:
     plugins = plugins or current_plugins()
     plugins.include(built_in)
     return plugins.records(hookspecs.perf_recipes_layer_kinds, LayerKind)
+
+
+def records_by_kind(plugins: Plugins, spec: Spec, record: type[_Record]) -> dict[str, _Record]:
+    """Return a tool's record for each kind of layer. The kind's own plugin outranks any other."""
+
+    def claim(plugin: Plugin, name: str) -> int:
+        known_kinds(plugins)
+        return plugin is plugins.owner_of(LayerKind, name)
+
+    return plugins.records(spec, record, claim=claim)
 
 
 def field_claim(name: str) -> str:

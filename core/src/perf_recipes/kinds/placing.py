@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from perf_recipes.errors import blaming
+from perf_recipes.kinds import window
 from perf_recipes.kinds.built_in import BASE_LAYER
 from perf_recipes.kinds.record import LayerKind
 
@@ -21,14 +22,30 @@ class _Placement(NamedTuple):
 
 def place_kinds(model: Any, kinds: Iterable[LayerKind]) -> tuple[Layer, ...]:
     """Return the layers of a model that has no hybrid pattern."""
-    placements = []
-    for kind in kinds:
-        if kind.places:
-            with blaming(f"places of {kind.name}"):
-                in_layer = tuple(map(bool, kind.places(model) or ()))
-            if in_layer:
-                placements.append(_Placement(kind.name, kind.replaces, in_layer))
+    placements = [
+        _Placement(kind.name, kind.replaces, in_layer)
+        for kind in sorted(kinds, key=_turn)
+        if (in_layer := places_of(model, kind))
+    ]
     return _layers(model.num_layers, tuple(placements))
+
+
+def places_of(model: Any, kind: LayerKind) -> tuple[bool, ...]:
+    """Return whether each layer asks for a kind. The answer repeats over the layers."""
+    if kind.places is None:
+        return ()
+    with blaming(f"places of {kind.name}"):
+        answer = kind.places(model) or ()
+        if isinstance(answer, str):
+            raise TypeError(f"{answer!r} is text, and not a value for each layer")
+        return tuple(map(bool, answer))
+
+
+def _turn(kind: LayerKind) -> int:
+    """A window goes on the ordinary attention that other kinds have left."""
+    if kind.replaces == window.KIND.name:
+        return 2
+    return 1 if kind is window.KIND else 0
 
 
 @functools.lru_cache(maxsize=256)

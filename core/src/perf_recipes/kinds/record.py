@@ -31,7 +31,7 @@ class LayerKind(NamedTuple):
     recompute_modules: tuple[str, ...] = ()
     """The values that it adds to `model.recompute_modules`."""
     write_hf: Callable[[Any], Mapping[str, Any]] | None = None
-    """Given a model, returns the Hugging Face values that `read_hf` popped, for an export."""
+    """Given a model with its fields, returns the values that `read_hf` popped, for an export."""
     hf_section: str | None = None
     """The nested config that it reads, such as `vision_config`. None: the language model's."""
     precedes_layers: Callable[[Any], bool] | None = None

@@ -32,8 +32,7 @@ def _read_hf(values: dict[str, Any]) -> dict[str, Any]:
     if values.get("use_sliding_window") is False:
         return {}
     fields: dict[str, Any] = {}
-    if values.get("sliding_window") is not None:
-        tokens = values.pop("sliding_window")
+    if (tokens := values.pop("sliding_window", None)) is not None:
         # What is no number is left for the field to refuse.
         fields["window_size"] = [tokens - 1 if isinstance(tokens, int) else tokens, 0]
     if layer_types := values.pop("layer_types", None):
@@ -44,6 +43,8 @@ def _read_hf(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _write_hf(model: Any) -> dict[str, Any]:
+    if not model.window_size:
+        return {"sliding_window": None}  # Left out, it could mean Transformers' default.
     values: dict[str, Any] = {"sliding_window": _tokens(model)}
     if model.window_attn_skip_freq:
         values["layer_types"] = [

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
         normed_input,
     )
     from perf_recipes_planner.cost.kinds import block_of
+    from perf_recipes_planner.cost.memory import StageMemory
+    from perf_recipes_planner.cost.step_time import StepTime
     from perf_recipes_planner.estimates import Estimate, estimate
     from perf_recipes_planner.planning import Candidate, Plan, plan
     from perf_recipes_planner.sizing import plan_deadline, plan_smallest
@@ -26,6 +28,8 @@ __all__ = [
     "LayerCost",
     "Plan",
     "Saved",
+    "StageMemory",
+    "StepTime",
     "block_of",
     "calibrate",
     "estimate",
@@ -43,6 +47,8 @@ _NAMES_BY_MODULE = {
     "calibration": ("Calibration", "calibrate"),
     "cost.blocks": ("Block", "LayerCost", "Saved", "norm_and_residual_width", "normed_input"),
     "cost.kinds": ("block_of",),
+    "cost.memory": ("StageMemory",),
+    "cost.step_time": ("StepTime",),
     "estimates": ("Estimate", "estimate"),
     "planning": ("Candidate", "Plan", "plan"),
     "sizing": ("plan_deadline", "plan_smallest"),

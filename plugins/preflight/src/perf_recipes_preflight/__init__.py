@@ -43,7 +43,13 @@ from perf_recipes_preflight.hf_findings import unaccounted_keys, unconvertible_v
 from perf_recipes_preflight.hf_values import architecture_of, rope_of, text_values
 from perf_recipes_preflight.hookspecs import perf_recipes_check as check_hookspec
 from perf_recipes_preflight.layers.attention import ATTENTION, kernel_rules
-from perf_recipes_preflight.layers.kinds import kinds_of, matmuls_of, rules_by_kind, unjudged_kinds
+from perf_recipes_preflight.layers.kinds import (
+    kinds_of,
+    matmuls_of,
+    rules_by_kind,
+    unjudged_kinds,
+    why_unplaced,
+)
 from perf_recipes_preflight.layers.record import LayerRules, Matmul
 from perf_recipes_preflight.layout import KEYS, SPLIT_FIELDS, Layout, as_settings
 from perf_recipes_preflight.origin import registry_of
@@ -53,7 +59,7 @@ from perf_recipes_preflight.pipeline import (
     layout_string,
     main_pattern,
 )
-from perf_recipes_preflight.problems import Problem, as_overrides, spell
+from perf_recipes_preflight.problems import Problem, Remedy, as_overrides, spell
 from perf_recipes_preflight.published import published_for
 from perf_recipes_preflight.remedies import divisors, multiples_around
 from perf_recipes_preflight.rulebook import (
@@ -80,7 +86,7 @@ from perf_recipes_preflight.switches.judging import (
     known_switches,
     turn_off,
 )
-from perf_recipes_preflight.switches.record import EVERY_TRAIT, TRAINED, Harm, Switch
+from perf_recipes_preflight.switches.record import EVERY_TRAIT, TRAINED, Harm, Switch, Trait
 
 __all__ = [
     "ATTENTION",
@@ -104,8 +110,10 @@ __all__ = [
     "Layout",
     "Matmul",
     "Problem",
+    "Remedy",
     "Rule",
     "Switch",
+    "Trait",
     "architecture_of",
     "as_overrides",
     "as_settings",
@@ -172,5 +180,6 @@ __all__ = [
     "use_training_numerics",
     "warning",
     "weight_shard_replicas",
+    "why_unplaced",
     "with_weights",
 ]

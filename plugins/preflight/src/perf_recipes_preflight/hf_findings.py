@@ -32,7 +32,7 @@ _BUILDABLE = ("ForCausalLM", "ForConditionalGeneration")
 # Bookkeeping, and numbers that change what is learnt but no shape.
 _HARMLESS = frozenset((
     *_ALWAYS_TAKES, *_TYPES, "architectures", "model_type", "auto_map", "text_config",
-    "vision_config", "vocab_size", "transformers_version", "quantization_config", "use_cache",
+    "vocab_size", "transformers_version", "quantization_config", "use_cache",
     "pretraining_tp", "rope_theta", "rope_scaling", "rope_parameters", "attention_dropout",
     "hidden_dropout", "layer_norm_epsilon", "norm_eps", "norm_topk_prob", "router_aux_loss_coef",
     "routed_scaling_factor", "output_router_logits", "return_dict", "name_or_path",
@@ -46,6 +46,8 @@ class HfFindings(NamedTuple):
     """The values that the engine takes no notice of, by key."""
     unaccounted: list[str]
     """The keys that no field holds, and that are not known to be harmless."""
+    overruled: dict[str, list[str]]
+    """The keys that have a value of their own although fields hold it, each with those fields."""
 
 
 def hf_findings(model: Model) -> HfFindings:
@@ -54,11 +56,11 @@ def hf_findings(model: Model) -> HfFindings:
 
 def _shared_findings(model: Model) -> HfFindings:
     """All configs of a model have the same Hugging Face values, so those are judged once."""
-    key = (HfFindings, pickle.dumps(model.hf_config), model.has_vision)
+    key = (HfFindings, pickle.dumps(model.hf_config), model.kinds)
     if (found := model.plugins.cache.get(key)) is None:
         known, text = model.architecture, text_values(model)
         ignored = dict(_values_outside(text, rope_of(text), known.assumes)) if known else {}
-        found = HfFindings(list(_refusals(model)), ignored, _unaccounted(model))
+        found = HfFindings(list(_refusals(model)), ignored, _unaccounted(model), _overruled(model))
         model.plugins.cache[key] = found
     return found
 
@@ -115,14 +117,33 @@ def unaccounted_keys(cfg: ConfigContainer) -> list[str]:
 def _unaccounted(model: Model) -> list[str]:
     values, known = {**model.hf_config, **text_values(model)}, model.architecture
     names = values.keys() - _HARMLESS
-    if "vision_config" in values and not model.has_vision:
-        names.add("vision_config")
+    names -= {kind.hf_section for name, kind in model.kind_records.items() if name in model.kinds}
     if known:
         names.difference_update(known.harmless_keys, known.assumes, known.takes)
     return sorted(
         name
         for name in names
         if (value := values[name])
-        and not (isinstance(value, str) and value.startswith("${"))
+        and not _is_placeholder(value)
         and not (name.endswith(("_token_id", "_version")) or name.startswith("_"))
     )
+
+
+def _overruled(model: Model) -> dict[str, list[str]]:
+    text = text_values(model)
+    # A null or a 0 may be the config.json's own, unless a kind would have taken the key out.
+    taken_out = {
+        key
+        for name, kind in model.kind_records.items()
+        if kind.write_hf and name in model.kinds
+        for key in kind.write_hf(model)
+    }
+    return {
+        key: fields
+        for key, fields in model.fields_by_hf_key.items()
+        if key in text and not _is_placeholder(text[key]) and (text[key] or key in taken_out)
+    }
+
+
+def _is_placeholder(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith("${")

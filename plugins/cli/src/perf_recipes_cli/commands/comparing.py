@@ -76,7 +76,7 @@ def _rows(a: ConfigContainer, b: ConfigContainer) -> Iterator[_Row]:
 
 
 def _engine_defaults(config: ConfigContainer) -> dict[str, Any]:
-    defaults: dict[str, Any] = {}
+    defaults: dict[str, Any] = {"cluster.gpus_per_node": config.cluster.gpus_per_node}
     for _, answer in registry.plugins.call(hookspecs.perf_recipes_engine_defaults, config=config):
         if isinstance(answer, Mapping):
             defaults.update(answer)

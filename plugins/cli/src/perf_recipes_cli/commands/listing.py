@@ -133,5 +133,5 @@ def _what_exists(filters: dict[str, Any]) -> str:
     for name, value in filters.items():
         if value is not None and not registry.find(**{name: value}):
             values = {r.family if name == "family" else getattr(r.parts, name) for r in recipes}
-            hints += f" The {name} is one of {one_of(sorted(values))}."
+            hints += f" There are recipes whose {name} is {one_of(sorted(values))}."
     return hints

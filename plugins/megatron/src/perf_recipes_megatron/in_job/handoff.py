@@ -27,6 +27,7 @@ DESCRIPTIVE = (
 _NULLABLE = ("vocab_size", "offload_modules", "moe_flex_dispatcher_backend")
 # Parts that a model lacks when these are None, whatever Transformers has by default.
 _PARTS = ("moe_shared_expert_intermediate_size", "moe_latent_size", "mtp_num_layers")
+_OF_WINDOWS = ("window_size", "window_attn_skip_freq")
 _OF_EXPERTS = (
     "num_moe_experts", "moe_ffn_hidden_size", "moe_router_num_groups", "moe_router_group_topk",
 )  # fmt: skip
@@ -233,7 +234,8 @@ def _model(settings: Settings, derived: list[str]) -> Any:
         if name not in fields:
             raise HandoffError(f"model.{name} cannot be null: this architecture is built on it")
         setattr(model, name, fields[name])
-    for name in (*_PARTS, *(() if settings["num_moe_experts"] else _OF_EXPERTS)):
+    windows = [name for name in _OF_WINDOWS if name in settings]
+    for name in (*_PARTS, *windows, *(() if settings["num_moe_experts"] else _OF_EXPERTS)):
         if settings[name] is None and getattr(model, name, None):
             setattr(model, name, None)
     if model.position_embedding_type == "yarn":

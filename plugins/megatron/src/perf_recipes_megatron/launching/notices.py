@@ -55,6 +55,8 @@ def _container(job: Job) -> Iterator[str]:
     site, engine = job.site, job.config.cluster.engine
     if site.container and not site.launcher.starts_container:
         yield f"{site.launcher.title} starts no container: start the job inside {site.container}."
+    if site.mounts and not site.launcher.starts_container:
+        yield f"{site.launcher.title} starts no container, so it does not use the mounts."
     tag = nemo_tag(site.container)
     if tag and NEMO_IMAGES.get(tag) != engine:
         has = (

@@ -15,6 +15,7 @@ from perf_recipes_megatron.launching.installed import Launchers
 from perf_recipes_megatron.launching.site_reading import read_site
 from perf_recipes_megatron.launching.submitting import require_submit_command
 from perf_recipes_megatron.launching.variables import parse_assignments
+from perf_recipes_preflight import spell
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -172,7 +173,7 @@ def _option_of(key: ProfileKey, group: str, *, is_hidden: bool) -> Decorator:
     else:
         settings["type"] = key.type
     if key.default is not None:
-        text += f" Default: {key.default}."
+        text += f" Default: {spell(key.default)}."
     return option(flag, key.name, group=group, help=text, hidden=is_hidden, **settings)
 
 

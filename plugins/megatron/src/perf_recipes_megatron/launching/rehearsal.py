@@ -58,9 +58,10 @@ def rehearsal_of(job: Job, out: Path) -> Job:
 
 def _for_one_gpu(site: Site) -> Site:
     values = dict(site.launcher_values)
-    for name, value in site.launcher_values.items():
-        if for_rehearsal := site.launcher_keys[name].for_rehearsal:
-            values[name] = for_rehearsal(value)
+    for name, key in site.launcher_keys.items():
+        has_value = name in values or (key in site.launcher.keys and key.default is not None)
+        if key.for_rehearsal and has_value:
+            values[name] = key.for_rehearsal(site[name])
     minutes = min(site.minutes or _MINUTES, _MINUTES)
     return attrs.evolve(site, time=str(minutes), resubmit=False, launcher_values=values)
 

@@ -50,5 +50,6 @@ def submit_job(job: Job, folder: Path) -> Submission:
         job_id = launcher.read_job_id(last_line) if launcher.read_job_id else last_line
         log_name = launcher.log_name(job, job_id) if launcher.log_name else None
     except RecipeError as error:  # The user must not submit the job a second time.
-        raise type(error)(f"the job was submitted ({last_line}), but then: {error}") from error
+        printed = done.stdout.strip()
+        raise type(error)(f"the job was submitted ({printed}), but then: {error}") from error
     return Submission(job_id, job.folder / LOG_FOLDER / log_name if log_name else None, message)

@@ -69,6 +69,8 @@ def _of_the_architecture(config: ConfigContainer) -> dict[str, Any]:
     if not model.moe_shared_expert_intermediate_size:
         defaults["moe_shared_expert_overlap"] = False
     defaults |= built_settings(config)
+    if not model.has_experts:
+        defaults.pop("moe_permute_fusion", None)  # Dense architectures differ in it, to no effect.
     if is_plain(model):
         return defaults
     try:

@@ -55,9 +55,9 @@ def exported_values(config: ConfigContainer) -> dict[str, Any]:
             values[key] = fields[field]
     text = values.get("text_config", values)
     text["vocab_size"] = config.vocab_size
-    for name, kind in model.kind_records.items():
-        if kind.write_hf and name in model.kinds:
-            section = values[kind.hf_section] if kind.hf_section else text
+    for kind in model.kind_records.values():
+        section = values.get(kind.hf_section) if kind.hf_section else text
+        if kind.write_hf and section is not None:
             section.update(kind.write_hf(model))
     return values
 

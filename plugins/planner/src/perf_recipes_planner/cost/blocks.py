@@ -3,15 +3,18 @@
 Everything here is for one token and before any sharding.
 """
 
+import math
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Literal, NamedTuple
 
 import attrs
 
-from perf_recipes import Model
+from perf_recipes import Model, one_of
 from perf_recipes_preflight import Matmul
 
 BF16_BYTES = 2
+_PLACES = ("residual", "split", "routed", "routed split")
 _NORM_AND_RESIDUAL_PASSES = 11
 """Reads and writes of the hidden state by the norm, the residual's sum, and their gradients."""
 
@@ -65,6 +68,20 @@ class Block:
     """For a tower: how many tokens it handles for each sample. None: the whole sequence."""
 
     @property
+    def fault(self) -> str | None:
+        """The first value that no estimate can be made from, in words, or None."""
+        for saved in self.saved:
+            if not (isinstance(saved, Saved) and _is_size(saved.width) and saved.place in _PLACES):
+                return f"{saved!r}, which needs a width from 0 and a place of {one_of(_PLACES)}"
+        for name in _SIZES:
+            if not _is_size(value := getattr(self, name)):
+                return f"{name}={value!r}, which must be a number from 0"
+        names = {matmul.name for matmul in (*self.matmuls, *self.expert_matmuls)}
+        if unfed := [saved for saved in self.saved if saved.feeds and saved.feeds not in names]:
+            return f"a Saved that feeds {unfed[0].feeds}, which is none of its matmuls"
+        return None
+
+    @property
     def dense_parameters(self) -> int:
         return self.other_parameters + sum(matmul.parameters for matmul in self.matmuls)
 
@@ -80,13 +97,23 @@ class Block:
         return window * (2 - (window - 1) / length)
 
 
+_SIZES = [field.name for field in attrs.fields(Block) if field.type in (int, float)]
+
+
+def _is_size(value: object) -> bool:
+    return isinstance(value, Real) and 0 <= float(value) < math.inf
+
+
 class LayerCost(NamedTuple):
     """How the planner estimates one kind of layer."""
 
     name: str
     """The name of the LayerKind."""
     block: Callable[[Model, Sequence[Matmul]], Block]
-    """Returns the kind's Block, given a model and the matmuls from the kind's LayerRules."""
+    """Returns the kind's Block, given a model and the matmuls from the kind's LayerRules.
+
+    A tower's Block runs once, so it holds all of the tower's layers.
+    """
     trait: str | None = None
     """Its words in the note on what was calibrated. `{beside}` is experts or dense layers."""
     cheap_recompute: tuple[str, ...] = ()

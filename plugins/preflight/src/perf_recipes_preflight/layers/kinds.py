@@ -1,18 +1,21 @@
 """Finding the rules and the weights of each kind of layer that a model has."""
 
+import math
 from collections.abc import Sequence
+from numbers import Real
 
-from perf_recipes import Model, PluginError, Plugins, blaming, known_kinds
+from perf_recipes import Model, PluginError, Plugins, blaming, known_kinds, one_of, records_by_kind
 from perf_recipes_preflight import hookspecs
 from perf_recipes_preflight.layers import attention, delta_net, experts, mamba, mlp, vision, window
 from perf_recipes_preflight.layers.record import LayerRules, Matmul
 
 _BUILT_IN = (attention, mlp, experts, mamba, delta_net, window, vision)
+_SPLITS = ("outputs", "inputs", "tokens")
 
 
 def _rules_by_kind(plugins: Plugins) -> dict[str, LayerRules]:
     plugins.include(*_BUILT_IN)
-    return plugins.records(hookspecs.perf_recipes_layer_rules, LayerRules)
+    return records_by_kind(plugins, hookspecs.perf_recipes_layer_rules, LayerRules)
 
 
 BUILT_IN_KINDS = list(_rules_by_kind(Plugins({})).values())
@@ -42,6 +45,17 @@ def unjudged_kinds(model: Model) -> list[str]:
     return model.unknown_kinds or sorted(model.kinds - rules_by_kind(model).keys())
 
 
+def why_unplaced(model: Model) -> str:
+    """Return which kinds a model asks for and has no place for, in words. Empty if none."""
+    reasons = []
+    for kind in model.unplaced_kinds:
+        if model.hybrid_layer_pattern:
+            reasons.append(f"{kind.name} is on, but the hybrid pattern has no letter for it")
+        else:
+            reasons.append(f"{kind.name} replaces {kind.replaces}, which these layers do not have")
+    return "; ".join(reasons)
+
+
 def matmuls_of(model: Model, kind: str) -> Sequence[Matmul]:
     """Return the weight matrices of one kind of layer in a model."""
     with blaming(f"matmuls of {kind}"):
@@ -49,7 +63,17 @@ def matmuls_of(model: Model, kind: str) -> Sequence[Matmul]:
     for matmul in matmuls:
         if not isinstance(matmul, Matmul):
             raise PluginError(f"matmuls of {kind} gave {matmul!r}, which is no Matmul")
+        sizes = (matmul.inputs, matmul.outputs, matmul.copies)
+        if matmul.split not in _SPLITS or not all(map(_is_size, sizes)):
+            raise PluginError(
+                f"matmuls of {kind} gave {matmul!r}: sizes are numbers from 0, and split is "
+                f"{one_of(_SPLITS)}"
+            )
     return matmuls
+
+
+def _is_size(value: object) -> bool:
+    return isinstance(value, Real) and 0 <= float(value) < math.inf
 
 
 def lora_targets_of(model: Model) -> list[str]:

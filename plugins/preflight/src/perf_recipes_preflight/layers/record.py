@@ -18,6 +18,7 @@ class Matmul(NamedTuple):
     split: Literal["outputs", "inputs", "tokens"]
     """The dimension that TP divides."""
     copies: int = 1
+    """How many of it the kind has. A tower has one for each of its own layers."""
     is_quantized: bool = True
     is_counted: bool = True
     """Whether Bridge's count of model FLOPs includes it."""

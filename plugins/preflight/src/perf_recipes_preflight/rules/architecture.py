@@ -1,7 +1,7 @@
 """Rules on a model's Hugging Face values, and on the settings that no rule can judge."""
 
-from perf_recipes import ConfigContainer
-from perf_recipes_preflight.hf_findings import hf_findings, unaccounted_keys, unconvertible_values
+from perf_recipes import ConfigContainer, one_of
+from perf_recipes_preflight.hf_findings import hf_findings, unconvertible_values
 from perf_recipes_preflight.hf_values import (
     architecture_name,
     architecture_of,
@@ -9,7 +9,7 @@ from perf_recipes_preflight.hf_values import (
     rope_of,
     text_values,
 )
-from perf_recipes_preflight.layers.kinds import unjudged_kinds
+from perf_recipes_preflight.layers.kinds import unjudged_kinds, why_unplaced
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import spell
 from perf_recipes_preflight.rulebook import Finding, error, warning
@@ -97,12 +97,37 @@ def layer_unjudged(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 @warning
 def architecture_key(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """Nothing accounts for one of the Hugging Face values, so check and estimate may be wrong."""
-    if not (keys := unaccounted_keys(cfg)):
+    findings = hf_findings(cfg.model)
+    if not (keys := [key for key in findings.unaccounted if key not in findings.overruled]):
         return None
     return Finding(
         f"nothing here accounts for the model's {', '.join(keys)}, so the checks and the estimate "
         "take no notice of that.",
         advice="install the family that knows this kind of layer",
+    )
+
+
+@warning
+def hf_value_overruled(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """A Hugging Face value is set, but the checks and the estimate read a typed field instead."""
+    if not (overruled := hf_findings(cfg.model).overruled):
+        return None
+    keys = ", ".join(key_of(cfg.model, key) for key in overruled)
+    fields = dict.fromkeys(f"model.{field}" for names in overruled.values() for field in names)
+    return Finding(
+        f"the checks and the estimate take no notice of {keys}.",
+        advice=f"set {one_of(fields)} instead",
+    )
+
+
+@warning
+def layer_unplaced(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """The settings ask for a kind of layer that none of the model's layers has a place for."""
+    if not (reason := why_unplaced(cfg.model)):
+        return None
+    return Finding(
+        f"{reason}, so its rules have not been applied.",
+        advice="turn it off, or mend the `replaces` of its kind",
     )
 
 
