@@ -59,7 +59,7 @@ class Block:
     scan_solves: bool = False
     """Whether the scan also solves a triangular system in each chunk, as the delta rule does."""
     other_counted_flops: float = 0
-    """Forward FLOPs in Bridge's count beyond the matmuls and attention."""
+    """Forward FLOPs in Bridge's count beyond the matmuls and attention. It can be negative."""
     expert_matmuls: tuple[Matmul, ...] = ()
     experts: int = 0
     top_k: int = 0
@@ -74,7 +74,8 @@ class Block:
             if not (isinstance(saved, Saved) and _is_size(saved.width) and saved.place in _PLACES):
                 return f"{saved!r}, which needs a width from 0 and a place of {one_of(_PLACES)}"
         for name in _SIZES:
-            if not _is_size(value := getattr(self, name)):
+            value = getattr(self, name)
+            if not _is_size(abs(value) if name == "other_counted_flops" else value):
                 return f"{name}={value!r}, which must be a number from 0"
         names = {matmul.name for matmul in (*self.matmuls, *self.expert_matmuls)}
         if unfed := [saved for saved in self.saved if saved.feeds and saved.feeds not in names]:
