@@ -285,7 +285,7 @@ def job_files():
 def test_an_interrupted_force_leaves_the_old_job_whole(launch, monkeypatch):
     launch()
     before, replace = job_files(), Path.replace
-    for moves in range(2 * len(before) - 1):
+    for moves in range(len(before) + 1):
         left = iter(range(moves))
 
         def interrupted(self, target, left=left):

@@ -22,6 +22,7 @@ from perf_recipes_cli.profiles import (
 )
 from perf_recipes_cli.request import ConfigRequest
 from perf_recipes_cli.resolved import Resolved
+from perf_recipes_cli.saving import is_config, saving_option
 from perf_recipes_cli.terminal import printable, shell_word
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "config_arguments",
     "differences",
     "hookspecs",
+    "is_config",
     "json_option",
     "option",
     "output",
@@ -49,6 +51,7 @@ __all__ = [
     "profile_options",
     "read_profile",
     "save_option",
+    "saving_option",
     "say_changes",
     "shell_word",
 ]

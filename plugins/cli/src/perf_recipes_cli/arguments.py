@@ -13,6 +13,7 @@ from perf_recipes import MAX_COUNT, TASKS, RecipeError, one_of, registry
 from perf_recipes_cli.help_groups import CLUSTER, CONFIG, OUTPUT, TRAINING, option
 from perf_recipes_cli.output import EXPLAINS
 from perf_recipes_cli.request import ConfigRequest
+from perf_recipes_cli.saving import is_config, saving_option
 from perf_recipes_cli.sources import is_override
 from perf_recipes_preflight import DEFAULT_CHECKPOINT_DIR, DEFAULT_STEPS, RELEASES
 
@@ -28,7 +29,9 @@ def json_option(f: Command) -> Command:
 def save_option(f: Command) -> Command:
     """Add `--save FILE` to a command, which receives `save_to`. Use it as a decorator."""
     help_text = "Save the config to a YAML or JSON file."
-    return option("--save", "save_to", group=OUTPUT, metavar="FILE", help=help_text)(f)
+    add_option = saving_option("a config", is_config, group=OUTPUT, help=help_text)
+    with_option: Command = add_option(f)
+    return with_option
 
 
 class Number(click.FloatRange):

@@ -52,11 +52,16 @@ class Resolved:
         task = self.config.task
         return self.config.dataset.is_for_fine_tuning and not has_task(self.opened, task)
 
+    @property
+    def continues_a_run(self) -> bool:
+        """Whether it was a real run before the command line, and so keeps its batch."""
+        return is_real_run(self.opened) and not self.becomes_fine_tuning
+
     def use_gpus(self, count: int) -> None:
         if self.batch_is_given:
             self.config.cluster.num_gpus = count
         else:
-            self.config = scale(self.config, count)
+            self.config = scale(self.config, count, keep_batch=self.continues_a_run)
             if self.becomes_fine_tuning:
                 self.config.train.global_batch_size = fine_tuning_batch(self.config)
         self.typed_keys.add("cluster.num_gpus")

@@ -53,10 +53,7 @@ class Launcher:
     They must run the folder's train.py once on each GPU. Raise RecipeError to refuse the job.
     """
     file_names: Sequence[str]
-    """Every name that `files` can return, with the file that starts the job first.
-
-    `--force` removes these when the folder gets a job of another launcher.
-    """
+    """Every name that `files` can return, with the file that starts the job first."""
     start_command: str
     """The command that the user runs in the job folder to start the job."""
     export_command: str
@@ -71,8 +68,11 @@ class Launcher:
 
     submit_command: Sequence[str] = ()
     """The program and arguments that `--submit` runs in the job folder. Empty: no `--submit`."""
-    read_job_id: Callable[[str], str] | None = None
-    """Return the job's id from the last line that `submit_command` prints. Default: that line."""
+    read_job_id: Callable[[str], str | None] | None = None
+    """Return the job's id from a line that `submit_command` prints, or None for another line.
+
+    By default the id is the last line.
+    """
     log_name: Callable[["Job", str], str] | None = None
     """Return the name of the log in the folder's logs/, given the job and its id."""
 

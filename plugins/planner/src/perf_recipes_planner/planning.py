@@ -14,7 +14,16 @@ from perf_recipes_planner.search.choices import configure
 from perf_recipes_planner.search.evaluating import Progress as Progress
 from perf_recipes_planner.search.evaluating import Search
 from perf_recipes_planner.search.trials import Trials
-from perf_recipes_preflight import KEYS, ConfigError, Layout, Problem, check, move, settle
+from perf_recipes_preflight import (
+    KEYS,
+    ConfigError,
+    Layout,
+    Problem,
+    check,
+    keeps_its_batch,
+    move,
+    settle,
+)
 
 
 @attrs.frozen(repr=False)
@@ -66,15 +75,16 @@ def plan(
     progress: Progress | None = None,
     calibration: Calibration | None = None,
     exhaustive: bool = False,
+    keep_batch: bool | None = None,
 ) -> Plan:
     """Search the layouts of a config on a cluster. The settings in `fixed` keep their values.
 
-    A `global_batch_size` is kept. Without one, the batch scales with the GPUs as in `scale`, and
-    moves to the nearest that works. An `exhaustive` search takes longer to find the same.
+    A `global_batch_size` is kept. Without one, a real run keeps its own. A benchmark's scales with
+    the GPUs, and moves to the nearest that works. `keep_batch` overrules that choice, as in
+    `scale`. An `exhaustive` search takes longer to find the same.
     """
     fixed = config.keys_of(dict.fromkeys(fixed))
-    if global_batch_size is None and KEYS["global_batch"] in fixed:
-        global_batch_size = config.train.global_batch_size
+    global_batch_size = batch_to_keep(config, global_batch_size, fixed, keep_batch)
     base = on_cluster(config, num_gpus, gpu, global_batch_size, fixed)
     if moved := sorted(fixed.intersection(config.diff(base))):
         raise RecipeError(f"{moved[0]} is fixed, so the plan cannot also be given another")
@@ -103,6 +113,15 @@ def plan(
         reason="" if found else _why_none(base, search, trials, ranked, fixed),
         trials=trials,
     )
+
+
+def batch_to_keep(
+    config: ConfigContainer, given: int | None, fixed: Collection[str], keep_batch: bool | None
+) -> int | None:
+    """Return the global batch that every layout must have, or None if it follows the GPUs."""
+    if given is None and (KEYS["global_batch"] in fixed or keeps_its_batch(config, keep_batch)):
+        return config.train.global_batch_size
+    return given
 
 
 def on_cluster(

@@ -9,7 +9,7 @@ import numpy as np
 from perf_recipes import ConfigContainer, RecipeError
 from perf_recipes_planner.calibration import Calibration
 from perf_recipes_planner.estimates import SECONDS_A_DAY
-from perf_recipes_planner.planning import Plan, on_cluster, plan
+from perf_recipes_planner.planning import Plan, batch_to_keep, on_cluster, plan
 from perf_recipes_planner.search.evaluating import Progress, Search
 from perf_recipes_preflight import KEYS
 
@@ -29,12 +29,21 @@ def plan_smallest(
     fixed: Collection[str] = (),
     progress: Progress | None = None,
     calibration: Calibration | None = None,
+    keep_batch: bool | None = None,
 ) -> Plan:
     """Return the plan for the fewest GPUs on which a layout fits, up to 16,384."""
-    fixed, batch = _fixed_settings(config, fixed, global_batch_size)
+    fixed, batch = _fixed_settings(config, fixed, global_batch_size, keep_batch)
     count = _fewest_that_fit(config, gpu, batch, fixed, progress)
     return plan(
-        config, count, gpu, batch, top=top, fixed=fixed, progress=progress, calibration=calibration
+        config,
+        count,
+        gpu,
+        batch,
+        top=top,
+        fixed=fixed,
+        progress=progress,
+        calibration=calibration,
+        keep_batch=keep_batch,
     )
 
 
@@ -49,11 +58,12 @@ def plan_deadline(
     fixed: Collection[str] = (),
     progress: Progress | None = None,
     calibration: Calibration | None = None,
+    keep_batch: bool | None = None,
 ) -> Plan:
     """Return the plan for the fewest GPUs that train on `tokens` in `days`, up to 16,384."""
     if not (tokens > 0 and days > 0):
         raise RecipeError("a deadline needs tokens and days above 0")
-    fixed, batch = _fixed_settings(config, fixed, global_batch_size)
+    fixed, batch = _fixed_settings(config, fixed, global_batch_size, keep_batch)
     node = on_cluster(config, 1, gpu, None, fixed).cluster.gpus_per_node
     rate = tokens / days / SECONDS_A_DAY
     plans: dict[int, Plan] = {}
@@ -69,6 +79,7 @@ def plan_deadline(
                 fixed=fixed,
                 progress=progress,
                 calibration=calibration,
+                keep_batch=keep_batch,
             )
         best = plans[count].candidates
         return best[0].estimate.tokens_per_second_per_gpu if best else 0.0
@@ -98,15 +109,13 @@ def _power_of_two(at_least: int) -> int:
 
 
 def _fixed_settings(
-    config: ConfigContainer, fixed: Collection[str], batch: int | None
+    config: ConfigContainer, fixed: Collection[str], batch: int | None, keep_batch: bool | None
 ) -> tuple[set[str], int | None]:
     """Return the keys that keep their values, and the global batch if it is one of them."""
     keys = config.keys_of(dict.fromkeys(fixed))
     if KEYS["num_gpus"] in keys:
         raise RecipeError(f"{KEYS['num_gpus']} is given, so there is no smallest cluster to find")
-    if batch is None and KEYS["global_batch"] in keys:
-        batch = config.train.global_batch_size
-    return keys, batch
+    return keys, batch_to_keep(config, batch, keys, keep_batch)
 
 
 def _fewest_that_fit(

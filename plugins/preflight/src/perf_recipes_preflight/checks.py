@@ -22,6 +22,7 @@ from perf_recipes_preflight.problems import Problem, Remedy, describe_remedies
 from perf_recipes_preflight.remedies import find_remedies
 from perf_recipes_preflight.rulebook import Finding, Rule
 from perf_recipes_preflight.selection import Selection, rules_for
+from perf_recipes_preflight.switches.judging import is_real_run
 
 
 class ConfigError(RecipeError):
@@ -157,7 +158,7 @@ def _layout_problem(
 def _scaled_batch(config: ConfigContainer) -> tuple[Remedy, str] | None:
     """Return the remedy, and its reason, for a user who changed only a recipe's GPU count."""
     origin = RecipeName.parse(config.origin or "")
-    if origin is None or not origin.num_gpus:
+    if origin is None or not origin.num_gpus or is_real_run(config):
         return None
     layout = Layout.of(config)
     batch, remainder = divmod(layout.global_batch * layout.num_gpus, origin.num_gpus)

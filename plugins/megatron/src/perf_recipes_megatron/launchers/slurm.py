@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 
 from perf_recipes import RecipeError, hookimpl
@@ -152,9 +153,10 @@ def _output_pattern(job: Job) -> str:
     return f"{escaped}/{_log_name(job, '%j')}"
 
 
-def _read_job_id(line: str) -> str:
-    """`sbatch --parsable` prints ID or ID;CLUSTER."""
-    return line.partition(";")[0]
+def _read_job_id(line: str) -> str | None:
+    """`sbatch --parsable` prints ID or ID;CLUSTER. A wrapper may drop that option."""
+    match = re.fullmatch(r"(\d+)(?:;\S+)?|Submitted batch job (\d+).*", line.strip())
+    return (match[1] or match[2]) if match else None
 
 
 def _srun_options(job: Job) -> list[str]:

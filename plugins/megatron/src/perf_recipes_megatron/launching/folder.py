@@ -10,28 +10,31 @@ from typing import Any
 import filelock
 
 from perf_recipes import ConfigContainer, RecipeError, dumps
-from perf_recipes_megatron.launching.job import LOG_FOLDER, RECORD_FILE, digest
+from perf_recipes_megatron.launching.installed import Launchers
+from perf_recipes_megatron.launching.job import (
+    FULL_CONFIG_FILE,
+    LOG_FOLDER,
+    RECORD_FILE,
+    digest,
+    is_shared_name,
+)
+from perf_recipes_megatron.launching.ownership import forget_files, our_files, record_files
 
 _LOCK = ".launch.lock"
 _DRAFT = ".launch.draft"
 
 
-def write_folder(
-    out: Path, files: dict[str, str], launcher_files: list[str], *, force: bool
-) -> None:
-    """With `force`, the job's files replace those of the same names. Logs and checkpoints stay.
-
-    `launcher_files` are the names of every launcher's files. An earlier job's are removed.
-    """
+def write_folder(out: Path, files: dict[str, str], launchers: Launchers, *, force: bool) -> None:
+    """With `force`, the job replaces an earlier one. Only files that we wrote are touched."""
     target = Path(os.path.realpath(out))
     try:
         created = [folder for folder in (target, *target.parents) if not folder.exists()]
         target.mkdir(parents=True, exist_ok=True)
-        _refuse_occupied(out, files, force=force)  # Before the lock leaves a file there.
+        require_room(out, files, launchers, force=force)  # Before the lock leaves a file there.
         with filelock.FileLock(target / _LOCK):
-            _refuse_occupied(out, files, force=force)
+            require_room(out, files, launchers, force=force)
             try:
-                _replace_job(target, files, launcher_files)
+                _replace_job(target, files, our_files(target, launchers.usable.values()))
             except BaseException:
                 with contextlib.suppress(OSError):
                     (target / _LOCK).unlink()
@@ -40,6 +43,22 @@ def write_folder(
                 raise
     except OSError as error:
         raise RecipeError(f"{out}: cannot be written: {error.strerror}") from None
+
+
+def require_room(out: Path, files: dict[str, str], launchers: Launchers, *, force: bool) -> None:
+    """Refuse a folder that is in use without `force`, or in which a file of the user's would go."""
+    if not out.is_dir():
+        return
+    if not force and any(not path.name.startswith(".launch.") for path in out.iterdir()):
+        raise RecipeError(f"{out} is not empty; --force replaces the job's files in it")
+    if blocked := [name for name in files if (out / name).is_dir()]:
+        raise RecipeError(f"{out / blocked[0]} is a folder, and the job needs a file there")
+    ours = our_files(out, launchers.usable.values())
+    if theirs := [name for name in files if name not in ours and os.path.lexists(out / name)]:
+        raise RecipeError(
+            f"{out} has {', '.join(theirs)}, which perf-recipes did not write and so does not "
+            "replace; move that away, or give another --out"
+        )
 
 
 def read_record(folder: Path) -> dict[str, Any]:
@@ -58,30 +77,17 @@ def logs_of_other_configs(out: Path, config: ConfigContainer) -> dict[str, int]:
     return {log.name: log.stat().st_size for log in (out / LOG_FOLDER).glob("*") if log.is_file()}
 
 
-def _refuse_occupied(out: Path, files: dict[str, str], *, force: bool) -> None:
-    if not force and any(path.name not in (_LOCK, _DRAFT) for path in out.iterdir()):
-        raise RecipeError(f"{out} is not empty; --force replaces the job's files in it")
-    if blocked := [name for name in files if (out / name).is_dir()]:
-        raise RecipeError(f"{out / blocked[0]} is a folder, and the job needs a file there")
+def _replace_job(target: Path, files: dict[str, str], ours: set[str]) -> None:
+    """The files that start a job are the first to go and the last to come.
 
-
-def _replace_job(target: Path, files: dict[str, str], launcher_files: list[str]) -> None:
-    """The files that start a job are the first to be moved out and the last to be moved in.
-
-    So even a killed process leaves no mix of two jobs that could be started.
+    So a process that is killed leaves no mix of two jobs that could be started. The other files
+    are replaced where they are, so the folder never lacks its config.
     """
     draft = target / _DRAFT
     new, old = draft / "new", draft / "old"
-    names = list(dict.fromkeys([*launcher_files, RECORD_FILE, *files]))
-    # Another launcher's script would start the new config in the old one's environment. But in a
-    # folder that has held no job, a file of that name is the user's own.
-    held_a_job = (target / RECORD_FILE).exists() or draft.exists()
-    if not held_a_job:
-        names = [name for name in names if name in files]
-    moves = [(target / name, old / name) for name in names if (target / name).exists()]
-    moves += [(new / name, target / name) for name in reversed(names) if name in files]
+    stale = ours - {FULL_CONFIG_FILE} - set(filter(is_shared_name, files))
     shutil.rmtree(draft, ignore_errors=True)
-    started = []
+    touched = []
     try:
         new.mkdir(parents=True)
         old.mkdir()
@@ -89,14 +95,25 @@ def _replace_job(target: Path, files: dict[str, str], launcher_files: list[str])
             (new / name).write_bytes(text.encode())
             if text.startswith("#!"):
                 (new / name).chmod((new / name).stat().st_mode | 0o111)
-        for source, destination in moves:
-            started.append((source, destination))
-            source.replace(destination)
+        for name in ours:
+            shutil.copy2(target / name, old / name, follow_symlinks=False)
+        record_files(target, {*ours, *files})
+        for name in sorted(stale):
+            touched.append(name)
+            (target / name).unlink()
+        for name in sorted(files, key=lambda name: not is_shared_name(name)):
+            touched.append(name)
+            (new / name).replace(target / name)
         (target / LOG_FOLDER).mkdir(exist_ok=True)
+        record_files(target, {*(ours - stale), *files})
     except BaseException:
-        for source, destination in reversed(started):
-            if not source.exists():
-                shutil.move(destination, source)
+        for name in dict.fromkeys(reversed(touched)):
+            if name in ours:
+                os.replace(old / name, target / name)
+            else:
+                (target / name).unlink(missing_ok=True)
+        if not ours:
+            forget_files(target)
         raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)

@@ -47,10 +47,6 @@ class Launchers:
     def keys(self) -> dict[str, ProfileKey]:
         return {key.name: key for launcher in self.usable.values() for key in launcher.keys}
 
-    @property
-    def file_names(self) -> list[str]:
-        return [name for launcher in self.usable.values() for name in launcher.file_names]
-
 
 def installed_launchers(plugins: Plugins) -> Launchers:
     plugins.include(*BUILT_IN)

@@ -30,7 +30,7 @@ _FIELD_TYPES: dict[str, Any] = {
 _RETURN_TYPES: dict[str, Any] = {
     "files": dict[str, str],
     "notices": list[str] | None,
-    "read_job_id": str,
+    "read_job_id": str | None,
     "log_name": str,
     "keeps_nodes_together": bool,
 }

@@ -45,11 +45,18 @@ def submit_job(job: Job, folder: Path) -> Submission:
     if done.returncode:
         reason = message or done.stdout.strip()
         raise ConfigError(f"{launcher.title} refused the job, whose folder is kept:\n{reason}")
-    last_line = done.stdout.strip().rpartition("\n")[2]
+    printed = done.stdout.strip()
     try:
-        job_id = launcher.read_job_id(last_line) if launcher.read_job_id else last_line
+        job_id = _job_id(launcher, printed.splitlines())
         log_name = launcher.log_name(job, job_id) if launcher.log_name else None
     except RecipeError as error:  # The user must not submit the job a second time.
-        printed = done.stdout.strip()
         raise type(error)(f"the job was submitted ({printed}), but then: {error}") from error
     return Submission(job_id, job.folder / LOG_FOLDER / log_name if log_name else None, message)
+
+
+def _job_id(launcher: Launcher, lines: list[str]) -> str:
+    """A site's wrapper may print a banner before the id, or after it."""
+    for line in reversed(lines):
+        if job_id := launcher.read_job_id(line) if launcher.read_job_id else line.strip():
+            return job_id
+    raise RecipeError(f"{launcher.submit_command[0]} printed no job id")

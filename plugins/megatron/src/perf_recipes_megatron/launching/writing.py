@@ -63,7 +63,7 @@ class JobRequest:
             job = rehearsal_of(job, self.out)
         files = files_of(job, self.out)
         all_notices = [*notices_on_rows, *notices(job)]  # These can still refuse the job.
-        write_folder(self.out, files, self.launchers.file_names, force=self.force)
+        write_folder(self.out, files, self.launchers, force=self.force)
 
         folder = shlex.quote(self.site.job_dir or str(self.out))
         return job, Launched(

@@ -15,8 +15,10 @@ from perf_recipes_cli import (
     cluster_options,
     command,
     config_arguments,
+    is_config,
     option,
     output,
+    saving_option,
 )
 from perf_recipes_megatron.reporting.attempts import MAX_STEPS, window_between
 from perf_recipes_megatron.reporting.picture import draw
@@ -68,11 +70,10 @@ def _parse_window(
     metavar="RATIO",
     help="Fail unless the run finished at this share of the reference speed, such as 0.95.",
 )
-@option(
-    "--save",
-    "save_to",
+@saving_option(
+    "a config",
+    is_config,
     group="Output",
-    metavar="FILE",
     help="Save the config of a sweep's fastest trial to a file.",
 )
 @output.plot_option("step time and loss")

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import attrs
 
-from perf_recipes import load, save
+from perf_recipes import RecipeError, hookspecs, load, save
 from perf_recipes_cli import output
 from perf_recipes_megatron.launching.job import FULL_CONFIG_FILE
 from perf_recipes_megatron.reporting.runs import measure_folder
 from perf_recipes_megatron.reporting.verdict import calibrated_speed
 from perf_recipes_megatron.sweep.folder import Trial, read_trials
+from perf_recipes_megatron.sweep.trials import full_config_of
 from perf_recipes_preflight import ConfigError
 
 
@@ -45,19 +46,32 @@ def rank_trials(
     if winner is None:
         raise ConfigError("no trial has finished, so there is no winner")
     if save_to:
-        save(load(folder / winner / FULL_CONFIG_FILE), save_to)
+        save(full_config_of(folder / winner), save_to)
         output.say(f"Saved the layout of {winner}, with your own steps and data, as {save_to}")
 
 
 def _result_of(trial: Trial, window: range | None, calibration: str | None) -> _Result:
+    try:
+        config = full_config_of(trial.folder)
+    except RecipeError as error:
+        return _Result(
+            trial=trial.folder.name,
+            layout="-",
+            outcome=f"cannot be judged: {error}" if trial.folder.exists() else "has been deleted",
+            measured_speed=None,
+            estimated_speed=trial.estimated_speed,
+        )
     run = measure_folder(trial.folder, window)
-    config = load(trial.folder / FULL_CONFIG_FILE)
+    estimated = calibrated_speed(config, calibration)
+    if estimated is None and config != load(trial.folder / FULL_CONFIG_FILE):
+        answers = config.plugins.call(hookspecs.perf_recipes_expected_throughput, config=config)
+        estimated = next((speed for _, speed in answers), None)
     return _Result(
         trial=trial.folder.name,
         layout=output.describe_layout(config),
         outcome=run.outcome,
         measured_speed=run.tokens_per_second_per_gpu if run.outcome == "finished" else None,
-        estimated_speed=calibrated_speed(config, calibration) or trial.estimated_speed,
+        estimated_speed=estimated or trial.estimated_speed,
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import attrs
 
 from perf_recipes import ConfigContainer, RecipeError, load
-from perf_recipes_cli import ConfigRequest, MeasuredRun, Profile
+from perf_recipes_cli import ConfigRequest, MeasuredRun, Profile, output
 from perf_recipes_megatron.launching.folder import read_record
 from perf_recipes_megatron.launching.job import CONFIG_FILE
 from perf_recipes_megatron.reporting.folder import PREDATES, JobFolder, NotRunError
@@ -19,6 +19,7 @@ from perf_recipes_megatron.sweep.folder import is_sweep, read_trials
 MAX_RATIO = 100
 NOT_RUN = "has not run"
 _FEWEST_STEPS = 5
+_FAR_FROM_THE_REFERENCE = 1.4
 
 
 def locate(
@@ -61,7 +62,7 @@ def measured_runs(request: ConfigRequest, logs: Sequence[str]) -> list[MeasuredR
     request, folder = locate(request)
     if logs or folder is None:
         report = report_on(request.config(), folder, [Path(log) for log in logs])
-        return [_as_measurement(logs[0], report)]
+        return [_from_a_given_log(logs[0], report)]
     if is_sweep(folder):
         return [measure_folder(trial.folder) for trial in read_trials(folder)]
     if not (folder / CONFIG_FILE).exists():
@@ -80,6 +81,18 @@ def measure_folder(folder: Path, window: range | None = None) -> MeasuredRun:
         return _not_measured(name, NOT_RUN)
     except RecipeError as error:
         return _not_measured(name, f"cannot be judged: {error}")
+    return _as_measurement(name, report)
+
+
+def _from_a_given_log(name: str, report: Report) -> MeasuredRun:
+    """Only its figures show whether a log that the user names is of this model and size."""
+    problems = {problem.code: problem for problem in report.problems}
+    if other_flops := problems.get("flop-count"):
+        is_overcounted = report.config.peft or report.config.model.has_vision
+        is_near = 1 / _FAR_FROM_THE_REFERENCE < (report.ratio or 1) < _FAR_FROM_THE_REFERENCE
+        if not (is_near or is_overcounted):
+            return _not_measured(name, f"is not this config's: {other_flops.message.rstrip('.')}")
+        output.print_problems([other_flops], stderr=True)
     return _as_measurement(name, report)
 
 

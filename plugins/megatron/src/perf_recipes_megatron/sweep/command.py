@@ -1,6 +1,10 @@
 """`perf-recipes sweep`."""
 
+import contextlib
 import shlex
+import signal
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +20,7 @@ from perf_recipes_cli import (
     option,
     output,
 )
-from perf_recipes_megatron.launching.folder import write_folder
+from perf_recipes_megatron.launching.folder import require_room, write_folder
 from perf_recipes_megatron.launching.installed import Launchers
 from perf_recipes_megatron.launching.job import FULL_CONFIG_FILE, RECORD_FILE, Job
 from perf_recipes_megatron.launching.notices import notices
@@ -98,8 +102,11 @@ def _sweep(
     _, notices_on_rows = with_rows_checked(trials[0].job)
     all_notices = [*notices_on_rows, *notices(trials[0].job)]
     for trial in trials:
-        write_folder(trial.folder, trial.files, launchers.file_names, force=force)
-    write_list(out, [trial.estimated_speed for trial in trials])
+        require_room(trial.folder, trial.files, launchers, force=force)
+    with _without_interruption():  # Half of the new trials would be ranked against old ones.
+        for trial in trials:
+            write_folder(trial.folder, trial.files, launchers, force=force)
+        write_list(out, [trial.estimated_speed for trial in trials])
 
     warnings = {str(problem): problem for trial in trials for problem in trial.job.warnings}
     output.print_problems(warnings.values(), stderr=True)
@@ -107,8 +114,8 @@ def _sweep(
         output.say(notice)
     rows = [_as_data(trial) for trial in trials]
     if submit:
-        for trial, row in zip(trials, rows, strict=True):
-            row["job_id"] = _submit(trial)
+        for row, job_id in zip(rows, _submit(trials), strict=True):
+            row["job_id"] = job_id
     if as_json:
         output.print_json({"folder": str(out), "steps": STEPS, "trials": rows})
         return
@@ -116,6 +123,23 @@ def _sweep(
     start = "" if submit else f" Start each in its folder: {site.launcher.start_command}"
     output.show(f"\nEach runs {STEPS} steps and saves nothing.{start}")
     output.show(f"When they have run: perf-recipes report {shlex.quote(str(out))} --save best.yaml")
+
+
+@contextlib.contextmanager
+def _without_interruption() -> Iterator[None]:
+    """Put off Ctrl-C and SIGTERM until the block has ended."""
+    received: list[int] = []
+    handlers = {}
+    if threading.current_thread() is threading.main_thread():  # No other thread gets signals.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            handlers[number] = signal.signal(number, lambda number, _: received.append(number))
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])
 
 
 def _layouts(
@@ -130,12 +154,20 @@ def _layouts(
     raise RecipeError("a sweep needs layouts to try: pip install perf-recipes-planner")
 
 
-def _submit(trial: _PreparedTrial) -> str:
-    submission = submit_job(trial.job, trial.folder)
-    if submission.message:
-        output.say(submission.message)
-    output.say(f"Submitted {trial.folder} as job {submission.job_id}.")
-    return submission.job_id
+def _submit(trials: list[_PreparedTrial]) -> list[str]:
+    """Return the job ids. A failure names those that are in the queue already."""
+    job_ids: list[str] = []
+    for trial in trials:
+        try:
+            submission = submit_job(trial.job, trial.folder)
+        except RecipeError as error:
+            queued = f"\nThe trials before it are jobs {', '.join(job_ids)}." if job_ids else ""
+            raise type(error)(f"{trial.folder}: {error}{queued}") from error
+        if submission.message:
+            output.say(submission.message)
+        output.say(f"Submitted {trial.folder} as job {submission.job_id}.")
+        job_ids.append(submission.job_id)
+    return job_ids
 
 
 def _as_data(trial: _PreparedTrial) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import attrs
 
-from perf_recipes import ConfigContainer
-from perf_recipes_megatron.launching.job import Job
+from perf_recipes import ConfigContainer, load
+from perf_recipes_megatron.launching.job import CONFIG_FILE, FULL_CONFIG_FILE, Job
 from perf_recipes_megatron.launching.preparing import prepare_job
 from perf_recipes_megatron.launching.shortening import shorten
 from perf_recipes_megatron.launching.site import Site
@@ -30,10 +30,7 @@ def trial_of(
 ) -> Job:
     # A winner that cannot be launched is not worth measuring.
     real = prepare_job(full, site, out, trust_remote_code=trust_remote_code)
-    config = full.copy()
-    shorten(config, STEPS)
-    config.checkpoint.save = None
-    config.validation.eval_iters = 0
+    config = _shortened(full)
 
     seconds = STEPS * Layout.of(config).tokens_per_gpu / estimated_speed
     minutes = _MINUTES_TO_START + math.ceil(_SLOWER_THAN_ESTIMATED * seconds / 60)
@@ -50,3 +47,24 @@ def trial_of(
         cache = posixpath.join(real.cache, out.name)
         site = attrs.evolve(site, cache_dir=cache, env=downloads | site.env)
     return prepare_job(config, site, out, trust_remote_code=trust_remote_code)
+
+
+def full_config_of(folder: Path) -> ConfigContainer:
+    """Return a trial's config at the user's own length, with any edits made since the sweep."""
+    full, ran = load(folder / FULL_CONFIG_FILE), load(folder / CONFIG_FILE)
+    if ran.task != full.task:
+        return ran  # It has been replaced by another job.
+    edits = {key: new for key, (_, new) in _shortened(full).diff(ran).items()}
+    gone = [key for key in edits if key.startswith("+") and key[1:] not in ran.passthrough]
+    full.update(edits)
+    for key in gone:
+        del full.passthrough[key[1:]]
+    return full
+
+
+def _shortened(full: ConfigContainer) -> ConfigContainer:
+    config = full.copy()
+    shorten(config, STEPS)
+    config.checkpoint.save = None
+    config.validation.eval_iters = 0
+    return config

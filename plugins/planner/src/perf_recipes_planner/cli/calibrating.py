@@ -19,6 +19,7 @@ from perf_recipes_cli import (
     output,
     profile_options,
     read_profile,
+    saving_option,
 )
 from perf_recipes_planner.calibration import Calibration, calibrate
 from perf_recipes_planner.estimates import estimate
@@ -66,11 +67,10 @@ def _say_once(message: str) -> None:
     metavar="FILE...",
     help="Read the run of CONFIG from these logs, oldest first.",
 )
-@option(
-    "--save",
-    "save_to",
+@saving_option(
+    "a calibration",
+    lambda data: "calibration_version" in data,
     required=True,
-    metavar="FILE",
     help="Write the calibration to this JSON file.",
 )
 @profile_options
@@ -122,10 +122,19 @@ def _usable(measured: list[MeasuredRun]) -> tuple[list[_Run], dict[str, str]]:
             left_out[name] = outcome
             continue
         try:
-            runs.append(_Run(name, config, speed, estimate(config).tokens_per_second_per_gpu))
+            result = estimate(config)
         except ConfigError as error:
             codes = ", ".join(problem.code for problem in error.problems)
             left_out[name] = f"cannot be estimated: {codes or error.reason}"
+            continue
+        estimated = result.tokens_per_second_per_gpu
+        if (mfu := result.mfu * speed / estimated) > 1:
+            left_out[name] = (
+                f"would have run at {mfu:.0%} of the GPU's peak, so its model, its GPU type or its "
+                "number of GPUs is not the config's"
+            )
+        else:
+            runs.append(_Run(name, config, speed, estimated))
     return runs, left_out
 
 

@@ -55,6 +55,8 @@ class Question:
         else:
             tokens_per_step = train.global_batch_size * resolved.opened.model.seq_length
             train.global_batch_size = max(1, round(tokens_per_step / config.model.seq_length))
+            if resolved.continues_a_run:
+                batch = train.global_batch_size
         return cls(
             resolved=resolved,
             num_gpus=request.gpus,
@@ -88,6 +90,7 @@ class Question:
                 fixed=self.fixed,
                 progress=progress,
                 calibration=self.calibration,
+                keep_batch=False,  # `batch` has settled that.
             )
         if found.reason.startswith("nothing fits"):
             found = attrs.evolve(found, reason=found.reason + self._ways_out(found.num_gpus))
@@ -119,6 +122,8 @@ class Question:
         follows_sequence = not (self.resolved.batch_is_given or self.resolved.becomes_fine_tuning)
         if follows_sequence and self.config.model.seq_length != opened.model.seq_length:
             reasons.append("for the sequence length")
+        if not reasons and self.resolved.continues_a_run and not self.resolved.batch_is_given:
+            return f"Global batch: {batch}, which a real run keeps."
         if not reasons:
             return f"Global batch: {batch}."
         return (

@@ -8,17 +8,22 @@ from perf_recipes_preflight.engine.presets import matching_preset
 from perf_recipes_preflight.engine.releases import release_of
 from perf_recipes_preflight.layout import KEYS, Layout
 from perf_recipes_preflight.problems import Problem, Remedy, apply_and_drop_passthroughs
-from perf_recipes_preflight.remedies import gpu_step, multiples_around
+from perf_recipes_preflight.remedies import divisors, gpu_step, multiples_around
 from perf_recipes_preflight.rules.grids import dense_grid, expert_grid
-from perf_recipes_preflight.switches.judging import drop_doubtful
+from perf_recipes_preflight.switches.judging import drop_doubtful, is_real_run
 
 _NEVER_SETTLED = frozenset((*KEYS.values(), "mixed_precision"))
 """`settle` never changes the layout or the precision."""
 _SETTLED_WARNINGS = ("graph-with-dynamic-experts", "hybridep-on-efa", "tp-overlap-dropped")
 
 
-def scale(config: ConfigContainer, num_gpus: int) -> ConfigContainer:
-    """Return a copy for `num_gpus` GPUs, with the same samples per data-parallel replica.
+def scale(
+    config: ConfigContainer, num_gpus: int, *, keep_batch: bool | None = None
+) -> ConfigContainer:
+    """Return a copy for `num_gpus` GPUs.
+
+    A real run keeps its global batch, and with it its schedule and its tokens. A benchmark keeps
+    its samples per data-parallel replica. `keep_batch` overrules that choice.
 
     Raises ConfigError if the config's layout cannot use that many.
     """
@@ -36,11 +41,42 @@ def scale(config: ConfigContainer, num_gpus: int) -> ConfigContainer:
             f"this layout cannot use {num_gpus} GPUs: {reason} The nearest that it can use: "
             f"{', '.join(map(str, usable))}. `perf-recipes plan` finds other layouts."
         )
+    if keeps_its_batch(config, keep_batch):
+        scaled.train.micro_batch_size = _micro_batch_that_divides(layout, per_node)
+        return scaled
     batch, remainder = divmod(layout.global_batch * num_gpus, config.cluster.num_gpus)
     if remainder:  # Only if the layout did not fit the old count either.
         batch = multiples_around(batch, layout.micro_batch * layout.dp)[-1]
     scaled.train.global_batch_size = batch
     return scaled
+
+
+def keeps_its_batch(config: ConfigContainer, keep_batch: bool | None = None) -> bool:
+    """Return `keep_batch`, or if that is None, whether the config is a real run."""
+    return is_real_run(config) if keep_batch is None else keep_batch
+
+
+def _micro_batch_that_divides(layout: Layout, per_node: int) -> int:
+    """Return the largest micro-batch, up to the layout's own, that can run its global batch."""
+
+    def runs_the_batch(**changes: int) -> bool:
+        step = layout._replace(**changes).batch_step  # type: ignore[arg-type]
+        return bool(step) and layout.global_batch % step == 0
+
+    for size in reversed(divisors(layout.micro_batch)):
+        if runs_the_batch(micro_batch=size):
+            return size
+    step, most_replicas = gpu_step(layout, per_node), layout.global_batch
+    sizes = range(step, min(2 * layout.num_gpus, step * most_replicas) + 1, step)
+    usable = [size for size in sizes if runs_the_batch(num_gpus=size, micro_batch=1)]
+    fewer = [size for size in usable if size < layout.num_gpus][-1:]
+    more = [size for size in usable if size > layout.num_gpus][:1]
+    nearest = f" The nearest that can: {', '.join(map(str, fewer + more))}." if usable else ""
+    raise ConfigError(
+        f"a real run keeps its batch of {layout.global_batch}, and {layout.num_gpus} GPUs cannot "
+        f"share that in this layout.{nearest} `perf-recipes plan` finds other layouts. "
+        "To change the training instead, give train.global_batch_size."
+    )
 
 
 def move(config: ConfigContainer, gpu: str, *, keep: Collection[str] = ()) -> ConfigContainer:
