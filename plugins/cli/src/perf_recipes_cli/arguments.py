@@ -29,9 +29,7 @@ def json_option(f: Command) -> Command:
 def save_option(f: Command) -> Command:
     """Add `--save FILE` to a command, which receives `save_to`. Use it as a decorator."""
     help_text = "Save the config to a YAML or JSON file."
-    add_option = saving_option("a config", is_config, group=OUTPUT, help=help_text)
-    with_option: Command = add_option(f)
-    return with_option
+    return saving_option("a config", is_config, group=OUTPUT, help=help_text)(f)
 
 
 class Number(click.FloatRange):

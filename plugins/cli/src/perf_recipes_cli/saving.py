@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
+from click.decorators import FC
 
 from perf_recipes import RecipeError, read_mapping
 from perf_recipes_cli.help_groups import option
@@ -12,7 +13,7 @@ from perf_recipes_cli.help_groups import option
 IsOfKind = Callable[[Mapping[str, Any]], bool]
 
 
-def saving_option(kind: str, is_of_kind: IsOfKind, **settings: Any) -> Any:
+def saving_option(kind: str, is_of_kind: IsOfKind, **settings: Any) -> Callable[[FC], FC]:
     """Return a `--save FILE` option, which a command receives as `save_to`.
 
     `is_of_kind` tells by an existing file's mapping whether it is `kind`, such as "a config".

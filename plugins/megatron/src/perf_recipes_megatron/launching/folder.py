@@ -85,7 +85,8 @@ def _replace_job(target: Path, files: dict[str, str], ours: set[str]) -> None:
     """
     draft = target / _DRAFT
     new, old = draft / "new", draft / "old"
-    stale = ours - {FULL_CONFIG_FILE} - set(filter(is_shared_name, files))
+    staying = {FULL_CONFIG_FILE, *(name for name in files if is_shared_name(name))}
+    stale = ours - staying
     shutil.rmtree(draft, ignore_errors=True)
     touched = []
     try:
