@@ -224,7 +224,7 @@ def test_a_lora_run_that_logs_too_many_flops(verdict):
         (b"", [], "no training step"),
         (bytes(range(256)) * 50, [], "as plain text"),
         (b"Training epoch 0, iteration 3/49 | train_step_timing in s: 2.1", [], "NeMo 2 log"),
-        (b"Traceback (most recent call last):\nValueError", [], "failed before its first"),
+        (b"Traceback (most recent call last):\n  File", [], "failed before its first"),
         (text(CLEAN), ["--window", "60-70"], "the log ends at iteration 50"),
         (text(CLEAN), ["--window", "9-3"], "FIRST-LAST"),
         (text(CLEAN), ["missing.log"], "missing.log: cannot be read"),

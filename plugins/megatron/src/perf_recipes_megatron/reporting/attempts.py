@@ -1,13 +1,19 @@
 """What the logs of a run say, attempt by attempt, in bounded memory."""
 
-from collections import OrderedDict, deque
+import contextlib
+from collections import deque
+from datetime import datetime
 from typing import NamedTuple
 
 import attrs
 
-from perf_recipes_megatron.reporting.signs import ENDINGS
+from perf_recipes_megatron.reporting.curve import Series
+from perf_recipes_megatron.reporting.quotes import Hosts, Quote
+from perf_recipes_megatron.reporting.signs import ENDINGS, Handicap
 
 MAX_STEPS = 50_000
+SETTLING_ITERATIONS = 25
+_MOST_ATTEMPTS = 1000
 
 
 def window_between(first: int, last: int) -> range | None:
@@ -33,6 +39,12 @@ class Stamp(NamedTuple):
     is_dry_run: bool
 
 
+def _as_time(timestamp: bytes | None) -> datetime | None:
+    with contextlib.suppress(ValueError):
+        return datetime.fromisoformat((timestamp or b"").decode())
+    return None
+
+
 @attrs.define
 class Attempt:
     """One start of a job."""
@@ -40,6 +52,7 @@ class Attempt:
     stamp: Stamp | None = None
     started_ranks: set[int] = attrs.Factory(set)
     finished_ranks: set[int] = attrs.Factory(set)
+    first_iteration: int = 0
     last_iteration: int = 0
     planned_iterations: int | None = None
     gaps: tuple[int, int] = (0, 0)
@@ -48,12 +61,51 @@ class Attempt:
     step_times: deque[tuple[float, float]] = attrs.Factory(lambda: deque(maxlen=MAX_STEPS))
     """(seconds, TFLOP/s) of rank 0's lines, which have no iteration number."""
     step_time_count: int = 0
-    signs: dict[str, str] = attrs.Factory(dict)
+    signs: dict[str, Quote] = attrs.Factory(dict)
     """The first line of each kind of trouble since its last step, in their order."""
-    outlived: dict[str, str] = attrs.Factory(dict)
+    outlived: dict[str, Quote] = attrs.Factory(dict)
     """Trouble after which more steps were logged. Ranks interleave, so it may yet be the end."""
     has_paused: bool = False
     """It saved and stopped in good order, on a signal or before a time limit."""
+    hosts: Hosts = attrs.Factory(Hosts)
+    handicaps: dict[Handicap, Quote] = attrs.Factory(dict)
+    global_batch: int | None = None
+    consumed_samples: int | None = None
+    first_timestamp: bytes | None = None
+    last_timestamp: bytes | None = None
+    training_seconds: float = 0
+    """The time of its steps after the first logged one. The engine leaves saves out of that."""
+    has_saved: bool = False
+    save_seconds: float = 0
+    last_save_seconds: float = 0
+    """The part of `save_seconds` that came after its last step."""
+
+    @property
+    def first_time(self) -> datetime | None:
+        return _as_time(self.first_timestamp)
+
+    @property
+    def last_time(self) -> datetime | None:
+        return _as_time(self.last_timestamp)
+
+    @property
+    def timed_steps(self) -> int:
+        return self.last_iteration - self.first_iteration
+
+    @property
+    def mean_step_seconds(self) -> float:
+        return self.training_seconds / max(1, self.timed_steps)
+
+    def located(self, signs: dict[str, Quote]) -> dict[str, Quote]:
+        """Return the lines with their hosts, where this attempt's log gives them."""
+        return {kind: self.hosts.located(line) for kind, line in signs.items()}
+
+    def close(self) -> None:
+        """Keep only what a summary needs, since a run may have many attempts."""
+        self.signs, self.outlived = self.located(self.signs), self.located(self.outlived)
+        self.started_ranks = set(sorted(self.started_ranks - self.finished_ranks)[:1])
+        self.hosts, self.finished_ranks, self.handicaps = Hosts(), set(), {}
+        self.step_times.clear()
 
     @property
     def has_steps(self) -> bool:
@@ -78,7 +130,7 @@ class RunLog:
     wanted: range | None = None
     """If set, only these iterations are kept. Otherwise the last MAX_STEPS are."""
     attempt: Attempt = attrs.Factory(Attempt)
-    earlier_trouble: dict[str, str] = attrs.Factory(dict)
+    earlier_trouble: dict[str, Quote] = attrs.Factory(dict)
     """What ended earlier attempts."""
     first_iteration: int = 0
     first_nan: int | None = None
@@ -87,8 +139,18 @@ class RunLog:
     """The last iteration whose memory was logged."""
     unread_steps: int = 0
     is_nemo2: bool = False
+    losses: Series = attrs.Factory(Series)
+    validation_losses: Series = attrs.Factory(Series)
+    sample_seconds: Series = attrs.Factory(Series)
+    """Each settled step's time divided by its batch, which some runs ramp up."""
     _runs: int = 0
-    _steps: OrderedDict[int, Step] = attrs.Factory(OrderedDict)
+    _steps: deque[Step] = attrs.Factory(lambda: deque(maxlen=MAX_STEPS))
+    _earlier_attempts: deque[Attempt] = attrs.Factory(lambda: deque(maxlen=_MOST_ATTEMPTS))
+    _new_peaks: dict[str, tuple[int, float]] = attrs.Factory(dict)
+    """(iteration, bytes) logged since the last step. They may be the next attempt's."""
+    _new_handicaps: dict[Handicap, Quote] = attrs.Factory(dict)
+    """Those logged since the last step. They belong to the attempt that logs the next."""
+    _file_index: int = 0
     _is_new_file: bool = False
     _file_has_step_times: bool = False
     _kept_signs: frozenset[str] = frozenset()
@@ -101,11 +163,30 @@ class RunLog:
         is_uncounted = attempt.has_steps and not (attempt.last_iteration or attempt.resumed_at)
         return self._runs + int(is_uncounted)
 
+    def attempts(self) -> list[Attempt]:
+        """Return the run's attempts, oldest first."""
+        attempts: list[Attempt] = []
+        for attempt in self._earlier_attempts:
+            if not (attempt.stamp and attempt.stamp.is_dry_run):
+                attempts.append(attempt)
+        attempts.append(self.attempt)
+        # Where only rank 0's lines are there, an attempt that does not resume starts a run.
+        starts = [
+            index
+            for index, attempt in enumerate(attempts)
+            if attempt.has_steps and not (attempt.last_iteration or attempt.resumed_at)
+        ]
+        return attempts[max(starts, default=0) :]
+
+    def handicaps(self) -> dict[Handicap, Quote]:
+        """Return what the last attempt's log shows to have slowed it."""
+        return self._new_handicaps | self.attempt.handicaps
+
     def steps(self, log_interval: int) -> list[Step]:
         """Return the steps. If only rank 0's lines are there, they are numbered by counting."""
         attempt = self.attempt
         if attempt.last_iteration:
-            return list(self._steps.values())
+            return list(self._steps)
         last = attempt.reached(log_interval)
         first = last - (attempt.step_time_count - 1) * log_interval
         numbers = range(last - (len(attempt.step_times) - 1) * log_interval, last + 1, log_interval)
@@ -119,14 +200,15 @@ class RunLog:
         """Start on the next file. A parallel file is another node's, of the same attempt."""
         self._is_new_file, self._file_has_step_times = not is_parallel, is_parallel
         self._kept_signs = frozenset(self.attempt.signs if is_parallel else ())
+        self._file_index += 1
 
     def add_stamp(self, stamp: Stamp, rank: int) -> None:
         attempt = self.attempt
         if rank in attempt.started_ranks or stamp != attempt.stamp:
-            if attempt.stamp and attempt.stamp.config != stamp.config:
-                self.first_iteration = 0
             if attempt.stamp or attempt.has_steps or self._is_new_file:
                 self._next_attempt()
+            if attempt.stamp and attempt.stamp.config != stamp.config:
+                self._forget_run()
         self.attempt.stamp, self._is_new_file = stamp, False
         self.attempt.started_ranks.add(rank)
 
@@ -134,13 +216,30 @@ class RunLog:
         if self.attempt.step_time_count:
             self._next_attempt()
         self.attempt.resumed_at = iteration
+        if "exception" not in self._kept_signs and not self.attempt.has_steps:
+            self.attempt.signs.pop("exception", None)  # Training starts, so it was caught.
 
-    def add_sign(self, kind: str, line: str) -> None:
+    def add_sign(self, kind: str, line: Quote) -> None:
         attempt = self.attempt
         is_done = attempt.last_iteration and attempt.last_iteration == attempt.planned_iterations
         if is_done and self._is_new_file and attempt.step_time_count:
             self._next_attempt()  # Both ranks' lines of a whole run are in, so this is another's.
-        self.attempt.signs.setdefault(kind, line)
+        known = self.attempt.signs.get(kind)
+        # Slurm first says what happened, and then on which node.
+        names_node = kind in ("node-failure", "host-kill") and line.host
+        if known is None or (names_node and not known.host):
+            self.attempt.signs[kind] = line._replace(file_index=self._file_index)
+
+    def add_handicap(self, handicap: Handicap, line: Quote) -> None:
+        self._new_handicaps.setdefault(handicap, line)
+
+    def add_save(self, seconds: float) -> None:
+        self.attempt.save_seconds += seconds
+        self.attempt.last_save_seconds += seconds
+
+    def add_validation(self, iteration: int, loss: float) -> None:
+        self.validation_losses.drop_from(iteration)
+        self.validation_losses.add(iteration, loss)
 
     def add_step_time(self, seconds: float, tflops: float) -> None:
         attempt = self.attempt
@@ -155,52 +254,98 @@ class RunLog:
         if not self.attempt.last_iteration:
             self._carry_on()
 
-    def add_step(self, step: Step, planned: int, *, is_nan: bool) -> None:
+    def add_step(
+        self,
+        step: Step,
+        planned: int,
+        *,
+        is_nan: bool,
+        samples: int | None,
+        timestamp: bytes | None,
+    ) -> None:
         attempt, iteration = self.attempt, step.iteration
         if iteration == attempt.last_iteration and not (attempt.signs or self._is_new_file):
             return  # More than one rank logs it.
         if attempt.last_iteration and (iteration <= attempt.last_iteration or attempt.has_paused):
-            self._next_attempt()
+            self._restart_at(iteration)
             attempt = self.attempt
         if attempt.last_iteration:
-            attempt.gaps = (attempt.gaps[1], iteration - attempt.last_iteration)
+            gap = iteration - attempt.last_iteration
+            attempt.gaps = (attempt.gaps[1], gap)
+            attempt.training_seconds += gap * step.seconds
+            if iteration > SETTLING_ITERATIONS:
+                self.sample_seconds.add(iteration, step.seconds / (step.global_batch or 1))
         else:
             step = step._replace(is_first=True)
+            attempt.first_iteration, attempt.first_timestamp = iteration, timestamp
             self._start_at(iteration)
         attempt.last_iteration, attempt.planned_iterations = iteration, planned
+        attempt.global_batch, attempt.consumed_samples = step.global_batch, samples
+        attempt.last_timestamp, attempt.last_save_seconds = timestamp, 0
         self._carry_on()
+        if self._new_peaks:
+            self._new_peaks = {}
         if is_nan:
             self.first_nan = self.first_nan or iteration
+        if step.loss is not None:
+            self.losses.add(iteration, step.loss)
         if self.wanted is None or iteration in self.wanted:
-            self._steps[iteration] = step
-            if len(self._steps) > MAX_STEPS:
-                self._steps.popitem(last=False)
+            self._steps.append(step)
 
     def add_memory(self, iteration: int, kind: str, size_bytes: float) -> None:
         self.memory_iteration = max(self.memory_iteration, iteration)
         self.peak_bytes[kind] = max(size_bytes, self.peak_bytes.get(kind, 0))
+        if iteration != self.attempt.last_iteration:
+            known = self._new_peaks.get(kind, (0, 0))
+            self._new_peaks[kind] = max(known, (iteration, size_bytes), key=lambda peak: peak[1])
 
     def _carry_on(self) -> None:
         """A step was logged, so the run has outlived the trouble before it."""
         attempt, self._is_new_file = self.attempt, False
-        for kind in [kind for kind in attempt.signs if kind not in self._kept_signs]:
-            attempt.outlived.setdefault(kind, attempt.signs.pop(kind))
+        if attempt.signs:
+            for kind in [kind for kind in attempt.signs if kind not in self._kept_signs]:
+                attempt.outlived.setdefault(kind, attempt.signs.pop(kind))
+        if self._new_handicaps:
+            attempt.handicaps, self._new_handicaps = self.handicaps(), {}
+
+    def _restart_at(self, iteration: int) -> None:
+        """Only its first step shows this attempt, and other ranks' memory may come before that."""
+        peaks = self._new_peaks
+        self._next_attempt()
+        for kind, (logged_at, size_bytes) in peaks.items():
+            if logged_at >= iteration:
+                self.add_memory(logged_at, kind, size_bytes)
 
     def _next_attempt(self) -> None:
         ended, self.attempt = self.attempt, Attempt()
+        ended.close()
+        if ended.has_steps or ended.stamp or ended.signs:
+            self._earlier_attempts.append(ended)
         if ended.step_time_count and not (ended.last_iteration or ended.resumed_at):
             self._runs += 1
         if not ended.has_paused:
             self.earlier_trouble |= ended.outlived | ended.signs
+        if ended.stamp and not ended.has_steps:
+            self._new_handicaps = {}
         self.peak_bytes, self.memory_iteration, self._kept_signs = {}, 0, frozenset()
+        self._new_peaks = {}
+
+    def _forget_run(self) -> None:
+        self.first_iteration = 0
+        self._earlier_attempts.clear()
+        self.losses, self.validation_losses, self.sample_seconds = Series(), Series(), Series()
 
     def _start_at(self, iteration: int) -> None:
         """Drop the steps that a new attempt runs again, or all if it is a new run."""
         if not 0 < self.first_iteration < iteration:
+            if self.first_iteration:
+                self._forget_run()
             self._runs += 1
             self.first_iteration, self.first_nan = iteration, None
             self._steps.clear()
-        while self._steps and next(reversed(self._steps)) >= iteration:
-            self._steps.popitem()
+        while self._steps and self._steps[-1].iteration >= iteration:
+            self._steps.pop()
+        for series in (self.losses, self.validation_losses, self.sample_seconds):
+            series.drop_from(iteration)
         if self.first_nan and self.first_nan >= iteration:
             self.first_nan = None

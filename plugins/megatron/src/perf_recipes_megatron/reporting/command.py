@@ -22,6 +22,8 @@ from perf_recipes_cli import (
 )
 from perf_recipes_megatron.reporting.attempts import MAX_STEPS, window_between
 from perf_recipes_megatron.reporting.picture import draw
+from perf_recipes_megatron.reporting.progress import Progress
+from perf_recipes_megatron.reporting.progress_text import progress_facts
 from perf_recipes_megatron.reporting.ranking import rank_trials
 from perf_recipes_megatron.reporting.record import Report
 from perf_recipes_megatron.reporting.runs import MAX_RATIO, locate, report_on
@@ -88,7 +90,7 @@ def report_command(
     plot: Path | None,
     profile: Profile,
 ) -> None:
-    """Measure a run's speed from its log, or rank the trials of a sweep.
+    """Show a run's speed, progress and health from its log, or rank the trials of a sweep.
 
     The speed is compared with the recipe's published result, or else with an estimate. Give a job
     folder, a sweep's folder, or the config that ran together with --log.
@@ -136,12 +138,22 @@ def _as_data(report: Report) -> dict[str, Any]:
         "reference": reference and attrs.asdict(reference),
         "ratio": report.ratio,
         "calibrated_tokens_per_second_per_gpu": report.calibrated_tokens_per_second_per_gpu,
+        "status": report.status,
+        "ending": report.ending,
+        "progress": report.progress and _progress_as_data(report.progress),
+        "attempts": [attrs.asdict(attempt) for attempt in report.attempts],
         "problems": output.problems_as_data(report.problems),
     }
 
 
+def _progress_as_data(progress: Progress) -> dict[str, Any]:
+    end = progress.expected_end
+    return attrs.asdict(progress) | {"expected_end": end and end.isoformat()}
+
+
 def _print_report(report: Report) -> None:
-    facts = {"Logs": _log_names(report), **_speed_facts(report), "Peak memory": _memory(report)}
+    facts = {"Logs": _log_names(report), **progress_facts(report), **_speed_facts(report)}
+    facts["Peak memory"] = _memory(report)
     output.print_facts(facts | _reference_facts(report))
     output.print_problems(report.problems)
     if report.min_ratio is not None:

@@ -3,12 +3,11 @@
 import statistics
 
 from perf_recipes import ConfigContainer
-from perf_recipes_megatron.reporting.attempts import RunLog, Step
+from perf_recipes_megatron.reporting.attempts import SETTLING_ITERATIONS, RunLog, Step
 from perf_recipes_megatron.reporting.measure import Measurement
 from perf_recipes_megatron.reporting.record import Reference
 from perf_recipes_preflight import Problem
 
-_SETTLING_ITERATIONS = 25
 _OUTLIER_RATIO = 1.25
 _MOST_OUTLIERS_LISTED = 5
 _FLOP_TOLERANCE = 0.08
@@ -34,7 +33,7 @@ def doubts(
         _early_memory(log),
         _unread_steps(log),
         _several_runs(log),
-        _far_from_reference(measured, reference),
+        _far_from_reference(config, log, measured, reference),
     )
     return [problem for problem in found if problem]
 
@@ -50,14 +49,14 @@ def other_config(log_names: str, reason: str) -> Problem:
 
 def _unsettled(measured: Measurement) -> Problem | None:
     first = measured.window[0].iteration
-    if first > _SETTLING_ITERATIONS:
+    if first > SETTLING_ITERATIONS:
         return None
-    message = f"the window starts at iteration {first}; settling can take {_SETTLING_ITERATIONS}."
+    message = f"the window starts at iteration {first}; settling can take {SETTLING_ITERATIONS}."
     return Problem("warning", "unsettled", message, "run at least 50 iterations")
 
 
 def _slow_steps(steps: list[Step]) -> Problem | None:
-    settled = [s for s in steps if s.iteration > _SETTLING_ITERATIONS and not s.is_first]
+    settled = [s for s in steps if s.iteration > SETTLING_ITERATIONS and not s.is_first]
     typical = statistics.median([step.seconds for step in settled] or [0])
     slow = [step for step in settled if step.seconds > _OUTLIER_RATIO * typical]
     if not slow:
@@ -134,19 +133,36 @@ def _several_runs(log: RunLog) -> Problem | None:
     )
 
 
-def _far_from_reference(measured: Measurement, reference: Reference | None) -> Problem | None:
+def _slower_than_reference(config: ConfigContainer, log: RunLog, reached: str) -> Problem:
+    """Name the causes that the log shows, or else the usual ones."""
+    has_several_nodes = config.cluster.num_nodes > 1
+    shown = {
+        handicap: line
+        for handicap, line in log.handicaps().items()
+        if has_several_nodes or not handicap.is_between_nodes
+    }
+    evidence = "".join(f' {_sentence(h.message)}: "{line.excerpt}".' for h, line in shown.items())
+    usual = (
+        "look at what commonly differs: the container, the environment, CPU pinning, and "
+        "forced expert balance"
+    )
+    fix = "; ".join(handicap.fix for handicap in shown) or usual
+    return Problem("warning", "slower-than-reference", f"{reached}.{evidence}", fix)
+
+
+def _sentence(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
+def _far_from_reference(
+    config: ConfigContainer, log: RunLog, measured: Measurement, reference: Reference | None
+) -> Problem | None:
     if reference is None:
         return None
     ratio = measured.tokens_per_second_per_gpu / reference.tokens_per_second_per_gpu
     reached = f"the run reached {ratio:.0%} of the {reference.kind} speed"
     if ratio < _SLOW_BELOW[reference.kind]:
-        return Problem(
-            "warning",
-            "slower-than-reference",
-            f"{reached}.",
-            "look at what commonly differs: the container, the environment, CPU pinning, and "
-            "forced expert balance",
-        )
+        return _slower_than_reference(config, log, reached)
     if ratio > _SUSPECT_ABOVE[reference.kind]:
         return Problem(
             "warning",

@@ -1,19 +1,13 @@
 """How a run ended. One rank's failure brings the others down, so only its first cause is named."""
 
-import re
 from collections.abc import Iterator
 
 from perf_recipes import ConfigContainer
 from perf_recipes_megatron.reporting.attempts import Attempt, RunLog
+from perf_recipes_megatron.reporting.causes import against_nans, describe, first_cause
+from perf_recipes_megatron.reporting.quotes import Quote
 from perf_recipes_megatron.reporting.signs import ENDINGS
-from perf_recipes_preflight import Problem, as_overrides
-
-_SIZE = r"([\d]+\.?\d*) ([KMG]iB)"
-_GIB = {"KiB": 2**-20, "MiB": 2**-10, "GiB": 1}
-_SAYS_WHY_IT_WAS_CANCELLED = ("time-limit", "pre-empted")
-_RAISED_IN_PYTHON = ("cuda-error", "nccl-timeout", "network-error")
-_ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
-_QUOTED_CHARACTERS = 300
+from perf_recipes_preflight import Problem
 
 
 def is_complete(config: ConfigContainer, attempt: Attempt) -> bool:
@@ -27,117 +21,80 @@ def is_complete(config: ConfigContainer, attempt: Attempt) -> bool:
     return last > 0 and last + attempt.interval(config.logger.log_interval) > planned
 
 
+def last_signs(config: ConfigContainer, attempt: Attempt) -> dict[str, Quote]:
+    """Return the trouble that the attempt did not survive."""
+    if attempt.has_paused:  # It had saved by then, and what follows is only its leaving.
+        return {}
+    outlived = {} if is_complete(config, attempt) else _named(attempt.outlived)
+    return attempt.located(outlived | attempt.signs)
+
+
+def fatal_signs(config: ConfigContainer, log: RunLog) -> dict[str, Quote]:
+    """Return the trouble that ended the run."""
+    attempt = log.attempt
+    signs = last_signs(config, attempt)
+    if signs or attempt.stamp or attempt.has_paused or is_complete(config, attempt):
+        return signs
+    if attempt.first_iteration > log.first_iteration:  # It resumed after the earlier trouble.
+        return signs
+    return _named(log.earlier_trouble)  # Nothing shows that the trouble was another attempt's.
+
+
 def endings(config: ConfigContainer, log: RunLog) -> Iterator[Problem]:
     """Yield the problems with how the run ended. A clean end has none."""
     attempt, is_whole = log.attempt, is_complete(config, log.attempt)
-    signs = attempt.signs
-    if attempt.has_paused:  # It had saved by then, and what follows is only its leaving.
-        signs = {}
-    elif not is_whole:
-        signs = _named(attempt.outlived) | signs
-        if not (signs or attempt.stamp):  # Nothing shows that the trouble was another attempt's.
-            signs = _named(log.earlier_trouble)
-    cause = _first_cause(signs)
+    signs = fatal_signs(config, log)
+    cause = first_cause(signs)
     if cause == "nan" or (log.first_nan and attempt.last_iteration):
-        where = f"from iteration {log.first_nan}" if log.first_nan else "and stopped"
-        yield Problem(
-            "error",
-            "nan",
-            f"the run had NaNs {where}. NaNs and infinite values make kernels faster, so it has no "
-            "valid result.",
-            ENDINGS["nan"].fix,
-        )
-    if cause in ENDINGS and cause not in ("nan", "time-limit"):
-        yield Problem("error", *_describe(config, cause, signs[cause]))
-    elif not cause:
-        yield from _survived(config, _named(log.earlier_trouble | attempt.outlived))
+        yield _nans(config, log, signs.get("nan"))
     is_explained = cause in ENDINGS and cause != "time-limit"
+    if cause and is_explained and cause != "nan":
+        yield Problem("error", *describe(config, cause, signs[cause]))
+    elif not cause:
+        yield from _survived(config, _earlier_signs(config, log))
     if is_whole:
         yield from _after_the_last_step(attempt, cause, signs)
     elif attempt.has_steps or not is_explained:
         yield _unfinished(config, attempt, cause, signs)
 
 
-def _survived(config: ConfigContainer, signs: dict[str, str]) -> Iterator[Problem]:
+def _nans(config: ConfigContainer, log: RunLog, line: Quote | None) -> Problem:
+    where = f"from iteration {log.first_nan}" if log.first_nan else "and stopped"
+    message = (
+        f"the run had NaNs {where}. NaNs and infinite values make kernels faster, so it has no "
+        "valid result."
+    )
+    if line is None:
+        return Problem("error", "nan", message, against_nans(config, None))
+    return Problem("error", "nan", f"{message} {line.cited()}", against_nans(config, line.host))
+
+
+def _earlier_signs(config: ConfigContainer, log: RunLog) -> dict[str, Quote]:
+    """Return the trouble that the run got over, in this attempt or in one before."""
+    signs = _named(log.earlier_trouble | log.attempt.outlived)
+    for attempt in log.attempts()[:-1]:
+        ended_by = last_signs(config, attempt)
+        if first_cause(ended_by) == "exception":  # The time-outs of the other ranks came later.
+            signs = {kind: line for kind, line in signs.items() if ended_by.get(kind) != line}
+            signs["exception"] = ended_by["exception"]
+    return signs
+
+
+def _survived(config: ConfigContainer, signs: dict[str, Quote]) -> Iterator[Problem]:
     """Warn of trouble after which the run went on."""
-    if cause := _first_cause(signs):
-        code, message, fix = _describe(config, cause, signs[cause])
+    if cause := first_cause(signs):
+        code, message, fix = describe(config, cause, signs[cause])
         code = "earlier-nan" if cause == "nan" else code
         yield Problem("warning", code, f"earlier, {message}", fix)
 
 
-def _named(signs: dict[str, str]) -> dict[str, str]:
-    """Return the signs that name a cause, which a bare traceback does not."""
-    return {kind: line for kind, line in signs.items() if kind in ENDINGS}
+def _named(signs: dict[str, Quote]) -> dict[str, Quote]:
+    """Return the signs that are always serious. Libraries also print exceptions that they catch."""
+    return {kind: line for kind, line in signs.items() if kind in ENDINGS and kind != "exception"}
 
 
-def _first_cause(signs: dict[str, str]) -> str | None:
-    roots = [code for code, ending in ENDINGS.items() if ending.is_root_cause and code in signs]
-    candidates = roots or [kind for kind in signs if kind != "unexplained"] or list(signs)
-    first = candidates[0] if candidates else None
-    if first == "cancelled":
-        return next((kind for kind in _SAYS_WHY_IT_WAS_CANCELLED if kind in signs), first)
-    if first == "traceback":  # The exception's own words come after its heading.
-        if raised := [kind for kind in signs if kind in _RAISED_IN_PYTHON]:
-            return raised[0]
-        if signs.get("cancelled", "").startswith(("Keyboard", "got signal")):
-            return "cancelled"
-    return first
-
-
-def _describe(config: ConfigContainer, cause: str, line: str) -> tuple[str, str, str]:
-    """Return the code, the message and the fix for a cause, given its line in the log."""
-    ending = ENDINGS[cause]
-    if cause == "out-of-memory":
-        return _out_of_memory(config, line)
-    if cause == "killed":
-        return "host-kill", f"{ending.message}.", ENDINGS["host-kill"].fix
-    if cause in ("start-refused", "export-failed"):
-        return cause, f"{ending.message}: {line.partition('error: ')[2]}", ""
-    if cause in ("cuda-error", "network-error", "gpu-fault"):
-        return cause, f"{ending.message} ({line[:_QUOTED_CHARACTERS].strip()}).", ending.fix
-    return cause, f"{ending.message}.", ending.fix
-
-
-def _out_of_memory(config: ConfigContainer, line: str) -> tuple[str, str, str]:
-    ending = ENDINGS["out-of-memory"]
-    wanted = _gib(rf"Tried to allocate {_SIZE}", line)
-    allocated = _gib(rf"{_SIZE} is allocated by PyTorch", line)
-    unused = _gib(rf"{_SIZE} is reserved by PyTorch but unallocated", line)
-    sizes = f" with {allocated:.1f} GiB allocated and {unused:.1f} GiB reserved but unused"
-    if unused > max(wanted, 0.1 * allocated):
-        message = f"{ending.message}{sizes}: fragmentation, not capacity."
-        return "out-of-memory-fragmentation", message, _against_fragmentation(config) or ending.fix
-    message = f"{ending.message}{sizes if allocated else ''}: the config is beyond its capacity."
-    return ending.code, message, ending.fix
-
-
-def _against_fragmentation(config: ConfigContainer) -> str:
-    """Return the fix. It keeps the allocator's other settings, since a run may need them."""
-    given = str(config.env_vars.get(_ALLOCATOR, "")).split(",")
-    wanted = ["expandable_segments:True"]
-    changes: dict[str, object] = {"env_vars.NCCL_GRAPH_REGISTER": 0}
-    if config.model.graphs_whole_iteration:
-        wanted.append("graph_capture_record_stream_reuse:True")
-        changes["env_vars.TORCH_NCCL_AVOID_RECORD_STREAMS"] = 0
-    names = tuple(option.partition(":")[0] for option in wanted)
-    options = [*wanted, *(option for option in given if option and not option.startswith(names))]
-    changes = {f"env_vars.{_ALLOCATOR}": ",".join(options)} | changes
-    spelt = " and ".join(as_overrides({key: value}) for key, value in changes.items())
-    if changes.items() <= config.settings().items():
-        return (
-            f"the config already has {spelt}: see that they reach the container. If they do, "
-            f"{ENDINGS['out-of-memory'].fix}"
-        )
-    return f"set {spelt}"
-
-
-def _gib(pattern: str, line: str) -> float:
-    return float(match[1]) * _GIB[match[2]] if (match := re.search(pattern, line)) else 0.0
-
-
-def _evidence(cause: str | None, signs: dict[str, str]) -> str:
-    line = signs.get("unexplained", "")[:_QUOTED_CHARACTERS].strip()
+def _evidence(cause: str | None, signs: dict[str, Quote]) -> str:
+    line = signs["unexplained"].excerpt if "unexplained" in signs else ""
     if cause == "traceback":
         return "the log has a Python traceback" + (f" ({line})" if line else "")
     if cause == "unexplained":
@@ -146,7 +103,7 @@ def _evidence(cause: str | None, signs: dict[str, str]) -> str:
 
 
 def _after_the_last_step(
-    attempt: Attempt, cause: str | None, signs: dict[str, str]
+    attempt: Attempt, cause: str | None, signs: dict[str, Quote]
 ) -> Iterator[Problem]:
     """The last save and the last evaluation come after the last step, and can still fail."""
     if evidence := _evidence(cause, signs):
@@ -157,7 +114,7 @@ def _after_the_last_step(
 
 
 def _unfinished(
-    config: ConfigContainer, attempt: Attempt, cause: str | None, signs: dict[str, str]
+    config: ConfigContainer, attempt: Attempt, cause: str | None, signs: dict[str, Quote]
 ) -> Problem:
     last = attempt.reached(config.logger.log_interval)
     planned = attempt.planned_iterations or config.train.train_iters

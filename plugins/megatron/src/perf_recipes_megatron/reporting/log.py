@@ -6,6 +6,7 @@ handling of their own. Every pattern is bounded, so that no line can stall the s
 
 import math
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 from pathlib import Path
@@ -13,14 +14,30 @@ from typing import Any
 
 from perf_recipes_megatron.logs import open_log, without_formatting
 from perf_recipes_megatron.reporting.attempts import RunLog, Stamp, Step
-from perf_recipes_megatron.reporting.signs import ENDINGS, TRACEBACK, UNEXPLAINED
+from perf_recipes_megatron.reporting.quotes import quote
+from perf_recipes_megatron.reporting.signs import (
+    ENDINGS,
+    HANDICAPS,
+    TRACEBACK,
+    UNEXPLAINED,
+    Handicap,
+)
+from perf_recipes_megatron.reporting.tracebacks import (
+    LONGEST_TRACEBACK_BYTES,
+    exception_line,
+    kind_of,
+)
 
 _BLOCK_BYTES = 2**20
 _RECORD_BYTES = 2000
+_PREFIX_BYTES = 300
+_DIGITS = b"0123456789"
 _STRAY_BYTES = bytes([*range(9), 11, 12, *range(14, 32), *range(127, 256)])
 
 _NUMBER = rb"(\d{1,15}(?:\.\d{1,15})?(?:[eE][-+]?\d{1,2})?|-?nan|-?inf|-?NAN|-?INF)"
 _STEP = re.compile(rb"iteration {1,20}(\d{1,12}) ?/ {0,20}(\d{1,12}) ?\|")
+_TIMESTAMP = re.compile(rb"\[(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)[.\d]{0,10}\] $")
+_TIMESTAMP_BYTES = 32
 # Some forks follow a value with a slash and its running mean.
 _FIELD = re.compile(
     rb"\| ([a-z][A-Za-z ()/-]{1,45}): {0,20}" + _NUMBER + rb"(?:/[\d.]{1,30})?(?= \|| ?$)"
@@ -36,6 +53,13 @@ _STAMP = re.compile(
 _FINISHED = re.compile(rb"perf-recipes: attempt finished on rank (\d{1,9})")
 _LOOP_START = re.compile(rb"Starting training loop at iteration (\d{1,12})")
 _PAUSED = re.compile(rb"exiting program (?:after|at iteration) ")
+_VALIDATION = re.compile(
+    rb"validation loss at iteration (\d{1,12})(?: on validation set)? \| lm loss value: " + _NUMBER
+)
+_SAVED = re.compile(rb"successfully saved checkpoint")
+_SAVE_TIMER = re.compile(rb"save-checkpoint \.{1,60}: \([\d.]{1,20}, (\d{1,12}\.?\d{0,9})\)")
+_SLURM_TASKS = re.compile(rb"srun: error: ([\w.-]{1,63}): tasks? ([\d,-]{1,200}): ")
+_TORCHRUN_HOST = re.compile(rb"host {6}: ([\w.-]{1,63})\n[^\n]{0,80}rank {6}: (\d{1,9})")
 _UNIT_BYTES = {b"GB": 1e9, b"MB": 2**20}
 _PEAKS = {
     b"mem-max-allocated-gigabytes": "allocated",
@@ -43,12 +67,11 @@ _PEAKS = {
     b"mem-max-reserved-gigabytes": "reserved",
     b"max reserved": "reserved",
 }
-_SIGNS = {sign.encode(): ending.code for ending in ENDINGS.values() for sign in ending.signs}
-_SIGNS |= {TRACEBACK.encode(): "traceback"} | {sign.encode(): "unexplained" for sign in UNEXPLAINED}
 # Python prints these as it shuts down, with a traceback, and they change nothing.
 _IGNORED = re.compile(rb"Exception ignored (?s:.{0,1900}?)(?:Error|Exception|Warning): [^\n]{0,90}")
 
-Event = tuple[int, Callable[..., None], Any]
+Handler = Callable[[RunLog, Any], None]
+Event = tuple[int, Handler, Any]
 """A record's position in the text, the function that handles it, and the record."""
 
 
@@ -65,31 +88,48 @@ def read_logs(groups: Sequence[Sequence[Path]], wanted: range | None = None) -> 
     return log
 
 
-def _events(text: bytes, end: int) -> Iterator[Event]:
-    """Yield the records that start before `end`, in no set order."""
+def _events(text: bytes, end: int) -> list[Event]:
+    """Return the records that start before `end`, in no set order."""
+    # Without their digits, most lines are the same. What is not in these need not be searched for.
+    distinct_lines = b"\n".join(set(text.translate(None, _DIGITS).split(b"\n")))
+    events = list(_steps(text, end))
+    for words, pattern, handle in _RECORDS:
+        if words in distinct_lines:
+            events += [(m.start(), handle, m) for m in pattern.finditer(text) if m.start() < end]
+    marks = sorted(start for start, handle, _ in events if handle in _SHOW_THE_RUN_GOING_ON)
+    for words, pattern, handle, meaning in _SIGNS:
+        if words in distinct_lines:
+            for start in _first_after_each_mark(pattern, text, end, marks):
+                events.append((start, handle, (meaning, text, start)))
+    return events
+
+
+def _first_after_each_mark(
+    pattern: re.Pattern[bytes], text: bytes, end: int, marks: list[int]
+) -> Iterator[int]:
+    """Yield where a sign is. Thousands of ranks may repeat it, and only the first counts."""
+    position = 0
+    while (match := pattern.search(text, position)) and match.start() < end:
+        yield match.start()
+        if (following := bisect_right(marks, match.start())) == len(marks):
+            return
+        position = marks[following]
+
+
+def _steps(text: bytes, end: int) -> Iterator[Event]:
     heads = list(_STEP.finditer(text))
     for index, head in enumerate(heads):
         if head.start() < end:
             stop = heads[index + 1].start() if index + 1 < len(heads) else len(text)
-            record = text[head.end() - 1 : min(stop, head.end() + _RECORD_BYTES)]
-            yield head.start(), _on_step, (head, record.partition(b"\n")[0])
-    for pattern, handle in _HANDLERS.items():
-        for match in pattern.finditer(text):
-            if match.start() < end:
-                yield match.start(), handle, match
-    for sign, kind in _SIGNS.items():
-        # The first may have ended an earlier attempt in this block, and the last the newest.
-        limit = end + len(sign) - 1
-        if (first := text.find(sign, 0, limit)) >= 0:
-            for start in {first, text.rfind(sign, 0, limit)}:
-                line = text[start : start + _RECORD_BYTES].lstrip().partition(b"\n")[0]
-                yield start, _on_sign, (kind, line.decode())
+            yield head.start(), _on_step, (head, stop)
 
 
-def _on_step(log: RunLog, record: tuple[re.Match[bytes], bytes]) -> None:
-    head, text = record
+def _on_step(log: RunLog, record: tuple[re.Match[bytes], int]) -> None:
+    head, stop = record
+    text, (start, end) = head.string, head.span()
+    line = text[end - 1 : min(stop, end + _RECORD_BYTES)].partition(b"\n")[0]
     # Reversed, so that a field of another record on this line cannot replace this one's.
-    fields = dict(_FIELD.findall(text)[::-1])
+    fields = dict(_FIELD.findall(line)[::-1])
     seconds = float(fields.get(b"elapsed time per iteration (ms)", 0)) / 1000
     if not 0 < seconds < math.inf or not int(head[1]):
         log.unread_steps += 1
@@ -103,11 +143,76 @@ def _on_step(log: RunLog, record: tuple[re.Match[bytes], bytes]) -> None:
         loss=_finite(fields.get(b"lm loss")),
         global_batch=int(_finite(fields.get(b"global batch size")) or 0) or None,
     )
-    log.add_step(step, int(head[2]), is_nan=bool(is_nan))
+    samples = int(_finite(fields.get(b"consumed samples")) or 0) or None
+    time = _TIMESTAMP.search(text, max(0, start - _TIMESTAMP_BYTES), start)
+    log.add_step(
+        step,
+        int(head[2]),
+        is_nan=bool(is_nan),
+        samples=samples,
+        timestamp=time[1] if time else None,
+    )
 
 
-def _on_sign(log: RunLog, record: tuple[str, str]) -> None:
-    log.add_sign(*record)
+def _from_line_start(text: bytes, position: int, size: int) -> str:
+    """Return the text from the start of this position's line, or from there if that is far."""
+    line_start = text.rfind(b"\n", max(0, position - _PREFIX_BYTES), position + 1)
+    return text[line_start + 1 if line_start >= 0 else position : position + size].decode()
+
+
+def _line_at(text: bytes, position: int) -> str:
+    return _from_line_start(text, position, _RECORD_BYTES).partition("\n")[0]
+
+
+def _on_sign(log: RunLog, record: tuple[str, bytes, int]) -> None:
+    kind, text, start = record
+    log.add_sign(kind, quote(_line_at(text, start)))
+
+
+def _on_traceback(log: RunLog, record: tuple[str, bytes, int]) -> None:
+    kind, text, start = record
+    if line := exception_line(_from_line_start(text, start, LONGEST_TRACEBACK_BYTES)):
+        log.add_sign(kind_of(line[:_RECORD_BYTES]), quote(line[:_RECORD_BYTES]))
+    else:
+        log.add_sign(kind, quote(_line_at(text, start)))
+
+
+def _on_handicap(log: RunLog, record: tuple[Handicap, bytes, int]) -> None:
+    handicap, text, start = record
+    log.add_handicap(handicap, quote(_line_at(text, start)))
+
+
+def _on_step_time(log: RunLog, match: re.Match[bytes]) -> None:
+    log.add_step_time(float(match[1]), float(match[2]))
+
+
+def _on_loop_start(log: RunLog, match: re.Match[bytes]) -> None:
+    log.add_loop_start(int(match[1]))
+
+
+def _on_finish(log: RunLog, match: re.Match[bytes]) -> None:
+    log.attempt.finished_ranks.add(int(match[1]))
+
+
+def _on_validation(log: RunLog, match: re.Match[bytes]) -> None:
+    if loss := _finite(match[2]):  # The engine logs 0 for an empty validation set.
+        log.add_validation(int(match[1]), loss)
+
+
+def _on_saved(log: RunLog, match: re.Match[bytes]) -> None:
+    log.attempt.has_saved = True
+
+
+def _on_save_timer(log: RunLog, match: re.Match[bytes]) -> None:
+    log.add_save(float(match[1]) / 1000)
+
+
+def _on_slurm_tasks(log: RunLog, match: re.Match[bytes]) -> None:
+    log.attempt.hosts.add_tasks(match[2].decode(), match[1].decode())
+
+
+def _on_torchrun_host(log: RunLog, match: re.Match[bytes]) -> None:
+    log.attempt.hosts.add_rank(int(match[2]), match[1].decode())
 
 
 def _on_memory(log: RunLog, match: re.Match[bytes]) -> None:
@@ -125,14 +230,38 @@ def _on_pause(log: RunLog, match: re.Match[bytes]) -> None:
     log.attempt.has_paused = True
 
 
-_HANDLERS: dict[re.Pattern[bytes], Callable[[RunLog, re.Match[bytes]], None]] = {
-    _STEP_TIME: lambda log, match: log.add_step_time(float(match[1]), float(match[2])),
-    _MEMORY: _on_memory,
-    _STAMP: _on_stamp,
-    _FINISHED: lambda log, match: log.attempt.finished_ranks.add(int(match[1])),
-    _LOOP_START: lambda log, match: log.add_loop_start(int(match[1])),
-    _PAUSED: _on_pause,
-}
+def _sign(
+    text: str, handle: Handler, meaning: object, rest_of_line: str = ""
+) -> tuple[bytes, re.Pattern[bytes], Handler, object]:
+    pattern = re.compile((re.escape(text) + rest_of_line).encode())
+    return text.strip("\n").encode().translate(None, _DIGITS), pattern, handle, meaning
+
+
+_RECORDS: tuple[tuple[bytes, re.Pattern[bytes], Handler], ...] = (
+    (b"Step Time", _STEP_TIME, _on_step_time),
+    (b") memory (", _MEMORY, _on_memory),
+    (b"of config", _STAMP, _on_stamp),
+    (b"attempt finished", _FINISHED, _on_finish),
+    (b"Starting training loop", _LOOP_START, _on_loop_start),
+    (b"exiting program", _PAUSED, _on_pause),
+    (b"validation loss", _VALIDATION, _on_validation),
+    (b"successfully saved", _SAVED, _on_saved),
+    (b"save-checkpoint", _SAVE_TIMER, _on_save_timer),
+    (b"srun: error", _SLURM_TASKS, _on_slurm_tasks),
+    (b"host      :", _TORCHRUN_HOST, _on_torchrun_host),
+)
+"""Words that a record always has, its pattern, and its handler."""
+_SHOW_THE_RUN_GOING_ON = {_on_step, _on_step_time, _on_stamp, _on_loop_start}
+_SIGNS = (
+    *(
+        _sign(text, _on_sign, ending.code, ending.rest_of_line)
+        for ending in ENDINGS.values()
+        for text in ending.signs
+    ),
+    _sign(TRACEBACK, _on_traceback, "traceback"),
+    *(_sign(text, _on_sign, "unexplained") for text in UNEXPLAINED),
+    *(_sign(text, _on_handicap, handicap) for handicap in HANDICAPS for text in handicap.signs),
+)
 
 
 def _finite(text: bytes | None) -> float | None:
@@ -146,10 +275,20 @@ def _blocks(path: Path) -> Iterator[tuple[bytes, int]]:
         while block := file.read(_BLOCK_BYTES) + file.readline(_RECORD_BYTES):
             clean = without_formatting(block).translate(None, _STRAY_BYTES).replace(b"\r", b"\n")
             text = _IGNORED.sub(_without_harmless_error, carried + clean)
-            end = max(0, len(text) - _RECORD_BYTES)
+            end = _end_of_whole_records(text)
             yield text, end
             carried = text[end:]
     yield carried + b"\n", len(carried)
+
+
+def _end_of_whole_records(text: bytes) -> int:
+    """Return where to cut: before any record that may go on, at a line's start if one is near."""
+    end = max(0, len(text) - _RECORD_BYTES)
+    traceback = text.find(TRACEBACK.encode(), max(0, len(text) - LONGEST_TRACEBACK_BYTES))
+    if traceback >= 0:
+        end = min(end, traceback)
+    line_start = text.rfind(b"\n", max(0, end - _RECORD_BYTES), end + 1)
+    return line_start if line_start >= 0 else end
 
 
 def _without_harmless_error(match: re.Match[bytes]) -> bytes:

@@ -8,6 +8,7 @@ import attrs
 from perf_recipes import ConfigContainer, Published
 from perf_recipes_megatron.reporting.attempts import Step
 from perf_recipes_megatron.reporting.measure import Measurement
+from perf_recipes_megatron.reporting.progress import AttemptSummary, Progress
 from perf_recipes_preflight import Problem
 
 Status = Literal["finished", "unfinished", "failed"]
@@ -36,6 +37,12 @@ class Report:
     """The code of what ended the run, such as `out-of-memory`. None if it finished."""
     problems: tuple[Problem, ...] = ()
     """The diagnoses, each with a `severity`, a `code`, a `message` and a `fix`."""
+    progress: Progress | None = None
+    """The `iteration` and `tokens` reached, the `remaining_seconds` and `expected_end`, the
+    `training_loss` and `validation_loss`, and the shares of `time_lost`."""
+    attempts: tuple[AttemptSummary, ...] = ()
+    """Each start of the job, with its iterations, its `ending`, and a failure's `quote`, `rank`
+    and `host`."""
     measurement: Measurement | None = None
     """The measured steps, as `window`, with their median `step_seconds` and its spread."""
     model_tflops_per_gpu: float | None = None

@@ -1,5 +1,6 @@
 """The ways in which a run dies, in the words of the engine, PyTorch, NCCL, torchrun and Slurm."""
 
+import re
 from typing import NamedTuple
 
 
@@ -11,6 +12,11 @@ class Ending(NamedTuple):
     fix: str = ""
     is_root_cause: bool = False
     """True where no other failure brings it about, so that its place in the log does not matter."""
+    rest_of_line: str = ""
+    """A regular expression for what must follow a sign, where the sign alone is not enough."""
+
+    def is_shown_by(self, line: str) -> bool:
+        return any(re.search(re.escape(sign) + self.rest_of_line, line) for sign in self.signs)
 
 
 def _signals(**numbers: int) -> tuple[str, ...]:
@@ -21,7 +27,6 @@ def _signals(**numbers: int) -> tuple[str, ...]:
     return tuple(texts)
 
 
-_TEST_NODE = "run again on other nodes, and have this one's GPUs tested"
 ENDINGS = {
     ending.code: ending
     for ending in (
@@ -30,7 +35,6 @@ ENDINGS = {
             ("found NaN in local", "found Inf in local", "Unexpected result nan",
              "Unexpected result inf", "Unexpected result -inf"),
             "the run had NaNs or infinite values",
-            "try BF16 to rule out the precision, then test the nodes for a faulty GPU",
             is_root_cause=True,
         ),
         Ending(
@@ -59,16 +63,22 @@ ENDINGS = {
         Ending(
             "gpu-fault",
             ("uncorrectable ECC error", "uncorrectable NVLink error", "fallen off the bus",
-             "UNCORRECTABLE MEMORY ERROR", "GPU is lost", "NVRM: Xid"),
+             "UNCORRECTABLE MEMORY ERROR", "GPU is lost", "NVRM: Xid",
+             "over nvlink or a hardware error"),
             "a GPU or a node's memory failed",
-            _TEST_NODE,
+            is_root_cause=True,
+        ),
+        Ending(
+            "gpu-busy",
+            ("busy or unavailable",),
+            "a GPU is taken by another process, or is unavailable",
+            "look at the node with nvidia-smi, and see that no two ranks share a GPU",
             is_root_cause=True,
         ),
         Ending(
             "node-failure",
             ("DUE TO NODE FAILURE", "Node failure on"),
             "a node failed, and Slurm ended the job",
-            "start it again; --sbatch=--exclude=NODE keeps it off that node",
             is_root_cause=True,
         ),
         Ending(
@@ -91,7 +101,6 @@ ENDINGS = {
             ("CUDA error: ", "CUDA Error: ", "illegal memory access", "device-side assert",
              "ncclUnhandledCudaError", "NCCL WARN Cuda failure", "cuBLAS Error", "cuDNN Error"),
             "a CUDA call failed",
-            f"if it fails elsewhere too, suspect the container; if not, {_TEST_NODE}",
         ),
         Ending(
             "segmentation-fault",
@@ -105,6 +114,14 @@ ENDINGS = {
             ("collective operation timeout", "watchdog got stuck", "Timeout at NCCL work"),
             "an NCCL collective timed out: a rank stopped or a link failed",
             "find the first rank that fell silent, and run again with env_vars.NCCL_DEBUG=INFO",
+        ),
+        Ending(
+            "expert-timeout",
+            ("DeepEP ", "HYBRID-EP "),
+            "the experts' dispatcher timed out: a rank stopped or a link failed",
+            "find the first rank that fell silent; the alltoall dispatcher rules out DeepEP and "
+            "HybridEP themselves",
+            rest_of_line=r"[^\n=]{0,60}(?:timeout|TIMEOUT)(?![=_])",
         ),
         Ending(
             "network-error",
@@ -138,6 +155,7 @@ ENDINGS = {
             "the host killed a rank, with no CUDA error: this is host memory or NUMA binding, not "
             "GPU memory",
         ),
+        Ending("exception", (), "a rank raised an exception"),
     )
 }  # fmt: skip
 
@@ -147,3 +165,38 @@ UNEXPLAINED = (
     "ChildFailedError", "Error: ", "FATAL", "Assertion", "due to straggler", "exit code",
 )  # fmt: skip
 """These say that something went wrong, but not what."""
+
+
+class Handicap(NamedTuple):
+    """Something that slows a run down, and that the job logs as it starts."""
+
+    signs: tuple[str, ...]
+    message: str
+    fix: str
+    is_between_nodes: bool = True
+
+
+HANDICAPS = (
+    Handicap(
+        ("Using network Socket", "via NET/Socket"),
+        "NCCL fell back to TCP sockets between nodes",
+        "see that the container has the InfiniBand devices or your network's NCCL plugin, and "
+        "check NCCL_IB_HCA and NCCL_IB_DISABLE",
+    ),
+    Handicap(
+        ("GPU Direct RDMA Disabled", "PXN 0 GDR 0", "PXN 1 GDR 0"),
+        "NCCL ran without GPUDirect RDMA",
+        "load nvidia-peermem or enable DMA-BUF, and check NCCL_NET_GDR_LEVEL",
+    ),
+    Handicap(
+        ("is available but not working on this system",),
+        "NVLink between nodes did not work",
+        "check the IMEX service, and that the container has its channels",
+    ),
+    Handicap(
+        ("running unbound",),
+        "ranks were not bound to their GPU's CPUs and memory",
+        "see that the container has numactl and the job has whole nodes, and check --numa-nodes",
+        is_between_nodes=False,
+    ),
+)

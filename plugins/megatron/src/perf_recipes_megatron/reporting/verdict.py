@@ -1,5 +1,7 @@
 """Comparing a run with the published result of its recipe, or with an estimate."""
 
+import contextlib
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,10 +11,11 @@ import attrs
 from perf_recipes import MAX_COUNT, ConfigContainer, RecipeError, hookspecs, registry
 from perf_recipes_cli import hookspecs as cli_hookspecs
 from perf_recipes_megatron.launching.job import summary
-from perf_recipes_megatron.reporting import diagnoses
+from perf_recipes_megatron.reporting import diagnoses, health
 from perf_recipes_megatron.reporting.attempts import RunLog
 from perf_recipes_megatron.reporting.endings import endings, is_complete
 from perf_recipes_megatron.reporting.measure import measure, steady_window
+from perf_recipes_megatron.reporting.progress import measure_progress, stalled, summarize_attempts
 from perf_recipes_megatron.reporting.record import Reference, Report, Status
 from perf_recipes_megatron.reporting.signs import ENDINGS
 from perf_recipes_preflight import Problem, published_for
@@ -45,7 +48,10 @@ def judge(
         )
 
     steps = log.steps(config.logger.log_interval)
-    problems = tuple(endings(config, log))
+    attempts = summarize_attempts(config, log)
+    has_ended = attempts[-1].ending is not None
+    stall = None if has_ended else stalled(config, log.attempt, _silent_seconds(paths))
+    problems = (*endings(config, log), *([stall] if stall else []), *_health(log))
     status, ending = _outcome(problems, ran_all_steps=is_complete(config, log.attempt))
     if not steps and not _explains_no_steps(log, status):
         raise RecipeError(f"{names}: {_why_no_steps(config, log)}")
@@ -53,6 +59,8 @@ def judge(
         status=status,
         ending=ending,
         problems=problems,
+        progress=measure_progress(config, log, is_going=not (has_ended or stall)),
+        attempts=attempts,
         peak_allocated_bytes=log.peak_bytes.get("allocated"),
         peak_reserved_bytes=log.peak_bytes.get("reserved"),
         config=config,
@@ -62,6 +70,18 @@ def judge(
     if not steps or any(problem.code == "nan" for problem in problems):
         return report
     return _with_speed(report, log, calibration)
+
+
+def _health(log: RunLog) -> list[Problem]:
+    slowed = health.slowdown(log.sample_seconds)
+    return [*health.loss_problems(log.losses), *([slowed] if slowed else [])]
+
+
+def _silent_seconds(paths: Sequence[Path]) -> float:
+    """Return the time since a log was written. The times inside it have no time zone."""
+    with contextlib.suppress(OSError):
+        return time.time() - max(path.stat().st_mtime for path in paths)
+    return 0
 
 
 def _outcome(problems: Sequence[Problem], *, ran_all_steps: bool) -> tuple[Status, str | None]:
