@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -27,6 +28,17 @@ def with_arguments():
     yield from only_steps()
 
 
+def bare_seconds(path):
+    """The time that a regular expression takes to get each step's figures, and nothing else."""
+    step = re.compile(r"iteration +(\d+)/.*?iteration \(ms\): ([\d.]+).*?lm loss: (\S+)")
+    start = time.perf_counter()
+    with open(path) as lines:
+        for line in lines:
+            if match := step.search(line):
+                int(match[1]), float(match[2]), float(match[3])
+    return time.perf_counter() - start
+
+
 def measure(pieces, size, *words):
     with tempfile.NamedTemporaryFile("w", suffix=".log") as log:
         written = 0
@@ -38,7 +50,10 @@ def measure(pieces, size, *words):
         child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(child.pid, 0)
         assert status == 0
-        return time.perf_counter() - start, usage.ru_maxrss / 1024
+        seconds = time.perf_counter() - start
+        if pieces.__name__ == "only_steps":
+            print(f"{seconds / bare_seconds(log.name):.1f} times a bare regular expression:")
+        return seconds, usage.ru_maxrss / 1024
 
 
 if __name__ == "__main__":

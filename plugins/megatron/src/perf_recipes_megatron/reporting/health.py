@@ -7,7 +7,7 @@ step to the next, and pretraining's hardly moves.
 import math
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
 from perf_recipes_megatron.reporting.curve import Series
@@ -52,12 +52,12 @@ def loss_problems(losses: Series) -> list[Problem]:
     # A batch with nothing to learn has a loss of zero, which says nothing of the model.
     iterations = [i for i, loss in zip(losses.iterations, losses.values, strict=True) if loss > 0]
     values = [loss for loss in losses.values if loss > 0]
-    diverged = _diverged(iterations, values)
+    rise = _lasting_rise(iterations, values)
     spikes = list(_spikes(iterations, values))
     recovered = [spike for spike in spikes if spike.recovered_at]
-    problems = [diverged] if diverged else []
-    if spikes and not spikes[-1].recovered_at and not diverged:
-        problems.append(_still_high(spikes[-1], values[-1]))
+    problems = [rise] if rise else []
+    if spikes and not spikes[-1].recovered_at and not rise:
+        problems.append(_still_high(spikes[-1].iteration, spikes[-1].before, values[-1]))
     if recovered:
         problems.append(_recovered(recovered))
     return problems
@@ -94,8 +94,8 @@ def _start_of_rise(values: Sequence[float], level: float) -> int:
     return len(values) - 1 - balances.index(max(balances))
 
 
-def _diverged(iterations: list[int], losses: list[float]) -> Problem | None:
-    """The last stretch of steps is all far above the best stretch, and is not coming down."""
+def _lasting_rise(iterations: list[int], losses: list[float]) -> Problem | None:
+    """Find a last stretch far above the best one. Unless it is coming down, that is divergence."""
     if len(losses) < 3 * _FEWEST_LASTING_POINTS:
         return None
     log_interval = iterations[-1] - iterations[-2]
@@ -113,7 +113,7 @@ def _diverged(iterations: list[int], losses: list[float]) -> Problem | None:
     while start > best_end and losses[start - 1] > best + margin / 2:
         start -= 1
     if _is_coming_down(losses[min(start, len(losses) - size) :], size, rise=now - best):
-        return None
+        return _still_high(iterations[start], best, losses[-1])
     return Problem(
         "error",
         "diverged",
@@ -130,7 +130,9 @@ def _is_coming_down(high_losses: list[float], size: int, *, rise: float) -> bool
         return False
     last, half = high_losses[-size:], size // 2
     chance = 4 * _noise(high_losses) / math.sqrt(half)
-    return median(last[:half]) - median(last[half:]) > max(_FALLING_SHARE * rise, chance)
+    share = max(_FALLING_SHARE, 1 / size)  # The noise of a few points may be measured too low.
+    top = min(median(last[:half]), median(high_losses))
+    return top - fmean(last[half:]) > max(share * rise, chance)
 
 
 def _spikes(iterations: list[int], losses: list[float]) -> Iterator[Spike]:
@@ -168,13 +170,12 @@ def _recovery(losses: list[float], start: int, level: float) -> int | None:
     return None
 
 
-def _still_high(spike: Spike, now: float) -> Problem:
+def _still_high(iteration: int, before: float, now: float) -> Problem:
     return Problem(
         "warning",
         "loss-high",
-        f"the loss rose from {spike.before:.3g} at iteration {spike.iteration}, and is still at "
-        f"{now:.3g}.",
-        f"keep a checkpoint from before iteration {spike.iteration} until it has recovered",
+        f"the loss rose from {before:.3g} at iteration {iteration}, and is still at {now:.3g}.",
+        f"keep a checkpoint from before iteration {iteration} until it has recovered",
     )
 
 

@@ -42,6 +42,18 @@ _TIMESTAMP_BYTES = 32
 _FIELD = re.compile(
     rb"\| ([a-z][A-Za-z ()/-]{1,45}): {0,20}" + _NUMBER + rb"(?:/[\d.]{1,30})?(?= \|| ?$)"
 )
+# The engine's usual line, of a step without NaNs. One match is far faster than one for each field.
+_USUAL_FIELDS = re.compile(
+    rb" consumed samples: {1,20}(\d{1,15}) \|"
+    rb" elapsed time per iteration \(ms\): ([1-9]\d{0,14}\.\d) \|"
+    rb"(?: throughput per GPU \(TFLOP/s/GPU\): (\d{1,15}\.\d) \|)?"
+    rb" learning rate: [\d.E+-]{1,20} \|"
+    rb" global batch size: {1,20}(\d{1,15}) \|"
+    rb" lm loss: (\d\.\d{1,15}E[-+]\d\d) \|"
+    rb"(?: [a-z_]{1,40}_loss: [\d.E+-]{1,20} \|){0,5}"
+    rb" loss scale: [\d.]{1,20} \| grad norm: \d{1,15}\.\d{1,15} \|"
+    rb" number of skipped iterations: {1,20}\d{1,9} \| number of nan iterations: {1,20}0 \|"
+)
 _STEP_TIME = re.compile(
     rb"Step Time : (\d{1,9}\.\d{1,9})s GPU utilization: (\d{1,9}\.?\d{0,9}) ?(?:MODEL_)?TFLOP/s/GPU"
 )
@@ -127,31 +139,33 @@ def _steps(text: bytes, end: int) -> Iterator[Event]:
 def _on_step(log: RunLog, record: tuple[re.Match[bytes], int]) -> None:
     head, stop = record
     text, (start, end) = head.string, head.span()
+    time = _TIMESTAMP.search(text, max(0, start - _TIMESTAMP_BYTES), start)
+    timestamp = time[1] if time else None
+    iteration, planned = int(head[1]), int(head[2])
+    if iteration and (usual := _USUAL_FIELDS.match(text, end)):
+        consumed, milliseconds, tflops, batch, lm_loss = usual.groups()
+        seconds, rate = float(milliseconds) / 1000, float(tflops) if tflops else None
+        step = Step(iteration, seconds, rate, float(lm_loss), int(batch) or None)
+        log.add_step(step, planned, is_nan=False, samples=int(consumed), timestamp=timestamp)
+        return
     line = text[end - 1 : min(stop, end + _RECORD_BYTES)].partition(b"\n")[0]
     # Reversed, so that a field of another record on this line cannot replace this one's.
     fields = dict(_FIELD.findall(line)[::-1])
     seconds = float(fields.get(b"elapsed time per iteration (ms)", 0)) / 1000
-    if not 0 < seconds < math.inf or not int(head[1]):
+    if not 0 < seconds < math.inf or not iteration:
         log.unread_steps += 1
         return
     loss, norm = (float(fields.get(name, 0)) for name in (b"lm loss", b"grad norm"))
     is_nan = not math.isfinite(loss + norm) or float(fields.get(b"number of nan iterations", 0))
     step = Step(
-        iteration=int(head[1]),
+        iteration=iteration,
         seconds=seconds,
         tflops=_finite(fields.get(b"throughput per GPU (TFLOP/s/GPU)")),
         loss=_finite(fields.get(b"lm loss")),
         global_batch=int(_finite(fields.get(b"global batch size")) or 0) or None,
     )
     samples = int(_finite(fields.get(b"consumed samples")) or 0) or None
-    time = _TIMESTAMP.search(text, max(0, start - _TIMESTAMP_BYTES), start)
-    log.add_step(
-        step,
-        int(head[2]),
-        is_nan=bool(is_nan),
-        samples=samples,
-        timestamp=time[1] if time else None,
-    )
+    log.add_step(step, planned, is_nan=bool(is_nan), samples=samples, timestamp=timestamp)
 
 
 def _from_line_start(text: bytes, position: int, size: int) -> str:
