@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_origin
 
 import attrs
 import click
@@ -114,7 +114,7 @@ def read_profile(
     if not (cluster or path):
         return {}
     types = {**(types or {}), **{field.name: field.type for field in attrs.fields(kind)}}
-    path = path or _default_file()
+    path = Path(os.path.expanduser(path or _default_file()))
     data = read_mapping(path)
     try:
         version = convert("format_version", int, data.pop("format_version", _PROFILES_VERSION))
@@ -131,7 +131,7 @@ def read_profile(
     except RecipeError as error:
         raise RecipeError(f"{path}: {error}") from None
     if calibration := settings.get("calibration"):
-        settings["calibration"] = str(path.parent / os.path.expanduser(calibration))
+        settings["calibration"] = str(path.parent / calibration)
     return settings
 
 
@@ -147,13 +147,50 @@ def _read_keys(cluster: str, profile: Any, types: Mapping[str, Any]) -> dict[str
         raise RecipeError(f"clusters.{cluster} must be a mapping")
     settings = {}
     for key, value in profile.items():
-        if key not in types:
+        if key not in types or _is_null(value):
             continue
-        if types[key] == dict[str, str] and isinstance(value, dict):
-            # In a JSON file, a variable's value of 1 arrives as a number.
-            value = {name: str(v) if type(v) is int else v for name, v in value.items()}
-        settings[key] = convert(f"{cluster}.{key}", types[key], value)
+        name = f"{cluster}.{key}"
+        if get_origin(types[key]) is dict:
+            value = _entries(name, types[key], value)
+        elif isinstance(value, list):
+            value = [item for item in value if not _is_null(item)]
+        settings[key] = _with_home(key, convert(name, types[key], value))
     return settings
+
+
+def _is_null(value: Any) -> bool:
+    """Whether a value is YAML's or JSON's null. The word `none` is a value, as in `mpi: none`."""
+    if not isinstance(value, str):
+        return value is None
+    return value.lower() != "none" and convert("a value", str | None, value) is None
+
+
+def _entries(key: str, annotation: Any, mapping: Any) -> dict[str, Any]:
+    """Return a mapping's entries that are not null. No error quotes a value: it may be a secret."""
+    if not isinstance(mapping, dict):
+        raise RecipeError(f"{key} must be a mapping, as in {{NAME: value}}")
+    entries = {name: value for name, value in mapping.items() if not _is_null(value)}
+    if annotation != dict[str, str]:
+        return entries
+    for name, value in entries.items():
+        if type(value) is int:  # In a JSON file, a variable's value of 1 arrives as a number.
+            entries[name] = str(value)
+        elif not isinstance(value, str):
+            raise RecipeError(f"{key}.{name} must be text or a number")
+    return entries
+
+
+def _with_home(key: str, value: Any) -> Any:
+    """Spell out the home folder where a path starts with ~, as a shell does for an option."""
+    if isinstance(value, dict):
+        return {name: _with_home(key, entry) for name, entry in value.items()}
+    if isinstance(value, list):
+        return [_with_home(key, item) for item in value]
+    if not isinstance(value, str) or "\0" in value:
+        return value
+    # Colons separate a mount's two paths, and those of a search path.
+    paths = value.split(":") if key in ("mounts", "env") else [value]
+    return ":".join(map(os.path.expanduser, paths))
 
 
 def _refuse_unknown_keys(
