@@ -42,7 +42,9 @@ def matmuls(model: Model) -> list[Matmul]:
 def latent_settings(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """Latent attention needs its switch, its rank, and an architecture that is built with it."""
     latent = settings_of(cfg.model)
-    if architecture_of(cfg) and "kv_lora_rank" not in cfg.model.hf_config:
+    # A model in the engine's own settings trains in Megatron-LM, and only `launch` refuses it.
+    is_plain = cfg.model.hf_config.get("model_type") == "megatron"
+    if architecture_of(cfg) and not is_plain and "kv_lora_rank" not in cfg.model.hf_config:
         return Finding(
             "the engine builds this architecture with ordinary attention.",
             advice="start from a model that has latent attention",

@@ -5,6 +5,8 @@ from typing import NamedTuple
 DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 """Our name for each of Megatron-LM's."""
 HYBRID_SPEC = ["megatron.core.models.hybrid.hybrid_layer_specs", "hybrid_stack_spec"]
+ALL_FOR_TRAINING = "100,0,0"
+"""The split of a blend that is only trained on."""
 _VOCABULARY_MULTIPLE = 128  # For each TP rank.
 
 

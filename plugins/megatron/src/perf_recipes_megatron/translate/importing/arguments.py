@@ -1,9 +1,10 @@
 """From Megatron-LM's arguments to a run with our keys."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from perf_recipes import Count, RecipeError, convert
-from perf_recipes_megatron.translate.engine import Engine
+from perf_recipes_megatron.translate.engine import Argument, Engine
 from perf_recipes_megatron.translate.importing.deriving import Arguments, derive
 from perf_recipes_megatron.translate.importing.run import Run, differs
 from perf_recipes_megatron.translate.names import (
@@ -14,13 +15,22 @@ from perf_recipes_megatron.translate.names import (
 )
 from perf_recipes_megatron.translate.values import DTYPES
 
-_REQUIRED = ("num_layers", "hidden_size", "num_attention_heads", "seq_length", "micro_batch_size")
+REQUIRED = ("num_layers", "hidden_size", "num_attention_heads", "seq_length", "micro_batch_size")
 _SIZES = (
-    *_REQUIRED, "tensor_model_parallel_size", "pipeline_model_parallel_size",
+    *REQUIRED, "tensor_model_parallel_size", "pipeline_model_parallel_size",
     "context_parallel_size", "global_batch_size", "num_layers_per_virtual_pipeline_stage",
     "make_vocab_size_divisible_by", "vocab_size", "padded_vocab_size", "max_position_embeddings",
     "world_size",
 )  # fmt: skip
+OLDER_ARGUMENTS = {
+    name: Argument(None, takes, {flag_for(name): True})
+    for name, takes in (
+        ("checkpoint_num_layers", "int"),
+        ("activations_checkpoint_method", "text"),
+        ("activations_checkpoint_num_layers", "int"),
+    )
+}
+"""Arguments that Megatron-LM once had, and that its forks still have."""
 
 
 def run_of(given: Arguments, engine: Engine) -> Run:
@@ -28,13 +38,16 @@ def run_of(given: Arguments, engine: Engine) -> Run:
     defaults = {name: argument.default for name, argument in engine.arguments.items()}
     args = defaults | {name: value for name, value in given.items() if not name.startswith("_")}
     _replace_older_spellings(args)
+    _replace_older_recompute(args)
+    _replace_deepspeed_experts(args)
     if pattern := args["hybrid_layer_pattern"]:
         args["num_layers"] = len(str(pattern).partition("/")[0].replace("|", ""))
     for name in _SIZES:
         args[name] = convert(flag_for(name), Count | None, args.get(name))
-    if missing := [flag_for(name) for name in _REQUIRED if args[name] is None]:
+    if missing := [flag_for(name) for name in REQUIRED if args[name] is None]:
         raise RecipeError(f"Megatron-LM needs {', '.join(missing)}, which it lacks")
     num_gpus = args.pop("world_size")
+    notes = list(_doubts_about_vocabulary(args))
     derived = derive(args)
     values, keyless = _by_key(args, engine)
     default_values, keyless_defaults = _by_key(defaults, engine)
@@ -47,7 +60,12 @@ def run_of(given: Arguments, engine: Engine) -> Run:
         if differs(value, keyless_defaults.get(name))
     }
     return Run(
-        engine=engine, values=values, defaults=default_values, unknown=unknown, num_gpus=num_gpus
+        engine=engine,
+        values=values,
+        defaults=default_values,
+        unknown=unknown,
+        num_gpus=num_gpus,
+        notes=notes,
     )
 
 
@@ -60,6 +78,45 @@ def _replace_older_spellings(args: Arguments) -> None:
             args[newer] = older.stands_for
         elif older.wins or not args[newer]:
             args[newer] = value
+
+
+def _replace_older_recompute(args: Arguments) -> None:
+    """Recompute was once called checkpointing, and always covered whole layers."""
+    is_on = args.pop("checkpoint_activations", None)
+    method = args.pop("activations_checkpoint_method", None)
+    layers = args.pop("activations_checkpoint_num_layers", None)
+    oldest_layers = args.pop("checkpoint_num_layers", None)
+    if is_on or method:
+        args["recompute_granularity"] = "full"
+        args["recompute_method"] = method or args["recompute_method"] or "uniform"
+        args["recompute_num_layers"] = layers or oldest_layers or args["recompute_num_layers"] or 1
+
+
+def _replace_deepspeed_experts(args: Arguments) -> None:
+    """Megatron-DeepSpeed logs a list of expert counts, in which 1 means a dense layer."""
+    if not isinstance(args["num_experts"], list):
+        return
+    counts = set(convert("--num-experts", list[Count], args["num_experts"]))
+    if len(counts) != 1:
+        raise RecipeError("its layers differ in their number of experts, which no config can hold")
+    (experts,) = counts
+    interval = convert("--expert-interval", Count, args.pop("expert_interval", 2))
+    topk, ep = args.pop("topk", 1), args.pop("moe_expert_parallel_size", 1)
+    args["num_experts"] = experts if experts > 1 else None
+    if experts > 1:
+        args |= {"moe_layer_freq": interval, "moe_router_topk": topk}
+        args["expert_model_parallel_size"] = ep
+
+
+def _doubts_about_vocabulary(args: Arguments) -> Iterator[str]:
+    """Only the mock tokenizers and TikTokenizer read --vocab-size."""
+    tokenizer = str(args["tokenizer_type"] or "NullTokenizer")
+    has_own_size = not tokenizer.startswith(("Null", "TikTokenizer"))
+    if has_own_size and args["vocab_size"] and not args["padded_vocab_size"]:
+        yield (
+            f"Megatron-LM takes the vocabulary from its tokenizer, and not from --vocab-size "
+            f"{args['vocab_size']}. If the two differ, give model.vocab_size=N"
+        )
 
 
 def _by_key(args: Arguments, engine: Engine) -> tuple[dict[str, Any], Arguments]:

@@ -1,6 +1,7 @@
 """From a run to a config. Every setting becomes a field, is passed through, or is named."""
 
 import contextlib
+import json
 import re
 from typing import Any
 
@@ -16,16 +17,30 @@ from perf_recipes import (
     registry,
 )
 from perf_recipes_cli import Imported, ImportRequest
-from perf_recipes_megatron.launching.secrets import is_secret
+from perf_recipes_megatron.launching.secrets import (
+    is_harmless_entry,
+    is_harmless_setting,
+    is_harmless_variable,
+)
 from perf_recipes_megatron.translate.importing.leftovers import place_leftovers
 from perf_recipes_megatron.translate.importing.model_card import Values, count_as_model_card
 from perf_recipes_megatron.translate.importing.models import model_for
+from perf_recipes_megatron.translate.importing.remarks import remarks_on_speed
 from perf_recipes_megatron.translate.importing.run import Run, differs
 from perf_recipes_preflight import KEYS
 
 _REQUIRED_OF_MODEL = ("num_layers", "hidden_size", "num_attention_heads", "seq_length")
 _REQUIRED_TO_RUN = ("train.train_iters", "optimizer.lr", "tokenizer.tokenizer_type")
-_VOCABULARY_SIZES = {"GPT2BPETokenizer": 50_304, "Llama2Tokenizer": 32_000}
+# A tokenizer's class says nothing of its size, so its file must have the published one's name too.
+_VOCABULARY_SIZES = {
+    ("GPT2BPETokenizer", "gpt2-vocab.json"): 50_304,
+    ("GPT2BPETokenizer", "vocab.json"): 50_304,
+    ("Llama2Tokenizer", "tokenizer.model"): 32_000,
+}
+# A config file holds 50,000 values and 1 MiB. These leave room for its other settings.
+_LONGEST_BLEND = 45_000
+_LARGEST_BLEND_BYTES = 1_000_000
+_BYTES_AROUND_AN_ENTRY = len("  - ''\n")
 # Each has a setting that ends in _samples, and one that ends in _iters.
 _DURATIONS = ("train.train", "scheduler.lr_decay", "scheduler.lr_warmup", "scheduler.lr_wsd_decay")
 _SET_BY_LAUNCHER = re.compile(
@@ -37,6 +52,7 @@ def build(run: Run, request: ImportRequest) -> Imported:
     config = ConfigContainer()
     _set_cluster_and_batch(config, run, request)
     _respell(run.values)
+    _leave_out_long_blend(run)
     config.model = _model(run)
     if (kind := run.values.get("dataset.kind", "pretrain")) != "pretrain":
         config.dataset = Dataset(kind=kind)
@@ -48,7 +64,7 @@ def build(run: Run, request: ImportRequest) -> Imported:
     refused = _set_fields(config, run, with_field)
     left_out = place_leftovers(config, run, refused | without_field)
     left_out += _set_environment(config, run)
-    return Imported(config, left_out, run.notes)
+    return Imported(config, left_out, [*run.notes, *remarks_on_speed(config)])
 
 
 def _set_cluster_and_batch(config: ConfigContainer, run: Run, request: ImportRequest) -> None:
@@ -86,6 +102,21 @@ def _respell(values: dict[str, Any]) -> None:
     optimizer = values.get("optimizer.optimizer")
     if optimizer == "dist_muon" or (optimizer == "muon" and is_layer_wise):
         values |= {"optimizer.optimizer": "dist_muon", "optimizer.use_distributed_optimizer": False}
+
+
+def _leave_out_long_blend(run: Run) -> None:
+    """Leave out a blend that no config file could hold. All but `launch` do as well without it."""
+    blend = run.values.get("dataset.data_path")
+    if not isinstance(blend, list):
+        return
+    size = sum(len(json.dumps(str(entry))) - len('""') + _BYTES_AROUND_AN_ENTRY for entry in blend)
+    if len(blend) > _LONGEST_BLEND or size > _LARGEST_BLEND_BYTES:
+        del run.values["dataset.data_path"]
+        run.unknown[f"a blend of {len(blend):,} paths and weights"] = True
+        run.notes.append(
+            "its blend is too long for a config file, so the config has mock data. To launch it, "
+            "merge the shards and give --data"
+        )
 
 
 def _model(run: Run) -> Model:
@@ -135,13 +166,17 @@ def _draft_model(run: Run, values: Values) -> Model:
 
 def _assumed_vocabulary(run: Run) -> int | None:
     """Return the vocabulary's size if the tokenizer is a known one, and leave a note."""
-    size = _VOCABULARY_SIZES.get(str(run.values.get("tokenizer.tokenizer_type")))
+    file = run.values.get("tokenizer.vocab_file") or run.values.get("tokenizer.tokenizer_model")
+    kind = str(run.values.get("tokenizer.tokenizer_type"))
+    size = _VOCABULARY_SIZES.get((kind, str(file).rpartition("/")[2]))
     if not size and (name := run.values.get("tokenizer.tokenizer_model")):
         one_for_each_model = {recipe.parts.model: recipe for recipe in registry.find()}
         configs = (recipe.build() for recipe in one_for_each_model.values())
         size = next((cfg.vocab_size for cfg in configs if cfg.model.hf_model_id == name), None)
-    assumed = f"{size:,} is assumed from its tokenizer" if size else "give model.vocab_size=N"
-    run.notes.append(f"it does not state the size of the vocabulary; {assumed}")
+    guess = f"{size:,} is assumed from its tokenizer's name. For another size, " if size else ""
+    run.notes.append(
+        f"it does not state the size of the vocabulary; {guess}give model.vocab_size=N"
+    )
     return size
 
 
@@ -151,14 +186,21 @@ def _set_fields(config: ConfigContainer, run: Run, values: dict[str, Any]) -> di
     for key, value in values.items():
         section_name, _, name = key.partition(".")
         section = getattr(config, section_name)
-        if isinstance(value, str) and is_secret(key, value):
+        if isinstance(value, dict) and "_target_" not in value:
+            kept = {
+                entry: item for entry, item in value.items() if is_harmless_entry(key, entry, item)
+            }
+            run.unknown |= {f"{key}.{entry}": value[entry] for entry in value if entry not in kept}
+            value = kept
+        if not is_harmless_setting(key, value):
             refused[key] = value
         elif value is None:
             is_only_length = key == "train.train_iters" and not values.get("train.num_epochs")
             is_cleared = not is_only_length and _try_to_set(section, name, None)
             if not is_cleared and key in _REQUIRED_TO_RUN:
                 assumed.append(f"{key}={getattr(section, name)}")
-        elif key in KEYS.values():  # Without its layout, the config would be another run.
+        elif key in KEYS.values() or _is_size_of_model(key, value):
+            # Without its layout or a size, the config would be another run.
             setattr(section, name, value)
         elif not _try_to_set(section, name, value):
             refused[key] = value
@@ -168,6 +210,12 @@ def _set_fields(config: ConfigContainer, run: Run, values: dict[str, Any]) -> di
     if assumed:
         run.notes.append(f"a run needs more than it states, so the config has {' '.join(assumed)}")
     return refused
+
+
+def _is_size_of_model(key: str, value: Any) -> bool:
+    """Some forks write 0 or -1 for a size that is not set."""
+    is_size = re.fullmatch(r"model\.(.*_)?(num_.*|size|length|channels|rank|dim|topk)", key)
+    return bool(is_size) and type(value) is int and value > 0
 
 
 def _try_to_set(section: object, name: str, value: Any) -> bool:
@@ -182,10 +230,13 @@ def _set_environment(config: ConfigContainer, run: Run) -> list[str]:
     """Pin the variables that do not follow from the layout. Returns those that are left out."""
     derived, left_out = config.derived_environment(), []
     for name, value in run.environment.items():
-        if is_secret(f"env_vars.{name}", str(value)):
-            left_out.append(f"{name}, a secret: name it with `launch --pass-env`")
-        elif _SET_BY_LAUNCHER.fullmatch(name):
+        if _SET_BY_LAUNCHER.fullmatch(name):
             left_out.append(f"{name}, which the launcher sets")
+        elif not is_harmless_variable(name, value):
+            left_out.append(
+                f"{name}, which may be a secret: name it with `launch --pass-env`, or add "
+                f"env_vars.{name}=VALUE"
+            )
         elif derived.get(name) != str(value):
             config.env_vars[name] = value
     return left_out

@@ -7,17 +7,22 @@ from typing import Any
 from perf_recipes import MAX_FILE_BYTES, RecipeError
 from perf_recipes_cli import Imported, Importer, ImportRequest
 from perf_recipes_megatron.translate.engine import Argument, Engine
-from perf_recipes_megatron.translate.importing.arguments import run_of
+from perf_recipes_megatron.translate.importing.arguments import OLDER_ARGUMENTS, REQUIRED, run_of
 from perf_recipes_megatron.translate.importing.building import build
+from perf_recipes_megatron.translate.importing.remarks import refusals_of_megatron_lm
 from perf_recipes_megatron.translate.importing.run import engine_for
-from perf_recipes_megatron.translate.importing.shell import is_redirection, split_commands
+from perf_recipes_megatron.translate.importing.shell import Command, split_commands
+from perf_recipes_megatron.translate.importing.variables import environment_of
+from perf_recipes_megatron.translate.importing.world_size import world_size
+from perf_recipes_megatron.translate.names import flag_for
 
 _TELLING_FLAG = re.compile(
     r"--(num-layers|hidden-size|micro-batch-size|tensor-model-parallel-size)\b"
 )
 _TELLING_SCRIPT = re.compile(r"pretrain_\w{1,30}\.py")
 _OUR_CONFIG = re.compile(r"^(base|cluster):", re.MULTILINE)
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+# What follows the one letter of a short flag is its value.
+_FLAG = re.compile(r"(--[A-Za-z][\w.-]*)(?:=(.*))?|(-[A-Za-z])(\S*)", re.DOTALL)
 
 
 def recognizes(path: Path) -> bool:
@@ -29,22 +34,62 @@ def recognizes(path: Path) -> bool:
 def read(request: ImportRequest) -> Imported:
     if request.path.stat().st_size > MAX_FILE_BYTES:
         raise RecipeError("it has no block of arguments, and a command above 1 MiB is refused")
-    commands = split_commands(_read_text(request.path))
-    training = [words for words in commands if any(map(_TELLING_FLAG.match, words))]
-    if len(training) != 1:
-        raise RecipeError(f"it has {len(training)} commands with Megatron-LM's flags, not one")
-    (command,) = training
-    start = _start_of_flags(command)
-    launcher, flags = command[:start], command[start:]
-    environment = _environment(commands[: commands.index(command)], launcher)
+    script = _read_text(request.path)
+    earlier, command, notes = _training_command(split_commands(script, _TELLING_FLAG))
+    start = _start_of_flags(command.words)
+    launcher, flags = command.words[:start], _texts_by_flag(command.words[start:])
+    environment, unexported = environment_of(earlier, launcher)
+    if unexported:
+        notes.append(f"the run never had {', '.join(unexported)}: set, but not exported")
+    if patterned := [flag for flag in flags if not command.unexpanded.isdisjoint(flags[flag])]:
+        notes.append(
+            f"bash would expand the ~, braces or wildcards in {', '.join(patterned)}; the config "
+            "has them as written, so spell the paths out before you launch it"
+        )
 
     engine = engine_for(request)
     given, unknown = _arguments(flags, engine)
-    given["world_size"] = _world_size(launcher, environment)
+    given["world_size"] = world_size(script, launcher, environment)
     run = run_of(given, engine)
     run.unknown |= unknown
     run.environment = environment
-    return build(run, request)
+    imported = build(run, request)
+    notes += refusals_of_megatron_lm(given, environment, imported.config)
+    return imported._replace(notes=[*notes, *imported.notes])
+
+
+def _training_command(commands: list[Command]) -> tuple[list[Command], Command, list[str]]:
+    """Return the commands before the one that trains, that one, and notes on its broken lines."""
+    # A line that starts with a flag was meant to continue the command before it.
+    groups: list[list[Command]] = []
+    for command in commands:
+        if groups and command.words[0].startswith("--"):
+            groups[-1].append(command)
+        else:
+            groups.append([command])
+    training = [
+        index
+        for index, group in enumerate(groups)
+        if any(_TELLING_FLAG.match(word) for command in group for word in command.words)
+    ]
+    if len(training) != 1:
+        raise RecipeError(f"it has {len(training)} commands with Megatron-LM's flags, not one")
+    earlier = [group[0] for group in groups[: training[0]]]
+    command, *cut_off = groups[training[0]]
+    if not cut_off:
+        return earlier, command, []
+    fault = f"bash ends the command before line {cut_off[0].line}, at a comment or a missing \\"
+    rest = [word for part in cut_off for word in part.words]
+    if set(map(flag_for, REQUIRED)) <= set(_flag_names(command.words)):
+        return earlier, command, [f"{fault}, so the run never had {', '.join(_flag_names(rest))}"]
+    # Megatron-LM would not start on so little, so this is a pasted list of flags.
+    unexpanded = command.unexpanded.union(*(part.unexpanded for part in cut_off))
+    joined = Command(command.line, [*command.words, *rest], unexpanded)
+    return earlier, joined, [f"{fault}. It could not run so, and the later lines are read too"]
+
+
+def _flag_names(words: list[str]) -> list[str]:
+    return [match[1] or match[3] for match in map(_FLAG.fullmatch, words) if match]
 
 
 def _read_text(path: Path) -> str:
@@ -62,42 +107,17 @@ def _start_of_flags(command: list[str]) -> int:
     return next(index for index, word in enumerate(command) if word.startswith("--"))
 
 
-def _environment(earlier_commands: list[list[str]], launcher: list[str]) -> dict[str, str]:
-    """Return the variables that are set before the command, or at its start."""
-    words = []
-    for command in earlier_commands:
-        if command[0] == "export" or all(map(_ASSIGNMENT.fullmatch, command)):
-            words += command
-    assignments = map(_ASSIGNMENT.fullmatch, [*words, *launcher])
-    return {match[1]: match[2] for match in assignments if match}
-
-
-def _world_size(launcher: list[str], environment: dict[str, str]) -> int | None:
-    """Return the number of ranks that torchrun starts, or None if its options leave that open."""
-    nodes = _torchrun_option("nnodes", launcher, environment, default="1")
-    per_node = _torchrun_option("nproc-per-node", launcher, environment, default="")
-    if all(re.fullmatch("[0-9]{1,6}", size) for size in (nodes, per_node)):
-        return int(nodes) * int(per_node)
-    return None
-
-
-def _torchrun_option(
-    name: str, launcher: list[str], environment: dict[str, str], *, default: str
-) -> str:
-    """Return an option's value. Its `PET_` variable also sets it, and leaves `environment`."""
-    from_variable = environment.pop("PET_" + name.upper().replace("-", "_"), default)
-    match = re.search(rf"--{name}[= ](\S+)", " ".join(launcher).replace("_", "-"))
-    return match[1] if match else from_variable
-
-
-def _arguments(words: list[str], engine: Engine) -> tuple[dict[str, Any], dict[str, Any]]:
+def _arguments(
+    flags: dict[str, list[str]], engine: Engine
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the values by Megatron-LM's names, and the flags that it does not have."""
-    names = {flag: name for name, argument in engine.arguments.items() for flag in argument.flags}
+    arguments = OLDER_ARGUMENTS | engine.arguments
+    names = {flag: name for name, argument in arguments.items() for flag in argument.flags}
     given: dict[str, Any] = {}
     unknown: dict[str, Any] = {}
-    for flag, texts in _texts_by_flag(words).items():
+    for flag, texts in flags.items():
         if name := names.get(flag):
-            given[name] = _value(flag, texts, engine.arguments[name])
+            given[name] = _value(flag, texts, arguments[name])
         else:
             unknown[flag] = " ".join(texts) or True
     return given, unknown
@@ -107,16 +127,14 @@ def _texts_by_flag(words: list[str]) -> dict[str, list[str]]:
     """Return the words that follow each flag. Of a flag that is repeated, the last counts."""
     flags: dict[str, list[str]] = {}
     for word in words:
-        if is_redirection(word):
-            break
-        if word.startswith("--"):
-            flag, equals, value = word.partition("=")
+        if match := _FLAG.fullmatch(word):
+            flag, value = match[1] or match[3], match[2] if match[1] else match[4] or None
             flags.pop(flag, None)
-            flags[flag] = [value] if equals else []
+            flags[flag] = [] if value is None else [value]
         elif flags:
             flags[flag].append(word)
         else:
-            raise RecipeError(f"{word!r} follows the script, and is no flag")
+            raise RecipeError("the word after the script is no flag")
     return flags
 
 
@@ -132,7 +150,7 @@ def _value(flag: str, texts: list[str], argument: Argument) -> Any:
         values = [parse(text) for text in texts]
     except ValueError:
         number = "a whole number" if argument.kind == "int" else "a number"
-        raise RecipeError(f"{flag} takes {number}, not {' '.join(texts)[:40]!r}") from None
+        raise RecipeError(f"{flag} takes {number}") from None
     return values if argument.takes_list else values[0]
 
 

@@ -5,7 +5,13 @@ from typing import Any
 
 from perf_recipes import expand_repeats
 from perf_recipes_megatron.translate.importing.layer_lists import parse_layer_list
-from perf_recipes_megatron.translate.values import ACTIVATIONS, GELU, Activation, round_up
+from perf_recipes_megatron.translate.values import (
+    ACTIVATIONS,
+    ALL_FOR_TRAINING,
+    GELU,
+    Activation,
+    round_up,
+)
 
 Arguments = dict[str, Any]
 """Values by Megatron-LM's names."""
@@ -156,6 +162,8 @@ def _training(args: Arguments) -> Settings:
         if args[name] is None:
             args[name] = args["weight_decay"]
     args["dataloader_type"] = args["dataloader_type"] or "single"
+    if args["train_data_path"] and not args["data_path"]:
+        args["data_path"], args["split"] = args.pop("train_data_path"), ALL_FOR_TRAINING
     args["split"] = args["split"] or "969, 30, 1"
     return {
         "dataset.random_seed": args["seed"],

@@ -6,7 +6,7 @@ from typing import Any
 
 from perf_recipes import ConfigContainer
 from perf_recipes_megatron.in_job.handoff import COMPUTED_AT_START
-from perf_recipes_megatron.launching.secrets import is_secret
+from perf_recipes_megatron.launching.secrets import is_harmless_setting, is_plainly_harmless
 from perf_recipes_megatron.translate.built_model import built_settings
 from perf_recipes_megatron.translate.importing.run import Run, differs
 from perf_recipes_megatron.translate.names import name_of
@@ -28,6 +28,7 @@ _BOOKKEEPING = re.compile(
 # Words in the names of Bridge's own layer specs that use other kernels than the usual one.
 _OTHER_KERNELS = re.compile("local|modelopt|quantization|full_layer")
 _OPTIONAL_SECTIONS = ("ft.", "straggler.", "nvrx_")
+_SECTIONS_WITH_A_CLASS = ("model", "dataset", "peft")
 _MUON_MOMENTUM = "optimizer.muon_momentum"
 _LONGEST_VALUE = 60
 
@@ -49,10 +50,9 @@ def place_leftovers(config: ConfigContainer, run: Run, leftovers: dict[str, Any]
             lost[key] = value
     harmless = []
     for name, value in lost.items():
-        if _BOOKKEEPING.match(name):
-            harmless.append(_describe(name, value))
-        else:
-            config.model.not_imported.append(_describe(name, value))
+        is_known = name in fields or _engine_has(name, run)
+        entries = harmless if _BOOKKEEPING.match(name) else config.model.not_imported
+        entries.append(_describe(name, value, is_known=is_known))
     return harmless
 
 
@@ -87,9 +87,18 @@ def _is_unusual_spec(spec: Any) -> bool:
 
 
 def _can_pass_through(key: str, value: Any, run: Run) -> bool:
-    bridge_has_it = key in run.engine.defaults or key.startswith(_OPTIONAL_SECTIONS)
-    is_data = _is_plain_data(value) and not key.endswith("_spec")
-    return bridge_has_it and is_data and not is_secret(key, str(value))
+    if not _is_plain_data(value) or key.endswith("_spec"):
+        return False
+    if key in run.engine.defaults:
+        return is_harmless_setting(key, value)
+    return key.startswith(_OPTIONAL_SECTIONS) and is_plainly_harmless(key, value)
+
+
+def _engine_has(name: str, run: Run) -> bool:
+    """Whether a name is one of Megatron-LM's flags, or one of Bridge's keys or sections."""
+    if name.startswith("--"):
+        return name.removeprefix("--").replace("-", "_") in run.engine.arguments
+    return name in run.engine.defaults or name in _SECTIONS_WITH_A_CLASS
 
 
 def _is_plain_data(value: Any) -> bool:
@@ -102,11 +111,14 @@ def _is_plain_data(value: Any) -> bool:
     return value is None or isinstance(value, str | int)
 
 
-def _describe(name: str, value: Any) -> str:
-    """Return a flag or key with its value, shortened. A secret's value is left out."""
-    if value is True or is_secret(f".{name.replace('-', '_')}", str(value)):
+def _describe(name: str, value: Any, *, is_known: bool) -> str:
+    """Return a flag or key, with its value shortened if that is known to be harmless."""
+    if isinstance(value, dict) and "_target_" in value:  # Code is named without its arguments.
+        value, is_known = str(value["_target_"]), True
+    is_harmless = is_harmless_setting if is_known else is_plainly_harmless
+    if value is True or not is_harmless(name, value):
         return name
-    text = str(value.get("_target_", value)) if isinstance(value, dict) else spell(value)
+    text = spell(value)
     if len(text) > _LONGEST_VALUE:
         text = f"{text[:_LONGEST_VALUE]}..."
     return f"{name} {text}"

@@ -6,15 +6,17 @@ import re
 from pathlib import Path
 from typing import Any
 
-from perf_recipes import MAX_FILE_BYTES, RecipeError
+from perf_recipes import MAX_FILE_BYTES, Count, RecipeError, convert
 from perf_recipes_cli import Imported, Importer, ImportRequest
 from perf_recipes_megatron.logs import read_lines, without_formatting
 from perf_recipes_megatron.translate.engine import Argument
 from perf_recipes_megatron.translate.importing.arguments import run_of
 from perf_recipes_megatron.translate.importing.building import build
 from perf_recipes_megatron.translate.importing.run import engine_for
+from perf_recipes_megatron.translate.values import round_up
 
 _START, _END = "--- arguments ---", "--- end of arguments ---"
+_USUAL_MULTIPLE = 128
 # Dots fill each name up to one width, which tells these lines from other ranks'.
 _ARGUMENT = re.compile(r"(?<!\w)(?=[\w .]{33})(\w{1,99}) (\.{1,48}|(?<=\w{48} )) ?(?!\.)")
 _VOCABULARY = re.compile(r"padded vocab \(size: (\d{1,9})\)")
@@ -31,7 +33,10 @@ def read(request: ImportRequest) -> Imported:
     texts, vocabulary, runs = _newest_block(request.path)
     engine = engine_for(request, texts.keys(), lambda engine: engine.arguments.keys())
     given = {name: _value(text, engine.arguments.get(name)) for name, text in texts.items()}
-    given["vocab_size"] = given.get("vocab_size") or vocabulary
+    if vocabulary:  # It is the tokenizer's own size, whatever the arguments say.
+        multiple = given.get("make_vocab_size_divisible_by") or _USUAL_MULTIPLE
+        multiple = convert("--make-vocab-size-divisible-by", Count, multiple)
+        given |= {"vocab_size": vocabulary, "padded_vocab_size": round_up(vocabulary, multiple)}
     run = run_of(given, engine)
     run.notes.append("a log has no environment variables; add yours as env_vars.NAME=value")
     if runs > 1:
@@ -54,7 +59,7 @@ def _newest_block(path: Path) -> tuple[dict[str, str], int | None, int]:
             if "padded vocab" in line and (match := _VOCABULARY.search(line)):
                 vocabulary = int(match[1])
         elif _END in line:
-            newest, block, runs = block, None, runs + 1
+            newest, block, vocabulary, runs = block, None, None, runs + 1
         elif match := _ARGUMENT.search(line := without_formatting(line.encode()).decode()):
             block[match[1]] = line[match.end() :].strip()
             if (size := size + len(line)) > MAX_FILE_BYTES:

@@ -88,6 +88,8 @@ def _plain_model(values: Values) -> Model:
     for name, usual in USUAL.items():
         if name not in fields:
             hf_config[name] = values.get(name, usual)
+    # Among Hugging Face values this name is a mapping's, so the engine's switch is passed through.
+    hf_config["rope_scaling"] = False
     positions = values.get("max_position_embeddings") or values["seq_length"]
     return Model(hf_config=hf_config | {"max_position_embeddings": positions})
 

@@ -12,6 +12,7 @@ from perf_recipes_cli import Imported, Importer, ImportRequest
 from perf_recipes_megatron.translate.engine import Engine
 from perf_recipes_megatron.translate.importing.building import build
 from perf_recipes_megatron.translate.importing.run import Run, engine_for
+from perf_recipes_megatron.translate.values import ALL_FOR_TRAINING
 
 _FILE = "run_config.yaml"
 _OWN_CLASS = re.compile(rb"""_target_["']?: *["']?megatron\.(bridge|training)\.""")
@@ -45,15 +46,18 @@ def read(request: ImportRequest) -> Imported:
     if isinstance(model.get("transformer"), dict):
         data["model"] = model.pop("transformer") | model
     environment = data.pop("env_vars", None) or {}
+    if not isinstance(environment, dict):
+        raise RecipeError("its `env_vars` is no mapping")
     found = dict(_settings(data))
     engine = engine_for(request, found.keys(), lambda engine: engine.defaults.keys())
     defaults_by_owner = {engine.owner(key): value for key, value in engine.defaults.items()}
+    replicas = found.get("comm_overlap.data_parallel_size")
     run = Run(
         engine=engine,
         values=_by_owner(found, engine, has_overlaps=bool(data.get("comm_overlap"))),
         defaults=defaults_by_owner | engine.defaults,
-        environment=convert("env_vars", dict[str, Any], environment),
-        replicas=convert("DP", int | None, found.get("comm_overlap.data_parallel_size")),
+        environment=environment,
+        replicas=convert("DP", int | None, replicas or _replicas_of_the_data(found)),
         notes=[f"read {path}"] if path != request.path else [],
     )
     _read_data(run, data.get("dataset"))
@@ -61,6 +65,12 @@ def read(request: ImportRequest) -> Imported:
     _read_overlap_preset(run)
     _check_classes(run, data)
     return build(run, request)
+
+
+def _replicas_of_the_data(found: dict[str, Any]) -> Any:
+    """The dataset's count is 1 until something sets it, so only a larger one is a statement."""
+    replicas = found.get("dataset.data_parallel_size")
+    return None if replicas == 1 else replicas
 
 
 def _typed(value: Any) -> Any:
@@ -130,6 +140,13 @@ def _read_data(run: Run, dataset: Any) -> None:
         values["dataset.kind"] = "sft"
     elif not class_path.endswith("GPTDatasetConfig"):
         run.unknown["dataset"] = class_path or "none"
+    match values.get("dataset.blend_per_split"):
+        case [list(training), validation, test]:  # A config has one blend.
+            del values["dataset.blend_per_split"]
+            values |= {"dataset.blend": training, "dataset.split": ALL_FOR_TRAINING}
+            for part, blend in (("validation", validation), ("test", test)):
+                if blend:
+                    run.unknown[f"the {part} data of dataset.blend_per_split"] = True
     match values.get("dataset.blend"):
         case [list(paths), None | []]:
             values["dataset.data_path"] = [str(path) for path in paths]
