@@ -48,7 +48,7 @@ def place_leftovers(config: ConfigContainer, run: Run, leftovers: dict[str, Any]
             config.passthrough[key] = value
         else:
             lost[key] = value
-    harmless = []
+    harmless: list[str] = []
     for name, value in lost.items():
         is_known = name in fields or _engine_has(name, run)
         entries = harmless if _BOOKKEEPING.match(name) else config.model.not_imported
