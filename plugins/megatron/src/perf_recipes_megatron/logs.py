@@ -36,4 +36,6 @@ def read_lines(path: Path) -> Iterator[str]:
 
 def without_formatting(text: bytes) -> bytes:
     """Remove a terminal's colours, and the no-break spaces of text pasted from a web page."""
-    return _COLOUR.sub(b"", text).replace(_NO_BREAK_SPACE, b" ")
+    if b"\x1b" in text:  # These tests are far faster than the searches that they save.
+        text = _COLOUR.sub(b"", text)
+    return text if text.isascii() else text.replace(_NO_BREAK_SPACE, b" ")

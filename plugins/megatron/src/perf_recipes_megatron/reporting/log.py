@@ -288,7 +288,9 @@ def _blocks(path: Path) -> Iterator[tuple[bytes, int]]:
     with open_log(path) as file:
         while block := file.read(_BLOCK_BYTES) + file.readline(_RECORD_BYTES):
             clean = without_formatting(block).translate(None, _STRAY_BYTES).replace(b"\r", b"\n")
-            text = _IGNORED.sub(_without_harmless_error, carried + clean)
+            text = carried + clean
+            if b"Exception ignored " in text:
+                text = _IGNORED.sub(_without_harmless_error, text)
             end = _end_of_whole_records(text)
             yield text, end
             carried = text[end:]
