@@ -20,7 +20,8 @@ def pytest_collection_modifyitems(config, items):
         return
     first_cases = {}
     for item in items:
-        if not item.get_closest_marker("slow"):
+        starts_python = "site" in item.fixturenames
+        if not (starts_python or item.get_closest_marker("slow")):
             first_cases.setdefault(item.nodeid.partition("[")[0], item)
     kept = set(first_cases.values())
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])

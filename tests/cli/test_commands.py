@@ -16,6 +16,7 @@ from reference import (
 )
 
 
+@pytest.mark.slow
 def test_list_shows_layout_and_published_result(cli):
     lines = cli("list", "--family", "qwen", "--gpu", "H100", "--gpus", 16).stdout.splitlines()
     assert [line.split()[0] for line in lines[1:]] == [
@@ -123,6 +124,7 @@ def test_exit_status(cli, words, status):
     assert cli(*words).exit_code == status
 
 
+@pytest.mark.slow
 def test_the_shell_completes_recipe_names(site):
     words = {"COMP_WORDS": "perf-recipes estimate nemotronh_", "COMP_CWORD": "2"}
     done = site.cli(_PERF_RECIPES_COMPLETE="bash_complete", **words)

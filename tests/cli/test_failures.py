@@ -89,6 +89,7 @@ def test_escape_sequences_do_not_reach_the_terminal(cli, command):
     assert "\\x1b" in result.output
 
 
+@pytest.mark.slow
 def test_a_picture_takes_any_name_and_a_failed_one_keeps_the_last(cli, monkeypatch):
     words = ("estimate", LLAMA_8B, "model.hf_model_id=/models/$USER_$RUN", "--plot", "p.svg")
     assert cli(*words).exit_code == 0

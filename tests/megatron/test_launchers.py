@@ -68,6 +68,7 @@ def fail_later(job):
     fail()
 
 
+@pytest.mark.slow
 def test_only_the_launchers_folder_knows_a_launchers_name():
     found = []
     for source in [ROOT / "core/src", *ROOT.glob("plugins/*/src")]:
@@ -241,6 +242,7 @@ def test_a_wrong_launcher_is_named_and_the_others_work(launcher, said):
 
 
 @pytest.mark.parametrize("name", ["launch", "sweep"])
+@pytest.mark.slow
 def test_no_key_can_take_an_option_of_the_commands(name):
     for parameter in main.get_command(click.Context(main), name).params:
         assert problems_of(config_with(a=mine(keys=[ProfileKey(parameter.name, "", flag="--x")])))

@@ -131,6 +131,7 @@ def run_trial(number, seconds):
     Path(f"trials/trial-{number}/logs/slurm.1.log").write_text("\n".join(lines))
 
 
+@pytest.mark.slow
 def test_ctrl_c_does_not_mix_two_sweeps(cli, monkeypatch):
     sweep(cli)
     write_folder = sweep_command.write_folder
@@ -145,6 +146,7 @@ def test_ctrl_c_does_not_mix_two_sweeps(cli, monkeypatch):
     assert sizes == [16, 16, 16]
 
 
+@pytest.mark.slow
 def test_a_sweep_writes_nothing_if_one_trial_is_blocked(cli):
     sweep(cli)
     shutil.rmtree("trials/trial-3")
@@ -155,6 +157,7 @@ def test_a_sweep_writes_nothing_if_one_trial_is_blocked(cli):
     assert contents("trials") == before
 
 
+@pytest.mark.slow
 def test_the_winner_is_saved_as_it_ran_and_a_deleted_trial_is_passed_over(cli):
     sweep(cli, "--data", "/corpus", "--steps", 7000)
     edit = "model.recompute_granularity=selective"

@@ -100,6 +100,7 @@ def test_pruning_keeps_the_best_layout(name, gpus):
     assert [c.config for c in pruned.candidates[:1]] == [c.config for c in full.candidates[:1]]
 
 
+@pytest.mark.slow
 def test_sibling_recipes_lead_to_the_same_plan():
     siblings = (f"qwen3_235b_a22b_pretrain_{gpus}gpu_b300_fp8mx" for gpus in (64, 256))
     first, second = (plan(registry.get(name), 72, "gb200").candidates[0] for name in siblings)
@@ -121,6 +122,7 @@ def test_a_longer_sequence_keeps_the_tokens_of_a_step(cli):
     assert best["config"]["train"]["global_batch_size"] == 1024 * 8192 // 131072
 
 
+@pytest.mark.slow
 def test_a_deadline_gets_the_fewest_gpus_that_make_it():
     config = registry.get(LLAMA_8B)
     found = plan_deadline(config, 1e11, 2)
@@ -162,6 +164,7 @@ def test_the_smallest_layout_is_no_larger_than_one_found_by_hand():
     assert int(reserved[1]) <= round(estimate(by_hand).peak_reserved_bytes / 2**30)
 
 
+@pytest.mark.slow
 def test_when_nothing_fits_it_names_a_change_that_does(cli):
     Path("config.json").write_text(json.dumps(HF_CONFIGS["Qwen/Qwen3-32B"]))
     words = ("plan", "--hf-config", "config.json", "--task", "sft", "--gpus", 8, "--gpu", "h100")
@@ -196,6 +199,7 @@ def test_on_efa_the_plan_keeps_hybridep_inside_a_node():
         assert "hybridep-on-efa" not in [problem.code for problem in check(candidate.config)]
 
 
+@pytest.mark.slow
 def test_when_nothing_fits_it_says_why(cli):
     result = cli("plan", QWEN_235B, "--gpus", 16)
     assert result.exit_code == 1

@@ -25,6 +25,7 @@ def model_folder(tmp_path):
 
 
 @pytest.mark.parametrize("task", ["pretrain", "sft", "lora"])
+@pytest.mark.slow
 def test_every_recipe_takes_every_task(task):
     for recipe in registry.find():
         config = for_task(recipe.build(), task)

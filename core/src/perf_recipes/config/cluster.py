@@ -49,7 +49,8 @@ class Cluster(Section):
 
     @property
     def hardware(self) -> Gpu:
-        return find_gpu(self.gpu, self.plugins)
+        known: dict[str, Gpu] = self.plugins.cache.get(Gpu, {})  # Every check asks several times.
+        return known.get(self.gpu) or find_gpu(self.gpu, self.plugins)
 
     @property
     def num_nodes(self) -> int:

@@ -16,7 +16,7 @@ from perf_recipes import (
     items_of,
 )
 from perf_recipes_preflight import hookspecs
-from perf_recipes_preflight.hf_values import architecture_of
+from perf_recipes_preflight.hf_findings import hf_findings
 from perf_recipes_preflight.layout import Layout, as_settings
 from perf_recipes_preflight.problems import Problem, Remedy, describe_remedies
 from perf_recipes_preflight.remedies import find_remedies
@@ -41,7 +41,7 @@ def check(config: ConfigContainer, *, registry: Registry | None = None) -> list[
     """
     layout = Layout.of(config)
     rules = rules_for(config.model)
-    architecture_of(config)  # Raises if two plugins define it, which every rule would repeat.
+    hf_findings(config.model)  # Raises, once, if two plugins define the architecture.
     problems = [
         *_layout_problems(config, layout, rules),
         *_config_problems(config, layout, rules.config_rules),
