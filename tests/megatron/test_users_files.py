@@ -92,6 +92,13 @@ def test_the_users_script_outlives_any_number_of_launches(cli, has_list):
     assert Path("job/run.sh").read_text() == "perf-recipes launch ..."
 
 
+def test_a_rehearsal_replaces_a_rehearsal_but_not_a_real_run(cli):
+    for words in (["--rehearse"], ["--rehearse"], ["--steps", 9000]):
+        assert launch(cli, "--data", "/corpus", *words).exit_code == 0
+    assert launch(cli, "--data", "/corpus", "--rehearse").exit_code == 2
+    assert load("job/config.yaml").train.train_iters == 9000
+
+
 KILLED = """
 import os, pathlib, signal, sys
 from perf_recipes_cli.app import main

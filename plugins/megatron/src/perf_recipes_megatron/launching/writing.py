@@ -6,10 +6,10 @@ from pathlib import Path
 
 import attrs
 
-from perf_recipes import ConfigContainer, RecipeError, parse_overrides
+from perf_recipes import ConfigContainer, RecipeError, load, parse_overrides
 from perf_recipes_cli import ConfigRequest, Resolved, differences
 from perf_recipes_megatron.launching.exporting import adapt_for_export
-from perf_recipes_megatron.launching.folder import logs_of_other_configs, write_folder
+from perf_recipes_megatron.launching.folder import logs_of_other_configs, read_record, write_folder
 from perf_recipes_megatron.launching.installed import Launchers
 from perf_recipes_megatron.launching.job import CONFIG_FILE, Job
 from perf_recipes_megatron.launching.notices import notices
@@ -18,6 +18,7 @@ from perf_recipes_megatron.launching.rehearsal import rehearsal_of, untried
 from perf_recipes_megatron.launching.result import Launched
 from perf_recipes_megatron.launching.rows import with_rows_checked
 from perf_recipes_megatron.launching.site import Site
+from perf_recipes_preflight import is_real_run
 
 
 @attrs.frozen(kw_only=True)
@@ -39,6 +40,10 @@ class JobRequest:
         if self.rehearse and request.source and _is_config_of(self.out, request.source):
             raise RecipeError(
                 f"the rehearsal would replace its own config in {self.out}; give it another --out"
+            )
+        if self.rehearse and _holds_a_real_run(self.out):
+            raise RecipeError(
+                f"the rehearsal would replace the real run in {self.out}; give it another --out"
             )
         resolved = request.resolve(config)
         if self.export is not None:
@@ -84,6 +89,16 @@ def _is_config_of(folder: Path, source: str) -> bool:
     config_file = os.path.realpath(folder / CONFIG_FILE)
     sources = (os.path.realpath(source), os.path.realpath(Path(source, CONFIG_FILE)))
     return os.path.exists(config_file) and config_file in sources
+
+
+def _holds_a_real_run(folder: Path) -> bool:
+    record = read_record(folder)
+    if not record or record.get("rehearses"):
+        return False
+    try:
+        return is_real_run(load(folder / CONFIG_FILE))
+    except RecipeError:
+        return False
 
 
 def files_of(job: Job, out: Path) -> dict[str, str]:

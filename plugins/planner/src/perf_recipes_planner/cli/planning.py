@@ -24,7 +24,7 @@ from perf_recipes_planner.cli.budget import BUDGET, prices_of, tokens_option
 from perf_recipes_planner.cli.pictures import draw_plan
 from perf_recipes_planner.cli.question import Question
 from perf_recipes_planner.planning import Plan
-from perf_recipes_preflight import ConfigError, check, set_steps
+from perf_recipes_preflight import KEYS, ConfigError, Layout, as_overrides, check, set_steps
 
 _SEARCH = "Search"
 _LENGTHS = {"steps", "epochs", "train.train_iters", "train.num_epochs"}
@@ -133,8 +133,19 @@ def plan_command(
     if save_to:
         save(chosen, save_to)
         output.say(f"Saved layout {pick} as {save_to}")
+        if question.resolved.continues_a_run:
+            _warn_of_another_grid(question.resolved.opened, chosen)
     if plot:
         draw_plan(found, title, plot)
+
+
+def _warn_of_another_grid(run: ConfigContainer, chosen: ConfigContainer) -> None:
+    sizes = {KEYS[name]: getattr(Layout.of(run), name) for name in ("tp", "pp", "ep")}
+    if sizes.keys() & run.diff(chosen).keys():
+        output.say(
+            "warning: if this run has saved a checkpoint, the engine may refuse to resume it under "
+            f"another TP, PP or EP. To keep them, plan with {as_overrides(sizes)}"
+        )
 
 
 def _questions(
