@@ -138,7 +138,16 @@ def run_trial(number, seconds):
     Path(f"trials/trial-{number}/logs/slurm.1.log").write_text("\n".join(lines))
 
 
+@pytest.fixture
+def ctrl_c_works():
+    """A shell starts its background jobs with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.slow
+@pytest.mark.usefixtures("ctrl_c_works")
 def test_ctrl_c_does_not_mix_two_sweeps(cli, monkeypatch):
     sweep(cli)
     write_folder = sweep_command.write_folder
