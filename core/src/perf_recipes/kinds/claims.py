@@ -4,7 +4,6 @@ from collections.abc import Collection
 from typing import TypeVar
 
 from perf_recipes import hookspecs
-from perf_recipes.config.declaring import fields_of
 from perf_recipes.errors import PluginError
 from perf_recipes.kinds import built_in
 from perf_recipes.kinds.record import LayerKind
@@ -71,7 +70,7 @@ def require_compatible(plugins: Plugins, kind: LayerKind, own_kinds: Collection[
 
 def _claims_of(kind: LayerKind) -> list[str]:
     letters = [letter_claim(kind.letter)] if kind.letter else []
-    return [*map(field_claim, fields_of(kind.settings)), *letters]
+    return [*map(field_claim, kind.field_names), *letters]
 
 
 def _warn_of_rivals(plugins: Plugins, claim: str, rivals: list[LayerKind]) -> None:

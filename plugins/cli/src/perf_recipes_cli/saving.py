@@ -30,9 +30,8 @@ def saving_option(kind: str, is_of_kind: IsOfKind, **settings: Any) -> Callable[
 
 def is_config(data: Mapping[str, Any]) -> bool:
     """Return whether a file's mapping is that of a full or a short config file."""
-    return {"format_version", "model", "cluster"} <= data.keys() or isinstance(
-        data.get("base"), str
-    )
+    is_full = {"format_version", "model", "cluster"} <= data.keys()
+    return is_full or isinstance(data.get("base"), str)
 
 
 def _is_replaceable(path: str, is_of_kind: IsOfKind) -> bool:

@@ -45,6 +45,7 @@ from perf_recipes_preflight.hf_values import architecture_of, rope_of, text_valu
 from perf_recipes_preflight.hookspecs import perf_recipes_check as check_hookspec
 from perf_recipes_preflight.layers.attention import ATTENTION, kernel_rules
 from perf_recipes_preflight.layers.kinds import (
+    is_size,
     kinds_of,
     matmuls_of,
     rules_by_kind,
@@ -142,6 +143,7 @@ __all__ = [
     "hookspecs",
     "implied_engine",
     "is_real_run",
+    "is_size",
     "keeps_its_batch",
     "kernel_rules",
     "kinds_of",

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import attrs
 
-from perf_recipes import RecipeError, hookspecs, load, save
+from perf_recipes import RecipeError, load, save
 from perf_recipes_cli import output
 from perf_recipes_megatron.launching.job import FULL_CONFIG_FILE
 from perf_recipes_megatron.reporting.runs import measure_folder
-from perf_recipes_megatron.reporting.verdict import calibrated_speed
+from perf_recipes_megatron.reporting.verdict import calibrated_speed, expected_speed
 from perf_recipes_megatron.sweep.folder import Trial, read_trials
 from perf_recipes_megatron.sweep.trials import full_config_of
 from perf_recipes_preflight import ConfigError
@@ -64,8 +64,7 @@ def _result_of(trial: Trial, window: range | None, calibration: str | None) -> _
     run = measure_folder(trial.folder, window)
     estimated = calibrated_speed(config, calibration)
     if estimated is None and config != load(trial.folder / FULL_CONFIG_FILE):
-        answers = config.plugins.call(hookspecs.perf_recipes_expected_throughput, config=config)
-        estimated = next((speed for _, speed in answers), None)
+        estimated = expected_speed(config)
     return _Result(
         trial=trial.folder.name,
         layout=output.describe_layout(config),

@@ -126,10 +126,15 @@ def calibrated_speed(config: ConfigContainer, calibration: str | None) -> float 
     return next((float(speed) for _, speed in answers), None)
 
 
+def expected_speed(config: ConfigContainer) -> float | None:
+    """Return a plugin's estimate in tokens/s a GPU, without a calibration."""
+    return _ask_plugins(hookspecs.perf_recipes_expected_throughput, config)
+
+
 def _reference(config: ConfigContainer, calibrated: float | None) -> Reference | None:
     if published := published_for(config):
         return Reference("published", published.tokens_per_second_per_gpu, published)
-    estimated = calibrated or _ask_plugins(hookspecs.perf_recipes_expected_throughput, config)
+    estimated = calibrated or expected_speed(config)
     return Reference("estimated", estimated) if estimated else None
 
 

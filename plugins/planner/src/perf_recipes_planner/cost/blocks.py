@@ -3,15 +3,13 @@
 Everything here is for one token and before any sharding.
 """
 
-import math
 from collections.abc import Callable, Sequence
-from numbers import Real
 from typing import Literal, NamedTuple
 
 import attrs
 
 from perf_recipes import Model, one_of
-from perf_recipes_preflight import Matmul
+from perf_recipes_preflight import Matmul, is_size
 
 BF16_BYTES = 2
 _PLACES = ("residual", "split", "routed", "routed split")
@@ -71,11 +69,11 @@ class Block:
     def fault(self) -> str | None:
         """The first value that no estimate can be made from, in words, or None."""
         for saved in self.saved:
-            if not (isinstance(saved, Saved) and _is_size(saved.width) and saved.place in _PLACES):
+            if not (isinstance(saved, Saved) and is_size(saved.width) and saved.place in _PLACES):
                 return f"{saved!r}, which needs a width from 0 and a place of {one_of(_PLACES)}"
         for name in _SIZES:
             value = getattr(self, name)
-            if not _is_size(abs(value) if name == "other_counted_flops" else value):
+            if not is_size(abs(value) if name == "other_counted_flops" else value):
                 return f"{name}={value!r}, which must be a number from 0"
         names = {matmul.name for matmul in (*self.matmuls, *self.expert_matmuls)}
         if unfed := [saved for saved in self.saved if saved.feeds and saved.feeds not in names]:
@@ -99,10 +97,6 @@ class Block:
 
 
 _SIZES = [field.name for field in attrs.fields(Block) if field.type in (int, float)]
-
-
-def _is_size(value: object) -> bool:
-    return isinstance(value, Real) and 0 <= float(value) < math.inf
 
 
 class LayerCost(NamedTuple):

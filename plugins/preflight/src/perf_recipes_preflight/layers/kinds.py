@@ -64,7 +64,7 @@ def matmuls_of(model: Model, kind: str) -> Sequence[Matmul]:
         if not isinstance(matmul, Matmul):
             raise PluginError(f"matmuls of {kind} gave {matmul!r}, which is no Matmul")
         sizes = (matmul.inputs, matmul.outputs, matmul.copies)
-        if matmul.split not in _SPLITS or not all(map(_is_size, sizes)):
+        if matmul.split not in _SPLITS or not all(map(is_size, sizes)):
             raise PluginError(
                 f"matmuls of {kind} gave {matmul!r}: sizes are numbers from 0, and split is "
                 f"{one_of(_SPLITS)}"
@@ -72,7 +72,8 @@ def matmuls_of(model: Model, kind: str) -> Sequence[Matmul]:
     return matmuls
 
 
-def _is_size(value: object) -> bool:
+def is_size(value: object) -> bool:
+    """Return whether a plugin's figure is a finite number from 0."""
     return isinstance(value, Real) and 0 <= float(value) < math.inf
 
 
