@@ -12,6 +12,8 @@ from perf_recipes_cli.hookspecs import (
     ImportRequest,
     MeasuredRun,
 )
+from perf_recipes_cli.page import Badge, Page, html_option
+from perf_recipes_cli.plots import Curve, Marks, Plot
 from perf_recipes_cli.profiles import (
     PROFILES_VARIABLE,
     Profile,
@@ -27,14 +29,19 @@ from perf_recipes_cli.terminal import printable, shell_word
 
 __all__ = [
     "PROFILES_VARIABLE",
+    "Badge",
     "ConfigRequest",
+    "Curve",
     "Export",
     "Exporter",
     "ImportRequest",
     "Imported",
     "Importer",
+    "Marks",
     "MeasuredRun",
     "Number",
+    "Page",
+    "Plot",
     "Profile",
     "Resolved",
     "calibration_option",
@@ -43,6 +50,7 @@ __all__ = [
     "config_arguments",
     "differences",
     "hookspecs",
+    "html_option",
     "is_config",
     "json_option",
     "option",
