@@ -157,7 +157,8 @@ def test_a_pod_keeps_mounts_read_only_and_has_time_to_save(launch):
 def test_a_pod_requires_only_the_secrets_that_the_user_named(launch):
     launch(*KUBEFLOW, "--pass-env", "MY_KEY", "--secret", "ours")
     variables = manifest()["spec"]["trainer"]["env"]
-    assert [entry["valueFrom"]["secretKeyRef"] for entry in variables if "valueFrom" in entry] == [
+    sources = [entry["valueFrom"] for entry in variables if "valueFrom" in entry]
+    assert [source["secretKeyRef"] for source in sources if "secretKeyRef" in source] == [
         {"name": "ours", "key": "HF_TOKEN", "optional": True},
         {"name": "ours", "key": "MY_KEY", "optional": False},
     ]

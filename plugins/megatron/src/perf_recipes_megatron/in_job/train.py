@@ -24,7 +24,9 @@ if TYPE_CHECKING:
         job_engine,
         job_export,
         job_feeding,
+        job_flight_recorder,
         job_hf_weights,
+        job_host,
         job_inputs,
         job_loading,
         job_rows,
@@ -37,7 +39,9 @@ else:
     import job_engine
     import job_export
     import job_feeding
+    import job_flight_recorder
     import job_hf_weights
+    import job_host
     import job_inputs
     import job_loading
     import job_rows
@@ -66,6 +70,7 @@ def main() -> None:
     is_first_rank, is_first_on_node = os.environ["RANK"] == "0", os.environ["LOCAL_RANK"] == "0"
     if is_first_on_node:  # Each node has its own view of the files.
         print(attempt_line(job, arguments), flush=True)
+        print(job_host.host_line(job["gpus_per_node"]), flush=True)
         refuse(input_problems(job, exports_alone=arguments.export))
     with refusing(job_rows.DataError):
         data = job_data.Data(job, is_first_rank=is_first_rank)
@@ -88,6 +93,11 @@ def main() -> None:
         refuse(job_corpus.problems(settings, config.model.vocab_size or tokenizer.vocab_size))
     train, forward_step = load(job["train_function"]), load(settings["model"]["forward_step"])
     if not arguments.dry_run:
+        dumps = job_flight_recorder.turn_on(
+            config.dist, job["outputs"], is_first_rank=is_first_rank
+        )
+        if dumps and is_first_rank:
+            print(f"perf-recipes: {dumps}", flush=True)
         callbacks = job["export"] and job_export.callbacks(
             job, config, stop_token, alone=arguments.export
         )

@@ -8,6 +8,7 @@ import yaml
 
 from perf_recipes import RecipeError, hookimpl
 from perf_recipes_megatron.hookspecs import Launcher, ProfileKey
+from perf_recipes_megatron.in_job.job_host import NODE_NAME_VARIABLE
 from perf_recipes_megatron.launching.job import Job
 
 _JOB_MOUNT = "/perf-recipes"
@@ -136,6 +137,8 @@ def _trainer(job: Job) -> dict[str, Any]:
     )
     if job.config.checkpoint.save and "TORCH_ELASTIC_SHUTDOWN_TIMEOUT" not in job.environment:
         variables.append({"name": "TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "value": str(_SECONDS_TO_SAVE)})
+    node_name = {"fieldRef": {"fieldPath": "spec.nodeName"}}
+    variables.append({"name": NODE_NAME_VARIABLE, "valueFrom": node_name})
     for name in job.passed_variables:
         secret = {
             "name": job.site["secret"],

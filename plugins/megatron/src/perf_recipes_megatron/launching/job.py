@@ -93,6 +93,16 @@ class Job:
         return storage.cache_folder(self.config, self.site)
 
     @property
+    def outputs(self) -> str | None:
+        """The folder for dumps and traces, or None if they would be lost with a pod.
+
+        A relative one is in the job folder.
+        """
+        if self.site.launcher.runs_in_folder:
+            return "."
+        return self.cache if storage.mount_under(self.cache, self.site, self.folder) else None
+
+    @property
     def homes(self) -> dict[str, str]:
         """The variables that send downloads to the cache, unless the user has set them."""
         given = {*self.environment, *self.site.pass_env}
@@ -172,8 +182,10 @@ class Job:
             "train_function": self._train_function(),
             "runs_in_folder": site.launcher.runs_in_folder,
             "gpu": {"name": f"NVIDIA {gpu.name.upper()}", "major": major, "minor": minor},
+            "gpus_per_node": self.gpus_per_node,
             "downloads": [download._asdict() for download in downloads_of(self.config)],
             "cache": self.cache,
+            "outputs": self.outputs,
             "homes": self.homes,
             "inherits_homes": self.inherits_homes,
             "unfinished_file": UNFINISHED_FILE if site.resubmit else None,
