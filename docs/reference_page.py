@@ -41,7 +41,7 @@ FOR_PLUGIN_AUTHORS = {
     "perf_recipes_megatron": "Launcher ProfileKey Job Site Mount",
     "perf_recipes_cli": """
         command option config_arguments json_option ConfigRequest Resolved Importer ImportRequest
-        Imported Exporter Export MeasuredRun Profile
+        Imported Exporter Export MeasuredRun Speedup Profile
     """,
 }
 TOOLS = ("", "_preflight", "_planner", "_megatron", "_cli")

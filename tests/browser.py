@@ -7,7 +7,8 @@ import tempfile
 
 import pytest
 
-_NAMES = ("chromium", "chromium-browser", "google-chrome")
+# On Ubuntu, only Chrome may open its sandbox, and the snap of Chromium cannot read /tmp.
+_NAMES = ("google-chrome", "chromium", "chromium-browser")
 _FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"

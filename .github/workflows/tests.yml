@@ -25,5 +25,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
+      # The runner's image has it. Without a browser, the tests of pages would be skipped.
+      - run: google-chrome --version
       - run: python -m pip install tox
       - run: python -m tox

@@ -1,4 +1,4 @@
-"""Time `report` and `import` on large logs, and watch its memory: python tests/benchmarks/reporting.py"""
+"""The CPU time and memory of `report` and `import` on large logs: python tests/benchmarks/reporting.py"""
 
 import itertools
 import os
@@ -31,12 +31,12 @@ def with_arguments():
 def bare_seconds(path):
     """The time that a regular expression takes to get each step's figures, and nothing else."""
     step = re.compile(r"iteration +(\d+)/.*?iteration \(ms\): ([\d.]+).*?lm loss: (\S+)")
-    start = time.perf_counter()
+    start = time.process_time()
     with open(path) as lines:
         for line in lines:
             if match := step.search(line):
                 int(match[1]), float(match[2]), float(match[3])
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def measure(pieces, size, *words):
@@ -46,13 +46,15 @@ def measure(pieces, size, *words):
             written += log.write(next(pieces))
         log.flush()
         command = [sys.executable, "-m", "perf_recipes_cli", *words, log.name, "--json"]
-        start = time.perf_counter()
         child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(child.pid, 0)
         assert status == 0
-        seconds = time.perf_counter() - start
+        seconds = usage.ru_utime + usage.ru_stime
         if pieces.__name__ == "only_steps":
-            print(f"{seconds / bare_seconds(log.name):.1f} times a bare regular expression:")
+            bare = bare_seconds(log.name)
+            print(
+                f"{seconds / bare:.1f} times a bare regular expression, which takes {bare:.1f} s:"
+            )
         return seconds, usage.ru_maxrss / 1024
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from launching import record
 from logs import run_lines
+from perf_recipes_megatron import report
 from reference import DATA, QWEN_30B
 
 WHOLE, HALF = run_lines(), run_lines(steps=range(1, 31))
@@ -131,3 +132,70 @@ def test_a_folder_of_the_first_release_is_still_reported_on(judge, cli):
     os.utime("job/logs/slurm.7.log", (0, 0))
     assert judge({})[:2] == (1, ["other-config"])
     assert cli("launch", "job/config.yaml", "--out", "job", "--force").exit_code == 0
+
+
+REAL = ("--mock-tokenizer", "--force", "checkpoint.save=/c", "checkpoint.load=/c", "train.train_iters=1000", "train.global_batch_size=1024")  # fmt: skip
+
+
+def attempt(name, first, last, seconds=20, **options):
+    steps = run_lines(seconds, range(first, last + 1), total=1000, **options) if last else []
+    loop = [f"Starting training loop at iteration {first - 1}"] if last else []
+    Path("job/logs", name).write_text("\n".join([started(), *loop, *steps]))
+
+
+def spans(result):
+    return [(each.first_iteration, each.last_iteration) for each in result.attempts]
+
+
+def test_a_run_that_moved_to_fewer_gpus_keeps_its_attempts_and_has_not_slowed(launch):
+    launch(*REAL, "--gpus", 32)
+    attempt("slurm.1.log", 1, 450, seconds=10)
+    launch(*REAL)
+    attempt("slurm.2.log", 401, 460)
+    result = report("job")
+    assert spans(result) == [(1, 450), (401, 460)]
+    assert result.progress.tokens == 460 * 1024 * 4096
+    assert result.progress.remaining_seconds == pytest.approx(540 * 20)
+    assert result.tokens_per_second_per_gpu == pytest.approx(1024 * 4096 / 20 / 16)
+    assert list(result.curves.losses.iterations) == list(range(1, 461))
+    assert not result.problems
+
+
+@pytest.mark.parametrize(
+    ("first", "edits", "batch"),
+    [(1, [], 1024), (801, [], 1024), (401, ["model.seq_length=8192"], 1024), (401, [], 512)],
+)
+def test_another_run_in_the_same_folder_does_not_inherit_attempts(launch, first, edits, batch):
+    launch(*REAL, "--gpus", 32, *edits)
+    attempt("slurm.1.log", 1, 450, batch=batch)
+    launch(*REAL)
+    attempt("slurm.2.log", first, first + 50)
+    assert spans(report("job")) == [(first, first + 50)]
+
+
+def test_a_run_that_moved_to_a_new_folder_counts_its_earlier_tokens(launch):
+    launch(*REAL)
+    attempt("slurm.2.log", 401, 460)
+    assert report("job").progress.tokens == 460 * 1024 * 4096
+
+
+def test_a_run_that_is_starting_again_keeps_its_progress(launch):
+    launch(*REAL)
+    attempt("slurm.1.log", 1, 450)
+    attempt("slurm.2.log", 401, None)
+    assert report("job").progress.iteration == 450
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "speed"), [(42, 48, pytest.approx(1024 * 4096 / 20.15 / 16)), (2, 49, None)]
+)
+def test_traced_steps_count_neither_for_speed_nor_as_outliers(launch, first, last, speed):
+    launch("--mock-tokenizer")
+    trace = {"tool": "torch", "first_step": first, "last_step": last}
+    Path("job/job.json").write_text(json.dumps(record() | {"trace": trace}))
+    Path("job/logs/slurm.1.log").write_text("\n".join(run_lines(slow=range(first, 50))))
+    result = report("job")
+    assert result.tokens_per_second_per_gpu == speed
+    assert [problem.code for problem in result.problems] == (
+        ["only-traced"] if speed is None else []
+    )

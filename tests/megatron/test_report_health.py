@@ -129,7 +129,7 @@ def test_steady_step_times_raise_no_alarm(steps, spread):
 def test_a_lasting_slowdown_is_named_with_its_step():
     times = [random.Random(step).uniform(0.99, 1.01) for step in range(700)] * 100
     times[66_000:] = [1.22 * seconds for seconds in times[66_000:]]
-    message = health.slowdown(series(times)).message
+    message = health.slowdown(series(times)).problem.message
     assert "since iteration 66001, its steps take 22% longer" in message
 
 
@@ -137,3 +137,11 @@ def test_a_very_long_curve_is_thinned_and_keeps_its_early_part():
     losses = series(2.3 if step < 30_000 else 7.3 for step in range(250_000))
     assert len(losses.values) <= 100_000
     assert "from 2.3 to 7.3" in health.loss_problems(losses)[0].message
+
+
+@pytest.mark.parametrize("interval", [10, 100])
+@pytest.mark.parametrize("lines", [12, 60, 700])
+def test_steady_means_of_many_steps_raise_no_alarm(lines, interval):
+    for seed in SEEDS:
+        times = series(step_times(random.Random(seed), lines, 0.05))
+        assert health.slowdown(times, interval) is None, seed

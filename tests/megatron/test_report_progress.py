@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from logs import run_lines
+from logs import run_lines, step_lines
 from perf_recipes_megatron import report
+from perf_recipes_megatron.reporting.attempts import RunLog
 from reference import QWEN_30B
 
 START = datetime(2026, 3, 2)
@@ -146,7 +147,7 @@ def test_divergence_fails_the_run_whatever_the_window(window):
 def test_a_run_that_went_back_to_before_its_divergence_is_healthy():
     run = Run(lambda step: 2.3 if step < 320 else 7.3).train(1, 450)
     run.loss = lambda step: 2.3
-    assert codes(run.train(301, 360).report()) == ["stopped-early"]
+    assert codes(run.train(301, 360).report()) == []
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -173,3 +174,47 @@ def test_a_log_that_stays_silent_has_stalled(steps, silent_seconds, is_stalled):
     result = report(QWEN_30B, logs="run.log")
     assert ("stalled after iteration 450" in str(result.problems)) == is_stalled
     assert (result.progress.expected_end is None) == (silent_seconds == 7200)
+
+
+def test_a_run_that_is_going_has_not_stopped_early():
+    result = Run().train(1, 450).report()
+    assert codes(result) == []
+    assert result.status == "unfinished"
+    assert result.ending == "still-going"
+
+
+@pytest.mark.parametrize("slow_lines", [6, 20, 200])
+def test_a_late_slowdown_shows_in_a_log_of_every_hundredth_step(slow_lines):
+    last, lines = 70_000, []
+    for step in range(100, last + 1, 100):
+        seconds = 30 if step > last - 100 * slow_lines else 20 + step % 7 / 100
+        lines.append(step_lines(step, seconds, total=100_000)[1])
+    Path("run.log").write_text("\n".join(lines))
+    result = report(QWEN_30B, logs="run.log")
+    assert result.slowed_at == last - 100 * (slow_lines - 1)
+    assert "slow-steps" not in codes(result)
+    assert result.progress.remaining_seconds == pytest.approx(30_000 * 30)
+
+
+def test_an_outlier_within_a_slowdown_is_still_one():
+    run = Run().train(1, 400).train(401, 450, 30).train(451, 460, 30)
+    run.lines = [
+        line.replace("30000.0", "90000.0") if " 455/" in line else line for line in run.lines
+    ]
+    run.lines = [line for line in run.lines if "Starting" not in line]
+    (outliers,) = (problem for problem in run.report().problems if problem.code == "slow-steps")
+    assert outliers.message.endswith("are slow outliers: iteration 455 (3.0x).")
+
+
+def test_steps_read_at_once_are_those_read_one_by_one(monkeypatch):
+    run = restarted().train(551, 700, seconds=25)
+    added, add_steps = [], RunLog.add_steps
+    monkeypatch.setattr(
+        RunLog, "add_steps", lambda *given: added.append(add_steps(*given)) or added[-1]
+    )
+    at_once = run.report()
+    assert any(added)
+    monkeypatch.setattr(RunLog, "add_steps", lambda *given: False)
+    one_by_one = run.report()
+    assert at_once == one_by_one
+    assert at_once.curves == one_by_one.curves

@@ -11,6 +11,7 @@ from perf_recipes_cli.hookspecs import (
     Importer,
     ImportRequest,
     MeasuredRun,
+    Speedup,
 )
 from perf_recipes_cli.page import Badge, Page, html_option
 from perf_recipes_cli.plots import Curve, Marks, Plot
@@ -44,6 +45,7 @@ __all__ = [
     "Plot",
     "Profile",
     "Resolved",
+    "Speedup",
     "calibration_option",
     "cluster_options",
     "command",

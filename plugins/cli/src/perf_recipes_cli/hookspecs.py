@@ -80,6 +80,17 @@ class MeasuredRun(NamedTuple):
     """How the run ended, in a few words."""
 
 
+class Speedup(NamedTuple):
+    """A change that would make a config faster. Return it from `perf_recipes_speedups`."""
+
+    changes: dict[str, Any]
+    """The settings to change together, by dotted key."""
+    gain: float | None
+    """The estimated gain in speed: 0.1 is 10%. None if it has no estimate."""
+    recipe: str | None = None
+    """The tuned recipe that the change comes from, if any."""
+
+
 @hookspec
 def perf_recipes_commands() -> Iterable[click.Command] | None:
     """Return click commands to add to `perf-recipes`.
@@ -136,4 +147,14 @@ def perf_recipes_calibrated_throughput(config: ConfigContainer, calibration: str
     """Return the config's tokens/s per GPU, as estimated with the file `calibration`.
 
     Fires in `report`, when it is given a calibration.
+    """
+
+
+@hookspec
+def perf_recipes_speedups(
+    config: ConfigContainer, calibration: str | None
+) -> Iterable[Speedup] | None:
+    """Return changes that would make the config faster, the largest gain first.
+
+    Each must pass `check`, fit in memory, and be right for this kind of run. Fires in `report`.
     """

@@ -15,6 +15,7 @@ from rich.table import Table
 
 from perf_recipes import ConfigContainer, Published, RecipeError, to_json, write_whole
 from perf_recipes_cli.help_groups import OUTPUT, option
+from perf_recipes_cli.hookspecs import Speedup
 from perf_recipes_cli.terminal import fitted, printable, table_width, width
 from perf_recipes_preflight import Layout, Problem, as_overrides
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _WIDTH_IN_A_PIPE = 400
 _COLUMN_GAP = 2
 _TITLE_CHARACTERS = 100
+SPEEDUP_HEADERS = ("estimate", "from", "change")
 
 # Keys of the click context's `meta`.
 HAS_PRINTED_JSON = "perf_recipes.has_printed_json"
@@ -143,6 +145,31 @@ def describe_source(published: Published) -> str:
     )
     switches = f"; measured with {as_overrides(published.switches)}" if published.switches else ""
     return f"{published.source}, {container}{switches}"
+
+
+def describe_speedups(speedups: Sequence[Speedup]) -> str:
+    """Return the sentence that introduces a table of `speedup_rows`."""
+    recipe = next((speedup.recipe for speedup in speedups if speedup.recipe), None)
+    source = f" The tuned recipe is {recipe}." if recipe else ""
+    return f"Changes for more speed. The gains are estimates, and do not add up.{source}"
+
+
+def speedup_rows(speedups: Sequence[Speedup]) -> list[tuple[str, str, str]]:
+    """Return a row for each estimated gain, and one for all the changes that have no estimate."""
+    rows = [
+        (f"+{gain:.0%}", "recipe" if recipe else "planner", as_overrides(changes))
+        for changes, gain, recipe in speedups
+        if gain is not None
+    ]
+    unknown = [as_overrides(speedup.changes) for speedup in speedups if speedup.gain is None]
+    return [*rows, ("unknown", "recipe", " ".join(unknown))] if unknown else rows
+
+
+def print_speedups(speedups: Sequence[Speedup]) -> None:
+    """Print the changes that would make a config faster, if there are any."""
+    if speedups:
+        show(f"\n{describe_speedups(speedups)}")
+        print_table(SPEEDUP_HEADERS, speedup_rows(speedups), numbers="#")
 
 
 def plot_option(what: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

@@ -84,13 +84,13 @@ def as_figure(plot: Plot) -> str:
     ys = (y for curve in plot.curves for _, y in _points(curve))
     x_axis = _Axis(*_span(plot.x_range or xs, margin=0), _LEFT, _RIGHT)
     y_axis = _Axis(*_span(plot.y_range or ys, margin=0 if plot.y_range else 0.05), _BOTTOM, _TOP)
-    shapes, legend = list(_axes(plot, x_axis, y_axis)), []
+    shapes, legend, legend_of_marks = list(_axes(plot, x_axis, y_axis)), [], []
     for index, marks in enumerate(plot.marks):
         stroke = _stroke(*_MARK_STYLES[index % len(_MARK_STYLES)])
         if pixels := sorted({round(x_axis.pixel(x)) for x in marks.xs}):
             lines = "".join(f"M{pixel} {_TOP}V{_BOTTOM}" for pixel in pixels)
             shapes.append(f'<path class="marks" d="{lines}" {stroke}/>')
-            legend.append(_key(marks.label, f'<path d="M11 0V12" {stroke}/>'))
+            legend_of_marks.append(_key(marks.label, f'<path d="M11 0V12" {stroke}/>'))
     for index, curve in enumerate(plot.curves):
         colour = _CURVE_COLOURS[index % len(_CURVE_COLOURS)]
         if pixels_of_curve := _extremes(curve, x_axis, y_axis):
@@ -98,7 +98,7 @@ def as_figure(plot: Plot) -> str:
             legend.append(_key(curve.label, _drawn(curve, [(3, 6), (19, 6)], colour, "key")))
     title = as_html_text(plot.title)
     return (
-        f"<figure><figcaption><b>{title}</b>{''.join(legend)}</figcaption>"
+        f"<figure><figcaption><b>{title}</b>{''.join(legend + legend_of_marks)}</figcaption>"
         f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{title}">'
         f"{''.join(shapes)}</svg></figure>"
     )

@@ -44,6 +44,18 @@ def perf_recipes_calibrated_throughput(config: ConfigContainer, calibration: str
 
 
 @hookimpl(optionalhook=True)
+def perf_recipes_speedups(config: ConfigContainer, calibration: str | None) -> list[Any]:
+    from perf_recipes_planner.calibration import Calibration
+    from perf_recipes_planner.speedups import speedups
+    from perf_recipes_preflight import ConfigError
+
+    try:
+        return speedups(config, Calibration.load(calibration) if calibration else None)
+    except ConfigError:
+        return []
+
+
+@hookimpl(optionalhook=True)
 def perf_recipes_layouts_to_try(request: Any, count: int, calibration: str | None) -> list[Any]:
     from perf_recipes_planner.cli.question import Question
 

@@ -11,9 +11,11 @@ import click
 from perf_recipes import ConfigContainer, RecipeError
 from perf_recipes_cli import ConfigRequest, Profile, read_profile
 from perf_recipes_megatron.reporting.attempts import MAX_STEPS, window_between
+from perf_recipes_megatron.reporting.page import write_page
 from perf_recipes_megatron.reporting.picture import draw
 from perf_recipes_megatron.reporting.record import Report
 from perf_recipes_megatron.reporting.runs import MAX_RATIO, locate, report_on
+from perf_recipes_megatron.reporting.verdict import with_speedups
 from perf_recipes_megatron.sweep.folder import is_sweep, trial_name
 
 __all__ = ["Report", "report"]
@@ -28,6 +30,7 @@ def report(
     window: tuple[int, int] | None = None,
     min_ratio: float | None = None,
     plot: PathLike | None = None,
+    html: PathLike | None = None,
     calibration: PathLike | None = None,
     cluster: str | None = None,
     profiles: PathLike | None = None,
@@ -41,6 +44,7 @@ def report(
     - `window`: the first and the last iteration to measure. Default: the last fifth of the run.
     - `min_ratio`: the share of the reference, such as 0.95, that the run must reach to be `ok`.
     - `plot`: a PNG or SVG file to draw step time and loss in.
+    - `html`: a file to write the report to as one page, with plots of the whole run.
     - `calibration`: a file from `calibrate`, which corrects an estimated reference.
     - `cluster`, `profiles`: the name of a cluster profile, and the file that has it.
 
@@ -70,8 +74,11 @@ def report(
             min_ratio=min_ratio,
             calibration=profile.calibration,
         )
+        result = with_speedups(result, profile.calibration)
         if plot is not None:
             draw(result, Path(plot))
+        if html is not None:
+            write_page(result, _path("html", html))
     return result
 
 

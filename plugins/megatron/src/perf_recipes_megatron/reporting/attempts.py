@@ -1,18 +1,24 @@
 """What the logs of a run say, attempt by attempt, in bounded memory."""
 
 import contextlib
+import itertools
+import operator
+import re
 from collections import deque
 from datetime import datetime
 from typing import NamedTuple
 
 import attrs
 
-from perf_recipes_megatron.reporting.curve import Series
+from perf_recipes_megatron.reporting.curve import Curves, Series
 from perf_recipes_megatron.reporting.quotes import Hosts, Quote
 from perf_recipes_megatron.reporting.signs import ENDINGS, Handicap
+from perf_recipes_megatron.reporting.versions import Versions
 
 MAX_STEPS = 50_000
 SETTLING_ITERATIONS = 25
+ATTEMPTS_WITH_HOSTS = 5
+"""How many earlier attempts keep the list of their hosts."""
 _MOST_ATTEMPTS = 1000
 
 
@@ -31,12 +37,36 @@ class Step(NamedTuple):
     """Whether it is the first after a start or restart, whose time includes compiling."""
 
 
+class StepColumns(NamedTuple):
+    """Many steps without NaNs. A figure that the log lacks is an empty list."""
+
+    iterations: list[int]
+    seconds: list[float]
+    tflops: list[float]
+    losses: list[float]
+    global_batches: list[int]
+    gradient_norms: list[float]
+    learning_rates: list[float]
+    step_time_count: int
+    last_step_times: list[tuple[float, float]]
+    """Beside numbered steps, rank 0's lines give only the work of a step, and a few do for that."""
+    planned: int
+    samples: int | None
+    timestamp: bytes | None
+    """The last three are those of the last step."""
+
+
 class Stamp(NamedTuple):
     """The line with which a job opens an attempt."""
 
     config: str
     summary: str
     is_dry_run: bool
+
+
+def training_of(summary: str) -> str:
+    """Return the part of a stamp's summary that stays when a run moves to other GPUs."""
+    return re.sub(r" on \d+ x [^,]*, [^,]*", "", summary)
 
 
 def _as_time(timestamp: bytes | None) -> datetime | None:
@@ -68,6 +98,9 @@ class Attempt:
     has_paused: bool = False
     """It saved and stopped in good order, on a signal or before a time limit."""
     hosts: Hosts = attrs.Factory(Hosts)
+    versions: Versions = attrs.Factory(Versions)
+    flight_folder: str | None = None
+    """Where the job said that the flight recorder's dumps go."""
     handicaps: dict[Handicap, Quote] = attrs.Factory(dict)
     global_batch: int | None = None
     consumed_samples: int | None = None
@@ -104,7 +137,7 @@ class Attempt:
         """Keep only what a summary needs, since a run may have many attempts."""
         self.signs, self.outlived = self.located(self.signs), self.located(self.outlived)
         self.started_ranks = set(sorted(self.started_ranks - self.finished_ranks)[:1])
-        self.hosts, self.finished_ranks, self.handicaps = Hosts(), set(), {}
+        self.versions, self.finished_ranks, self.handicaps = Versions(), set(), {}
         self.step_times.clear()
 
     @property
@@ -139,11 +172,13 @@ class RunLog:
     """The last iteration whose memory was logged."""
     unread_steps: int = 0
     is_nemo2: bool = False
-    losses: Series = attrs.Factory(Series)
-    validation_losses: Series = attrs.Factory(Series)
+    curves: Curves = attrs.Factory(Curves)
     sample_seconds: Series = attrs.Factory(Series)
-    """Each settled step's time divided by its batch, which some runs ramp up."""
+    """Each settled step's time divided by its batch, which some runs ramp up. Like the steps, it
+    starts again when the config changes."""
     _runs: int = 0
+    _may_have_moved: bool = False
+    """The config has changed, and no step has yet shown whether the same run goes on."""
     _steps: deque[Step] = attrs.Factory(lambda: deque(maxlen=MAX_STEPS))
     _earlier_attempts: deque[Attempt] = attrs.Factory(lambda: deque(maxlen=_MOST_ATTEMPTS))
     _new_peaks: dict[str, tuple[int, float]] = attrs.Factory(dict)
@@ -208,7 +243,7 @@ class RunLog:
             if attempt.stamp or attempt.has_steps or self._is_new_file:
                 self._next_attempt()
             if attempt.stamp and attempt.stamp.config != stamp.config:
-                self._forget_run()
+                self._change_config(attempt.stamp, stamp)
         self.attempt.stamp, self._is_new_file = stamp, False
         self.attempt.started_ranks.add(rank)
 
@@ -238,8 +273,8 @@ class RunLog:
         self.attempt.last_save_seconds += seconds
 
     def add_validation(self, iteration: int, loss: float) -> None:
-        self.validation_losses.drop_from(iteration)
-        self.validation_losses.add(iteration, loss)
+        self.curves.validation_losses.drop_from(iteration)
+        self.curves.validation_losses.add(iteration, loss)
 
     def add_step_time(self, seconds: float, tflops: float) -> None:
         attempt = self.attempt
@@ -262,6 +297,8 @@ class RunLog:
         is_nan: bool,
         samples: int | None,
         timestamp: bytes | None,
+        gradient_norm: float | None,
+        learning_rate: float | None,
     ) -> None:
         attempt, iteration = self.attempt, step.iteration
         if iteration == attempt.last_iteration and not (attempt.signs or self._is_new_file):
@@ -273,11 +310,15 @@ class RunLog:
             gap = iteration - attempt.last_iteration
             attempt.gaps = (attempt.gaps[1], gap)
             attempt.training_seconds += gap * step.seconds
+            self.curves.step_seconds.add(iteration, step.seconds)
             if iteration > SETTLING_ITERATIONS:
                 self.sample_seconds.add(iteration, step.seconds / (step.global_batch or 1))
         else:
             step = step._replace(is_first=True)
             attempt.first_iteration, attempt.first_timestamp = iteration, timestamp
+            if self._may_have_moved and not self._resumes_the_run(step):
+                self._forget_run()
+            self._may_have_moved = False
             self._start_at(iteration)
         attempt.last_iteration, attempt.planned_iterations = iteration, planned
         attempt.global_batch, attempt.consumed_samples = step.global_batch, samples
@@ -287,10 +328,51 @@ class RunLog:
             self._new_peaks = {}
         if is_nan:
             self.first_nan = self.first_nan or iteration
-        if step.loss is not None:
-            self.losses.add(iteration, step.loss)
+        for series, value in (
+            (self.curves.losses, step.loss),
+            (self.curves.gradient_norms, gradient_norm),
+            (self.curves.learning_rates, learning_rate),
+        ):
+            if value is not None:
+                series.add(iteration, value)
         if self.wanted is None or iteration in self.wanted:
             self._steps.append(step)
+
+    def add_steps(self, steps: StepColumns) -> bool:
+        """Add steps at once, which is far faster, if they only carry on from the last one.
+
+        Otherwise return False: they must be added one by one.
+        """
+        attempt, iterations = self.attempt, steps.iterations
+        gaps = list(map(operator.sub, iterations, [attempt.last_iteration, *iterations]))
+        may_be_new_attempt = (
+            attempt.has_paused
+            or not attempt.last_iteration
+            or (steps.step_time_count and attempt.step_time_count and not self._file_has_step_times)
+        )
+        if may_be_new_attempt or min(gaps) <= 0:
+            return False
+        attempt.gaps = (gaps[-2] if len(gaps) > 1 else attempt.gaps[1], gaps[-1])
+        attempt.training_seconds += sum(map(operator.mul, gaps, steps.seconds))
+        attempt.last_iteration, attempt.planned_iterations = iterations[-1], steps.planned
+        attempt.global_batch, attempt.consumed_samples = steps.global_batches[-1], steps.samples
+        attempt.last_timestamp, attempt.last_save_seconds = steps.timestamp, 0
+        attempt.step_times.extend(steps.last_step_times)
+        attempt.step_time_count += steps.step_time_count
+        self._file_has_step_times |= bool(steps.step_time_count)
+        self._carry_on()
+        self._new_peaks = {}
+        self._extend_series(steps)
+        tflops = steps.tflops or itertools.repeat(None)
+        added = map(Step, iterations, steps.seconds, tflops, steps.losses, steps.global_batches)
+        wanted = self.wanted
+        self._steps.extend(added if wanted is None else (s for s in added if s.iteration in wanted))
+        return True
+
+    def close(self) -> None:
+        """The logs have ended."""
+        if self._may_have_moved and not self.attempt.resumed_at:
+            self._forget_run()
 
     def add_memory(self, iteration: int, kind: str, size_bytes: float) -> None:
         self.memory_iteration = max(self.memory_iteration, iteration)
@@ -298,6 +380,35 @@ class RunLog:
         if iteration != self.attempt.last_iteration:
             known = self._new_peaks.get(kind, (0, 0))
             self._new_peaks[kind] = max(known, (iteration, size_bytes), key=lambda peak: peak[1])
+
+    def _extend_series(self, steps: StepColumns) -> None:
+        for series, values in (
+            (self.curves.losses, steps.losses),
+            (self.curves.step_seconds, steps.seconds),
+            (self.curves.gradient_norms, steps.gradient_norms),
+            (self.curves.learning_rates, steps.learning_rates),
+            (self.sample_seconds, list(map(operator.truediv, steps.seconds, steps.global_batches))),
+        ):
+            if values:
+                series.extend(steps.iterations, values)
+        self.sample_seconds.drop(range(SETTLING_ITERATIONS + 1))
+
+    def _change_config(self, old: Stamp, new: Stamp) -> None:
+        """The same run may go on in another layout, but its earlier speed says nothing of that."""
+        self._steps.clear()
+        self.sample_seconds = Series()
+        self._may_have_moved = True
+        if training_of(old.summary) != training_of(new.summary):
+            self._forget_run()
+
+    def _resumes_the_run(self, first: Step) -> bool:
+        """Whether an attempt with this first step goes on from where the one before has been."""
+        before = next((a for a in reversed(self._earlier_attempts) if a.last_iteration), None)
+        if before is None or before.global_batch != first.global_batch:
+            return False
+        interval = before.gaps[1] or 1
+        resumed_at = self.attempt.resumed_at or first.iteration - interval
+        return 0 < resumed_at <= before.last_iteration + interval
 
     def _carry_on(self) -> None:
         """A step was logged, so the run has outlived the trouble before it."""
@@ -321,6 +432,8 @@ class RunLog:
         ended.close()
         if ended.has_steps or ended.stamp or ended.signs:
             self._earlier_attempts.append(ended)
+        if len(self._earlier_attempts) > ATTEMPTS_WITH_HOSTS:
+            self._earlier_attempts[-ATTEMPTS_WITH_HOSTS - 1].hosts = Hosts()
         if ended.step_time_count and not (ended.last_iteration or ended.resumed_at):
             self._runs += 1
         if not ended.has_paused:
@@ -333,7 +446,7 @@ class RunLog:
     def _forget_run(self) -> None:
         self.first_iteration = 0
         self._earlier_attempts.clear()
-        self.losses, self.validation_losses, self.sample_seconds = Series(), Series(), Series()
+        self.curves, self.sample_seconds = Curves(), Series()
 
     def _start_at(self, iteration: int) -> None:
         """Drop the steps that a new attempt runs again, or all if it is a new run."""
@@ -345,7 +458,7 @@ class RunLog:
             self._steps.clear()
         while self._steps and self._steps[-1].iteration >= iteration:
             self._steps.pop()
-        for series in (self.losses, self.validation_losses, self.sample_seconds):
-            series.drop_from(iteration)
+        self.curves.drop_from(iteration)
+        self.sample_seconds.drop_from(iteration)
         if self.first_nan and self.first_nan >= iteration:
             self.first_nan = None

@@ -8,7 +8,7 @@ from perf_recipes_megatron.reporting.quotes import Quote
 from perf_recipes_megatron.reporting.signs import ENDINGS
 
 _SAYS_WHY_IT_WAS_CANCELLED = ("time-limit", "pre-empted")
-_LOST_CONTACT = ("nccl-timeout", "expert-timeout", "network-error")
+LOST_CONTACT = ("nccl-timeout", "expert-timeout", "network-error")
 _OF_ONE_RANK = ("exception", "cuda-error", "segmentation-fault")
 _FIXES_OF_EXCEPTIONS = {
     "mismatch after resume": "resume with the layout that saved the checkpoint. Only one that was "
@@ -27,8 +27,8 @@ def first_cause(signs: dict[str, Quote]) -> str | None:
         return None
     first = candidates[0]
     if first == "traceback":  # Its exception was not found, but other lines may say more.
-        first = next((kind for kind in signs if kind in (*_OF_ONE_RANK, *_LOST_CONTACT)), first)
-    if first in (*_LOST_CONTACT, "cancelled"):  # Another node's log may show whom it waited for.
+        first = next((kind for kind in signs if kind in (*_OF_ONE_RANK, *LOST_CONTACT)), first)
+    if first in (*LOST_CONTACT, "cancelled"):  # Another node's log may show whom it waited for.
         for kind in (*_OF_ONE_RANK, "killed") if first != "cancelled" else _OF_ONE_RANK:
             if kind in signs and signs[kind].file_index != signs[first].file_index:
                 return kind
@@ -51,9 +51,9 @@ def describe(config: ConfigContainer, cause: str, line: Quote) -> tuple[str, str
     elif cause == "exception":
         fix = next((text for words, text in _FIXES_OF_EXCEPTIONS.items() if words in line.text), "")
     elif cause in ("gpu-fault", "node-failure"):
-        fix = _avoid_node(line.host)
+        fix = avoid_node(line.host)
     elif cause == "cuda-error":
-        fix = f"if it fails elsewhere too, suspect the container; if not, {_avoid_node(line.host)}"
+        fix = f"if it fails elsewhere too, suspect the container; if not, {avoid_node(line.host)}"
     return code, f"{message}. {line.cited()}", fix
 
 
@@ -69,7 +69,7 @@ def against_nans(config: ConfigContainer, host: str | None) -> str:
     )
 
 
-def _avoid_node(host: str | None) -> str:
+def avoid_node(host: str | None) -> str:
     if host is None:
         return (
             "run it again on other nodes, and have these tested: the log does not say which failed"

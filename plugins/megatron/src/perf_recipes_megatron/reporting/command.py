@@ -15,23 +15,25 @@ from perf_recipes_cli import (
     cluster_options,
     command,
     config_arguments,
+    html_option,
     is_config,
     option,
     output,
     saving_option,
 )
 from perf_recipes_megatron.reporting.attempts import MAX_STEPS, window_between
+from perf_recipes_megatron.reporting.facts import gate_sentence, run_facts, shown_speedups
+from perf_recipes_megatron.reporting.page import write_page
 from perf_recipes_megatron.reporting.picture import draw
 from perf_recipes_megatron.reporting.progress import Progress
-from perf_recipes_megatron.reporting.progress_text import progress_facts
 from perf_recipes_megatron.reporting.ranking import rank_trials
 from perf_recipes_megatron.reporting.record import Report
 from perf_recipes_megatron.reporting.runs import MAX_RATIO, locate, report_on
+from perf_recipes_megatron.reporting.verdict import with_speedups
 from perf_recipes_megatron.sweep.folder import is_sweep
 
 _RUN = "The run"
 _OPTIONS_OF_NO_USE = ("--weights", "--tokenizer", "--steps", "--epochs", "--checkpoint-dir")
-_MOST_LOGS_NAMED = 3
 
 
 def _parse_window(
@@ -79,6 +81,7 @@ def _parse_window(
     help="Save the config of a sweep's fastest trial to a file.",
 )
 @output.plot_option("step time and loss")
+@html_option("the report, with plots of the whole run,")
 @cluster_options
 def report_command(
     request: ConfigRequest,
@@ -88,6 +91,7 @@ def report_command(
     min_ratio: float | None,
     save_to: str | None,
     plot: Path | None,
+    html: Path | None,
     profile: Profile,
 ) -> None:
     """Show a run's speed, progress and health from its log, or rank the trials of a sweep.
@@ -96,7 +100,7 @@ def report_command(
     folder, a sweep's folder, or the config that ran together with --log.
     """
     if request.source and is_sweep(sweep := Path(request.source)):
-        if request.has_edits or logs or plot or min_ratio is not None:
+        if request.has_edits or logs or plot or html or min_ratio is not None:
             raise RecipeError("a sweep is ranked as it ran; for more, report on one of its trials")
         rank_trials(sweep, window, profile.calibration, save_to, as_json=as_json)
         return
@@ -112,12 +116,16 @@ def report_command(
         min_ratio=min_ratio,
         calibration=profile.calibration,
     )
+    report = with_speedups(report, profile.calibration)
     if as_json:
         output.print_json(_as_data(report))
     else:
         _print_report(report)
     if plot:
         draw(report, plot)
+    if html:
+        write_page(report, html)
+        output.say(f"Wrote {html}")
     click.get_current_context().exit(0 if report.ok else 1)
 
 
@@ -142,6 +150,9 @@ def _as_data(report: Report) -> dict[str, Any]:
         "ending": report.ending,
         "progress": report.progress and _progress_as_data(report.progress),
         "attempts": [attrs.asdict(attempt) for attempt in report.attempts],
+        "hosts": list(report.hosts),
+        "versions": dict(report.versions),
+        "speedups": [speedup._asdict() for speedup in report.speedups],
         "problems": output.problems_as_data(report.problems),
     }
 
@@ -152,59 +163,8 @@ def _progress_as_data(progress: Progress) -> dict[str, Any]:
 
 
 def _print_report(report: Report) -> None:
-    facts = {"Logs": _log_names(report), **progress_facts(report), **_speed_facts(report)}
-    facts["Peak memory"] = _memory(report)
-    output.print_facts(facts | _reference_facts(report))
+    output.print_facts(run_facts(report))
     output.print_problems(report.problems)
-    if report.min_ratio is not None:
-        verdict = "PASS" if report.ok else "FAIL"
-        output.show(f"{verdict}: needs a whole run at {report.min_ratio:.0%} or more.")
-
-
-def _log_names(report: Report) -> str:
-    names = ", ".join(path.name for path in report.logs[-_MOST_LOGS_NAMED:])
-    unnamed = len(report.logs) - _MOST_LOGS_NAMED
-    return f"{names} and {unnamed} before" if unnamed > 0 else names
-
-
-def _memory(report: Report) -> str:
-    peaks = {"allocated": report.peak_allocated_bytes, "reserved": report.peak_reserved_bytes}
-    return ", ".join(
-        f"{size / 2**30:.1f} GiB {kind}" for kind, size in peaks.items() if size is not None
-    )
-
-
-def _speed_facts(report: Report) -> dict[str, str]:
-    if (measured := report.measurement) is None:
-        return {"Result": "no valid result"}
-    seconds = [step.seconds for step in measured.window]
-    speed = f"{measured.tokens_per_second_per_gpu:,.0f} tokens/s a GPU"
-    if report.model_tflops_per_gpu:
-        speed += f", {report.model_tflops_per_gpu:,.0f} TFLOP/s"
-    return {
-        "Window": f"iterations {measured.window[0].iteration}-{measured.window[-1].iteration}",
-        "Step time": f"{measured.step_seconds:.3f} s median; mean {measured.mean_step_seconds:.3f} "
-        f"+/- {measured.step_seconds_stdev:.3f}, from {min(seconds):.3f} to {max(seconds):.3f}",
-        "Speed": speed,
-    }
-
-
-def _reference_facts(report: Report) -> dict[str, str]:
-    if report.measurement is None:
-        return {}
-    if (reference := report.reference) is None:
-        return {
-            "Reference": "none: this config has no published result, and no estimate "
-            "(perf-recipes-planner gives one for a config without errors)"
-        }
-    facts = {}
-    if calibrated := report.calibrated_tokens_per_second_per_gpu:
-        facts["Calibrated"] = f"an estimate of {calibrated:,.0f} tokens/s a GPU on this cluster"
-    speed = f"{reference.tokens_per_second_per_gpu:,.0f} tokens/s a GPU"
-    facts["Verdict"] = f"{report.ratio:.0%} of the {reference.kind} {speed}"
-    if reference.published:
-        facts["Reference"] = output.describe_source(reference.published)
-    else:
-        estimate = "the calibrated estimate" if calibrated else "the planner's estimate"
-        facts["Reference"] = f"{estimate}, not a measurement: this config has no published result"
-    return facts
+    output.print_speedups(shown_speedups(report))
+    if gate := gate_sentence(report):
+        output.show(gate)

@@ -1,6 +1,7 @@
 """Reasons to distrust a run's figures. Each function looks for one."""
 
 import statistics
+from itertools import groupby
 
 from perf_recipes import ConfigContainer
 from perf_recipes_megatron.reporting.attempts import SETTLING_ITERATIONS, RunLog, Step
@@ -23,11 +24,12 @@ def doubts(
     measured: Measurement,
     tflops: float | None,
     reference: Reference | None,
+    slowed_at: int | None,
 ) -> list[Problem]:
     """Return the warnings about a measurement. `tflops` is by our own count of FLOPs."""
     found = (
         _unsettled(measured),
-        _slow_steps(steps),
+        _slow_steps(steps, slowed_at),
         _other_batch(config, measured),
         _other_flops(measured, tflops),
         _early_memory(log),
@@ -47,6 +49,15 @@ def other_config(log_names: str, reason: str) -> Problem:
     )
 
 
+def only_traced(traced: range) -> Problem:
+    return Problem(
+        "warning",
+        "only-traced",
+        f"the profiler has slowed iterations {traced[0]}-{traced[-1]}, and left none to measure.",
+        "measure later steps, or a run without --trace",
+    )
+
+
 def _unsettled(measured: Measurement) -> Problem | None:
     first = measured.window[0].iteration
     if first > SETTLING_ITERATIONS:
@@ -55,16 +66,18 @@ def _unsettled(measured: Measurement) -> Problem | None:
     return Problem("warning", "unsettled", message, "run at least 50 iterations")
 
 
-def _slow_steps(steps: list[Step]) -> Problem | None:
+def _slow_steps(steps: list[Step], slowed_at: int | None) -> Problem | None:
+    """The steps of a lasting slowdown are compared with each other, and not with those before."""
     settled = [s for s in steps if s.iteration > SETTLING_ITERATIONS and not s.is_first]
-    typical = statistics.median([step.seconds for step in settled] or [0])
-    slow = [step for step in settled if step.seconds > _OUTLIER_RATIO * typical]
+    slow: dict[int, float] = {}
+    for _, stretch in groupby(settled, key=lambda step: step.iteration < (slowed_at or 0)):
+        times = {step.iteration: step.seconds / (step.global_batch or 1) for step in stretch}
+        typical = statistics.median(times.values())
+        slow |= {i: time / typical for i, time in times.items() if time > _OUTLIER_RATIO * typical}
     if not slow:
         return None
-    worst = sorted(slow, key=lambda step: -step.seconds)[:_MOST_OUTLIERS_LISTED]
-    listed = ", ".join(
-        f"{step.iteration} ({step.seconds / typical:.1f}x)" for step in sorted(worst)
-    )
+    worst = sorted(slow, key=lambda iteration: -slow[iteration])[:_MOST_OUTLIERS_LISTED]
+    listed = ", ".join(f"{iteration} ({slow[iteration]:.1f}x)" for iteration in sorted(worst))
     return Problem(
         "warning",
         "slow-steps",

@@ -40,7 +40,7 @@ def fatal_signs(config: ConfigContainer, log: RunLog) -> dict[str, Quote]:
     return _named(log.earlier_trouble)  # Nothing shows that the trouble was another attempt's.
 
 
-def endings(config: ConfigContainer, log: RunLog) -> Iterator[Problem]:
+def endings(config: ConfigContainer, log: RunLog, *, is_going: bool) -> Iterator[Problem]:
     """Yield the problems with how the run ended. A clean end has none."""
     attempt, is_whole = log.attempt, is_complete(config, log.attempt)
     signs = fatal_signs(config, log)
@@ -54,7 +54,7 @@ def endings(config: ConfigContainer, log: RunLog) -> Iterator[Problem]:
         yield from _survived(config, _earlier_signs(config, log))
     if is_whole:
         yield from _after_the_last_step(attempt, cause, signs)
-    elif attempt.has_steps or not is_explained:
+    elif not is_going and (attempt.has_steps or not is_explained):
         yield _unfinished(config, attempt, cause, signs)
 
 

@@ -9,8 +9,14 @@ import attrs
 
 from perf_recipes import ConfigContainer, RecipeError
 from perf_recipes_megatron.launching.folder import read_record
-from perf_recipes_megatron.launching.job import CONFIG_FILE, LOG_FOLDER, RECORD_FILE, digest
-from perf_recipes_megatron.reporting.attempts import RunLog
+from perf_recipes_megatron.launching.job import (
+    CONFIG_FILE,
+    LOG_FOLDER,
+    RECORD_FILE,
+    digest,
+    summary,
+)
+from perf_recipes_megatron.reporting.attempts import RunLog, training_of
 from perf_recipes_megatron.reporting.log import read_logs
 
 Group = list[Path]
@@ -38,17 +44,23 @@ class JobFolder:
     ) -> tuple[list[Group], RunLog]:
         """Read the newest attempt and those that it resumes. Dry runs are skipped."""
         chosen: list[Group] = []
+        training = training_of(summary(config))
         for group in reversed(self._groups()):
             log = read_logs([group], window)
             if log.attempt.stamp and log.attempt.stamp.is_dry_run:
                 continue
-            if chosen and self.mismatch(group, log):
+            stamp = log.attempt.stamp
+            # An earlier config may be the same run in another layout. Its steps will show that.
+            may_have_moved = stamp and training_of(stamp.summary) == training
+            if chosen and self.mismatch(group, log) and not may_have_moved:
                 break
             chosen.insert(0, group)
             if len(chosen) == 1:
                 newest = log
             is_resumed = log.first_iteration > log.attempt.interval(config.logger.log_interval)
-            if not is_resumed and (log.runs or len(chosen) == 1):
+            # A run with checkpoints that has logged no step may yet resume.
+            is_starting = not log.runs and (len(chosen) > 1 or (stamp and config.checkpoint.load))
+            if not (is_resumed or is_starting):
                 break
         if not chosen:
             folder = self.path / LOG_FOLDER

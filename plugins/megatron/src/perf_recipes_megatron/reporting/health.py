@@ -5,8 +5,9 @@ step to the next, and pretraining's hardly moves.
 """
 
 import math
+from array import array
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -35,7 +36,7 @@ _MOST_SPIKES_LISTED = 5
 
 _SLOWED_RATIO = 1.1
 _SLOWED_BLOCKS = 3
-_FEWEST_TIMED_POINTS = 60
+_FEWEST_SLOWED_POINTS = 5
 
 
 class Spike(NamedTuple):
@@ -45,13 +46,39 @@ class Spike(NamedTuple):
     recovered_at: int | None
 
 
+class Slowdown(NamedTuple):
+    iteration: int
+    """The first slow step."""
+    ratio: float
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(
+            "warning",
+            "slowed",
+            f"the run has slowed: since iteration {self.iteration}, its steps take "
+            f"{self.ratio - 1:.0%} longer than before.",
+            "look for a hot or faulty GPU, a degraded link or busy storage; if the job restarted "
+            "there, at its new nodes",
+        )
+
+
+def loss_spikes(losses: Series) -> list[Spike]:
+    return list(_spikes(*_without_zeros(losses)))
+
+
+def _without_zeros(losses: Series) -> tuple[Sequence[int], Sequence[float]]:
+    """A batch with nothing to learn has a loss of zero, which says nothing of the model."""
+    has_loss = [loss > 0 for loss in losses.values]
+    iterations = array("q", compress(losses.iterations, has_loss))
+    return iterations, array("d", compress(losses.values, has_loss))
+
+
 def loss_problems(losses: Series) -> list[Problem]:
     """Return what is wrong with the training loss."""
     if zero := _zero_loss(losses):
         return [zero]
-    # A batch with nothing to learn has a loss of zero, which says nothing of the model.
-    iterations = [i for i, loss in zip(losses.iterations, losses.values, strict=True) if loss > 0]
-    values = [loss for loss in losses.values if loss > 0]
+    iterations, values = _without_zeros(losses)
     rise = _lasting_rise(iterations, values)
     spikes = list(_spikes(iterations, values))
     recovered = [spike for spike in spikes if spike.recovered_at]
@@ -94,7 +121,7 @@ def _start_of_rise(values: Sequence[float], level: float) -> int:
     return len(values) - 1 - balances.index(max(balances))
 
 
-def _lasting_rise(iterations: list[int], losses: list[float]) -> Problem | None:
+def _lasting_rise(iterations: Sequence[int], losses: Sequence[float]) -> Problem | None:
     """Find a last stretch far above the best one. Unless it is coming down, that is divergence."""
     if len(losses) < 3 * _FEWEST_LASTING_POINTS:
         return None
@@ -124,7 +151,7 @@ def _lasting_rise(iterations: list[int], losses: list[float]) -> Problem | None:
     )
 
 
-def _is_coming_down(high_losses: list[float], size: int, *, rise: float) -> bool:
+def _is_coming_down(high_losses: Sequence[float], size: int, *, rise: float) -> bool:
     """Whether a recent rise is falling, within its last `size` points, by more than chance."""
     if len(high_losses) >= _LONGEST_RECOVERY_STRETCHES * size:
         return False
@@ -135,7 +162,7 @@ def _is_coming_down(high_losses: list[float], size: int, *, rise: float) -> bool
     return top - fmean(last[half:]) > max(share * rise, chance)
 
 
-def _spikes(iterations: list[int], losses: list[float]) -> Iterator[Spike]:
+def _spikes(iterations: Sequence[int], losses: Sequence[float]) -> Iterator[Spike]:
     """Yield the jumps far above the steps before them. The last may not have recovered."""
     start = _LEVEL_POINTS
     while start < len(losses):
@@ -154,7 +181,7 @@ def _spikes(iterations: list[int], losses: list[float]) -> Iterator[Spike]:
         start = end
 
 
-def _limit_of_noise(losses: list[float], level: float) -> float:
+def _limit_of_noise(losses: Sequence[float], level: float) -> float:
     """Return the highest loss that noise explains, whether it adds to the loss or multiplies it."""
     # The noise of a few points is less well known.
     deviations = _SPIKE_DEVIATIONS * (_NOISE_POINTS / len(losses)) ** 0.25
@@ -162,7 +189,7 @@ def _limit_of_noise(losses: list[float], level: float) -> float:
     return max(level + deviations * _noise(losses), level * math.exp(min(log_factor, 100)))
 
 
-def _recovery(losses: list[float], start: int, level: float) -> int | None:
+def _recovery(losses: Sequence[float], start: int, level: float) -> int | None:
     """Return the first index after `start` from which the loss is back below `level`."""
     for index in range(start + 1, len(losses)):
         if losses[index] <= level and median(losses[index : index + _RECOVERED_POINTS]) <= level:
@@ -192,16 +219,19 @@ def _recovered(spikes: list[Spike]) -> Problem:
     return Problem("warning", "loss-spike", message)
 
 
-def slowdown(sample_seconds: Series) -> Problem | None:
-    """Return a warning if the last steps are all slower than the run used to be."""
+def slowdown(sample_seconds: Series, log_interval: int = 1) -> Slowdown | None:
+    """Return the slowdown, if the last steps are all slower than the run used to be."""
     times = sample_seconds.values
-    if len(times) < _FEWEST_TIMED_POINTS:
+    # A logged time is the mean of `log_interval` steps, so a block needs fewer of those.
+    block_steps = min(max(len(times) * log_interval // 50, 10), 50)
+    size = math.ceil(block_steps / log_interval)
+    slow_points = size * max(_SLOWED_BLOCKS, math.ceil(_FEWEST_SLOWED_POINTS / size))
+    if len(times) < 2 * slow_points:
         return None
-    size = min(max(len(times) // 50, 10), 50)
-    last_blocks = _block_medians(times[-_SLOWED_BLOCKS * size :], size)
+    last_blocks = _block_medians(times[-slow_points:], size)
     now = median(last_blocks)
     start = _start_of_rise(times, now / math.sqrt(_SLOWED_RATIO))
-    if start < _SLOWED_BLOCKS * size:
+    if start < slow_points:
         return None
     before = median(times[:start])
     # Blocks differ by chance, and more so where single steps do.
@@ -209,11 +239,4 @@ def slowdown(sample_seconds: Series) -> Problem | None:
     if now < _SLOWED_RATIO * before or min(last_blocks) < before + max(chance, (now - before) / 2):
         return None
     start = _start_of_rise(times, (before + now) / 2)
-    return Problem(
-        "warning",
-        "slowed",
-        f"the run has slowed: since iteration {sample_seconds.iterations[start]}, its steps take "
-        f"{median(times[start:]) / before - 1:.0%} longer than before.",
-        "look for a hot or faulty GPU, a degraded link or busy storage; if the job restarted "
-        "there, at its new nodes",
-    )
+    return Slowdown(sample_seconds.iterations[start], median(times[start:]) / before)

@@ -4,7 +4,6 @@ Records are searched for anywhere in the text, so prefixes, interleaving and sha
 handling of their own. Every pattern is bounded, so that no line can stall the search.
 """
 
-import math
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from perf_recipes_megatron.logs import open_log, without_formatting
-from perf_recipes_megatron.reporting.attempts import RunLog, Stamp, Step
+from perf_recipes_megatron.reporting.attempts import RunLog, Stamp
 from perf_recipes_megatron.reporting.quotes import quote
 from perf_recipes_megatron.reporting.signs import (
     ENDINGS,
@@ -22,51 +21,38 @@ from perf_recipes_megatron.reporting.signs import (
     UNEXPLAINED,
     Handicap,
 )
+from perf_recipes_megatron.reporting.step_lines import (
+    NUMBER,
+    RECORD_BYTES,
+    finite,
+    read_steps,
+    step_positions,
+)
 from perf_recipes_megatron.reporting.tracebacks import (
     LONGEST_TRACEBACK_BYTES,
     exception_line,
     kind_of,
 )
 
-_BLOCK_BYTES = 2**20
-_RECORD_BYTES = 2000
+_BLOCK_BYTES = 2**19
 _PREFIX_BYTES = 300
 _DIGITS = b"0123456789"
 _STRAY_BYTES = bytes([*range(9), 11, 12, *range(14, 32), *range(127, 256)])
 
-_NUMBER = rb"(\d{1,15}(?:\.\d{1,15})?(?:[eE][-+]?\d{1,2})?|-?nan|-?inf|-?NAN|-?INF)"
-_STEP = re.compile(rb"iteration {1,20}(\d{1,12}) ?/ {0,20}(\d{1,12}) ?\|")
-_TIMESTAMP = re.compile(rb"\[(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)[.\d]{0,10}\] $")
-_TIMESTAMP_BYTES = 32
-# Some forks follow a value with a slash and its running mean.
-_FIELD = re.compile(
-    rb"\| ([a-z][A-Za-z ()/-]{1,45}): {0,20}" + _NUMBER + rb"(?:/[\d.]{1,30})?(?= \|| ?$)"
-)
-# The engine's usual line, of a step without NaNs. One match is far faster than one for each field.
-_USUAL_FIELDS = re.compile(
-    rb" consumed samples: {1,20}(\d{1,15}) \|"
-    rb" elapsed time per iteration \(ms\): ([1-9]\d{0,14}\.\d) \|"
-    rb"(?: throughput per GPU \(TFLOP/s/GPU\): (\d{1,15}\.\d) \|)?"
-    rb" learning rate: [\d.E+-]{1,20} \|"
-    rb" global batch size: {1,20}(\d{1,15}) \|"
-    rb" lm loss: (\d\.\d{1,15}E[-+]\d\d) \|"
-    rb"(?: [a-z_]{1,40}_loss: [\d.E+-]{1,20} \|){0,5}"
-    rb" loss scale: [\d.]{1,20} \| grad norm: \d{1,15}\.\d{1,15} \|"
-    rb" number of skipped iterations: {1,20}\d{1,9} \| number of nan iterations: {1,20}0 \|"
-)
-_STEP_TIME = re.compile(
-    rb"Step Time : (\d{1,9}\.\d{1,9})s GPU utilization: (\d{1,9}\.?\d{0,9}) ?(?:MODEL_)?TFLOP/s/GPU"
-)
 _MEMORY = re.compile(rb"\(after (\d{1,12}) iterations\) memory \(([GM]B)\)([^\n\[]{0,600})")
 _STAMP = re.compile(
     rb"perf-recipes: (attempt|dry run|export) of config (\w{16}) \(([^\n]{1,200}?)\) "
     rb"on rank (\d{1,9})"
 )
+_HOST = re.compile(
+    rb"perf-recipes: host ([\w.-]{1,253}) has ranks ([\d,-]{1,600})((?:; [^\n;]{1,100}){0,12})"
+)
+_FLIGHT_FOLDER = re.compile(rb"perf-recipes: flight recorder dumps go to ([^\n]{1,1500})")
 _FINISHED = re.compile(rb"perf-recipes: attempt finished on rank (\d{1,9})")
 _LOOP_START = re.compile(rb"Starting training loop at iteration (\d{1,12})")
 _PAUSED = re.compile(rb"exiting program (?:after|at iteration) ")
 _VALIDATION = re.compile(
-    rb"validation loss at iteration (\d{1,12})(?: on validation set)? \| lm loss value: " + _NUMBER
+    rb"validation loss at iteration (\d{1,12})(?: on validation set)? \| lm loss value: " + NUMBER
 )
 _SAVED = re.compile(rb"successfully saved checkpoint")
 _SAVE_TIMER = re.compile(rb"save-checkpoint \.{1,60}: \([\d.]{1,20}, (\d{1,12}\.?\d{0,9})\)")
@@ -94,25 +80,30 @@ def read_logs(groups: Sequence[Sequence[Path]], wanted: range | None = None) -> 
         for index, path in enumerate(group):
             log.open_file(is_parallel=index > 0)
             for text, end in _blocks(path):
-                for _, handle, record in sorted(_events(text, end), key=itemgetter(0)):
+                position = 0
+                for start, handle, record in sorted(_events(text, end), key=itemgetter(0)):
+                    read_steps(log, text, position, start)
                     handle(log, record)
-                log.is_nemo2 |= b"train_step_timing in s" in text
+                    position = start
+                read_steps(log, text, position, end)
+    log.close()
     return log
 
 
 def _events(text: bytes, end: int) -> list[Event]:
-    """Return the records that start before `end`, in no set order."""
+    """Return the records other than steps that start before `end`, in no set order."""
     # Without their digits, most lines are the same. What is not in these need not be searched for.
     distinct_lines = b"\n".join(set(text.translate(None, _DIGITS).split(b"\n")))
-    events = list(_steps(text, end))
+    events: list[Event] = []
     for words, pattern, handle in _RECORDS:
         if words in distinct_lines:
             events += [(m.start(), handle, m) for m in pattern.finditer(text) if m.start() < end]
-    marks = sorted(start for start, handle, _ in events if handle in _SHOW_THE_RUN_GOING_ON)
-    for words, pattern, handle, meaning in _SIGNS:
-        if words in distinct_lines:
-            for start in _first_after_each_mark(pattern, text, end, marks):
-                events.append((start, handle, (meaning, text, start)))
+    signs = [sign for sign in _SIGNS if sign[0] in distinct_lines]
+    marks = [start for start, handle, _ in events if handle in (_on_stamp, _on_loop_start)]
+    marks = sorted(marks + step_positions(text)) if signs else []
+    for _, pattern, handle, meaning in signs:
+        for start in _first_after_each_mark(pattern, text, end, marks):
+            events.append((start, handle, (meaning, text, start)))
     return events
 
 
@@ -128,46 +119,6 @@ def _first_after_each_mark(
         position = marks[following]
 
 
-def _steps(text: bytes, end: int) -> Iterator[Event]:
-    heads = list(_STEP.finditer(text))
-    for index, head in enumerate(heads):
-        if head.start() < end:
-            stop = heads[index + 1].start() if index + 1 < len(heads) else len(text)
-            yield head.start(), _on_step, (head, stop)
-
-
-def _on_step(log: RunLog, record: tuple[re.Match[bytes], int]) -> None:
-    head, stop = record
-    text, (start, end) = head.string, head.span()
-    time = _TIMESTAMP.search(text, max(0, start - _TIMESTAMP_BYTES), start)
-    timestamp = time[1] if time else None
-    iteration, planned = int(head[1]), int(head[2])
-    if iteration and (usual := _USUAL_FIELDS.match(text, end)):
-        consumed, milliseconds, tflops, batch, lm_loss = usual.groups()
-        seconds, rate = float(milliseconds) / 1000, float(tflops) if tflops else None
-        step = Step(iteration, seconds, rate, float(lm_loss), int(batch) or None)
-        log.add_step(step, planned, is_nan=False, samples=int(consumed), timestamp=timestamp)
-        return
-    line = text[end - 1 : min(stop, end + _RECORD_BYTES)].partition(b"\n")[0]
-    # Reversed, so that a field of another record on this line cannot replace this one's.
-    fields = dict(_FIELD.findall(line)[::-1])
-    seconds = float(fields.get(b"elapsed time per iteration (ms)", 0)) / 1000
-    if not 0 < seconds < math.inf or not iteration:
-        log.unread_steps += 1
-        return
-    loss, norm = (float(fields.get(name, 0)) for name in (b"lm loss", b"grad norm"))
-    is_nan = not math.isfinite(loss + norm) or float(fields.get(b"number of nan iterations", 0))
-    step = Step(
-        iteration=iteration,
-        seconds=seconds,
-        tflops=_finite(fields.get(b"throughput per GPU (TFLOP/s/GPU)")),
-        loss=_finite(fields.get(b"lm loss")),
-        global_batch=int(_finite(fields.get(b"global batch size")) or 0) or None,
-    )
-    samples = int(_finite(fields.get(b"consumed samples")) or 0) or None
-    log.add_step(step, planned, is_nan=bool(is_nan), samples=samples, timestamp=timestamp)
-
-
 def _from_line_start(text: bytes, position: int, size: int) -> str:
     """Return the text from the start of this position's line, or from there if that is far."""
     line_start = text.rfind(b"\n", max(0, position - _PREFIX_BYTES), position + 1)
@@ -175,7 +126,7 @@ def _from_line_start(text: bytes, position: int, size: int) -> str:
 
 
 def _line_at(text: bytes, position: int) -> str:
-    return _from_line_start(text, position, _RECORD_BYTES).partition("\n")[0]
+    return _from_line_start(text, position, RECORD_BYTES).partition("\n")[0]
 
 
 def _on_sign(log: RunLog, record: tuple[str, bytes, int]) -> None:
@@ -186,7 +137,7 @@ def _on_sign(log: RunLog, record: tuple[str, bytes, int]) -> None:
 def _on_traceback(log: RunLog, record: tuple[str, bytes, int]) -> None:
     kind, text, start = record
     if line := exception_line(_from_line_start(text, start, LONGEST_TRACEBACK_BYTES)):
-        log.add_sign(kind_of(line[:_RECORD_BYTES]), quote(line[:_RECORD_BYTES]))
+        log.add_sign(kind_of(line[:RECORD_BYTES]), quote(line[:RECORD_BYTES]))
     else:
         log.add_sign(kind, quote(_line_at(text, start)))
 
@@ -196,8 +147,17 @@ def _on_handicap(log: RunLog, record: tuple[Handicap, bytes, int]) -> None:
     log.add_handicap(handicap, quote(_line_at(text, start)))
 
 
-def _on_step_time(log: RunLog, match: re.Match[bytes]) -> None:
-    log.add_step_time(float(match[1]), float(match[2]))
+def _on_host(log: RunLog, match: re.Match[bytes]) -> None:
+    if log.attempt.hosts.add_node(match[1].decode(), match[2].decode()):
+        log.attempt.versions.add(match[1].decode(), match[3].decode())
+
+
+def _on_flight_folder(log: RunLog, match: re.Match[bytes]) -> None:
+    log.attempt.flight_folder = match[1].decode().strip()
+
+
+def _on_nemo2_step(log: RunLog, match: re.Match[bytes]) -> None:
+    log.is_nemo2 = True
 
 
 def _on_loop_start(log: RunLog, match: re.Match[bytes]) -> None:
@@ -209,7 +169,7 @@ def _on_finish(log: RunLog, match: re.Match[bytes]) -> None:
 
 
 def _on_validation(log: RunLog, match: re.Match[bytes]) -> None:
-    if loss := _finite(match[2]):  # The engine logs 0 for an empty validation set.
+    if loss := finite(match[2]):  # The engine logs 0 for an empty validation set.
         log.add_validation(int(match[1]), loss)
 
 
@@ -252,7 +212,9 @@ def _sign(
 
 
 _RECORDS: tuple[tuple[bytes, re.Pattern[bytes], Handler], ...] = (
-    (b"Step Time", _STEP_TIME, _on_step_time),
+    (b"train_step_timing in s", re.compile(b"train_step_timing in s"), _on_nemo2_step),
+    (b" has ranks ", _HOST, _on_host),
+    (b"flight recorder dumps", _FLIGHT_FOLDER, _on_flight_folder),
     (b") memory (", _MEMORY, _on_memory),
     (b"of config", _STAMP, _on_stamp),
     (b"attempt finished", _FINISHED, _on_finish),
@@ -265,7 +227,6 @@ _RECORDS: tuple[tuple[bytes, re.Pattern[bytes], Handler], ...] = (
     (b"host      :", _TORCHRUN_HOST, _on_torchrun_host),
 )
 """Words that a record always has, its pattern, and its handler."""
-_SHOW_THE_RUN_GOING_ON = {_on_step, _on_step_time, _on_stamp, _on_loop_start}
 _SIGNS = (
     *(
         _sign(text, _on_sign, ending.code, ending.rest_of_line)
@@ -278,15 +239,11 @@ _SIGNS = (
 )
 
 
-def _finite(text: bytes | None) -> float | None:
-    return float(text) if text and math.isfinite(float(text)) else None
-
-
 def _blocks(path: Path) -> Iterator[tuple[bytes, int]]:
     """Yield (clean text, end). A record that starts before `end` is whole; the rest comes again."""
     carried = b"\n"
     with open_log(path) as file:
-        while block := file.read(_BLOCK_BYTES) + file.readline(_RECORD_BYTES):
+        while block := file.read(_BLOCK_BYTES) + file.readline(RECORD_BYTES):
             clean = without_formatting(block).translate(None, _STRAY_BYTES).replace(b"\r", b"\n")
             text = carried + clean
             if b"Exception ignored " in text:
@@ -299,11 +256,11 @@ def _blocks(path: Path) -> Iterator[tuple[bytes, int]]:
 
 def _end_of_whole_records(text: bytes) -> int:
     """Return where to cut: before any record that may go on, at a line's start if one is near."""
-    end = max(0, len(text) - _RECORD_BYTES)
+    end = max(0, len(text) - RECORD_BYTES)
     traceback = text.find(TRACEBACK.encode(), max(0, len(text) - LONGEST_TRACEBACK_BYTES))
     if traceback >= 0:
         end = min(end, traceback)
-    line_start = text.rfind(b"\n", max(0, end - _RECORD_BYTES), end + 1)
+    line_start = text.rfind(b"\n", max(0, end - RECORD_BYTES), end + 1)
     return line_start if line_start >= 0 else end
 
 

@@ -17,7 +17,9 @@ from perf_recipes_megatron.reporting.signs import ENDINGS
 from perf_recipes_preflight import Problem
 
 _LOSS_POINTS = 10
-_PACE_POINTS = 200
+_PACE_STEPS = 200
+_FEWEST_PACE_POINTS = 3
+_LONGEST_BENCHMARK = 100
 _STALLED_AFTER_SECONDS = 30 * 60
 _STALLED_AFTER_LINES = 5
 
@@ -36,6 +38,9 @@ class AttemptSummary:
     """The line of the log that shows why it failed."""
     rank: int | None = None
     host: str | None = None
+    hung_ranks: tuple[int, ...] = ()
+    """The ranks that the flight recorder's dumps point to."""
+    hung_hosts: tuple[str, ...] = ()
 
 
 @attrs.frozen
@@ -66,6 +71,11 @@ class Progress:
     time_lost: TimeLost
 
 
+def is_short_benchmark(config: ConfigContainer, planned_iterations: int | None) -> bool:
+    planned = planned_iterations or config.train.train_iters or 0
+    return planned <= _LONGEST_BENCHMARK and not config.checkpoint.save
+
+
 def summarize_attempts(config: ConfigContainer, log: RunLog) -> tuple[AttemptSummary, ...]:
     *earlier, newest = log.attempts()
     summaries = [_summary(config, attempt, last_signs(config, attempt)) for attempt in earlier]
@@ -87,7 +97,9 @@ def _summary(config: ConfigContainer, attempt: Attempt, signs: dict[str, Quote])
     return AttemptSummary(first, last, paused if attempt.has_paused else None)
 
 
-def measure_progress(config: ConfigContainer, log: RunLog, *, is_going: bool) -> Progress | None:
+def measure_progress(
+    config: ConfigContainer, log: RunLog, *, is_going: bool, slowed_at: int | None
+) -> Progress | None:
     """Return the run's progress, or None if it has logged no step."""
     attempts = [attempt for attempt in log.attempts() if attempt.has_steps]
     if not attempts:
@@ -98,7 +110,8 @@ def measure_progress(config: ConfigContainer, log: RunLog, *, is_going: bool) ->
     batch = newest.global_batch or config.train.global_batch_size
     samples = newest.consumed_samples or iteration * batch
     steps_left = None if planned is None else max(0, planned - iteration)
-    pace = _seconds_per_step(log, newest)
+    is_of_this_config = newest.stamp == log.attempt.stamp or not log.attempt.stamp
+    pace = _seconds_per_step(log, newest, interval, slowed_at) if is_of_this_config else None
     remaining = None if steps_left is None or pace is None else steps_left * pace
     if is_complete(config, newest):
         remaining = 0
@@ -106,7 +119,7 @@ def measure_progress(config: ConfigContainer, log: RunLog, *, is_going: bool) ->
     if is_going and remaining and newest is log.attempt and newest.last_time:
         with contextlib.suppress(OverflowError):
             end = newest.last_time + timedelta(seconds=round(remaining))
-    losses, validation = log.losses.values[-_LOSS_POINTS:], log.validation_losses
+    losses, validation = log.curves.losses.values[-_LOSS_POINTS:], log.curves.validation_losses
     length = config.model.seq_length
     return Progress(
         iteration=iteration,
@@ -122,15 +135,18 @@ def measure_progress(config: ConfigContainer, log: RunLog, *, is_going: bool) ->
     )
 
 
-def _seconds_per_step(log: RunLog, attempt: Attempt) -> float | None:
+def _seconds_per_step(
+    log: RunLog, attempt: Attempt, log_interval: int, slowed_at: int | None
+) -> float | None:
     """Return the recent step time, plus a step's share of the attempt's saves and evaluations."""
-    if recent := log.sample_seconds.values[-_PACE_POINTS:]:
+    points = max(_PACE_STEPS // attempt.interval(log_interval), _FEWEST_PACE_POINTS)
+    if recent := log.sample_seconds.since(slowed_at or 0)[-points:]:
         step_seconds = statistics.fmean(recent) * (attempt.global_batch or 1)
     elif attempt.timed_steps:
         step_seconds = attempt.mean_step_seconds
     else:
         times = [seconds for seconds, _ in attempt.step_times][1:]
-        return statistics.fmean(times[-_PACE_POINTS:]) if times else None
+        return statistics.fmean(times[-points:]) if times else None
     between_steps = _running_seconds(attempt) - attempt.training_seconds
     return step_seconds + between_steps / max(1, attempt.timed_steps)
 

@@ -1,21 +1,28 @@
 """A run's progress and attempts, as lines of the report."""
 
-from perf_recipes_megatron.reporting.progress import AttemptSummary, Progress, TimeLost, duration
-from perf_recipes_megatron.reporting.record import Report
+from perf_recipes_megatron.reporting.progress import (
+    AttemptSummary,
+    Progress,
+    TimeLost,
+    duration,
+    is_short_benchmark,
+)
+from perf_recipes_megatron.reporting.record import STILL_GOING, Report
 
-_LONGEST_BENCHMARK = 100
 _MOST_ATTEMPTS_LISTED = 20
 
 
 def progress_facts(report: Report) -> dict[str, str]:
     """Return the labelled lines. A short benchmark that ran in one attempt has none."""
     progress = report.progress
+    is_going = report.ending == STILL_GOING
+    state = {"State": "seems to be going: its log is recent, and has no end"} if is_going else {}
     if progress is None:
-        return {}
-    is_short = (progress.planned_iterations or 0) <= _LONGEST_BENCHMARK
-    if is_short and len(report.attempts) == 1 and not report.config.checkpoint.save:
+        return state
+    if len(report.attempts) == 1 and is_short_benchmark(report.config, progress.planned_iterations):
         return {}
     return {
+        **state,
         "Progress": _done(progress),
         "Remaining": _remaining(progress),
         "Loss": _losses(progress),
@@ -83,6 +90,10 @@ def _attempts(attempts: tuple[AttemptSummary, ...]) -> dict[str, str]:
             parts.append(f"rank {attempt.rank}")
         if attempt.host:
             parts.append(attempt.host)
+        if attempt.hung_ranks:
+            more = " and others" if len(attempt.hung_ranks) > 1 else ""
+            host = f" on {attempt.hung_hosts[0]}" if attempt.hung_hosts else ""
+            parts.append(f"waiting for rank {attempt.hung_ranks[0]}{host}{more}")
         facts[f"Attempt {number}"] = (
             f"{steps if attempt.last_iteration else 'no step'}: {', '.join(parts)}"
         )

@@ -7,6 +7,7 @@ import attrs
 
 _QUOTED_CHARACTERS = 400
 _MOST_HOSTS = 20_000
+_MOST_SPANS = 72
 _HOST = r"[A-Za-z][\w.-]{0,62}"
 # What NeMo-Run, `srun --label`, torchrun and PyTorch put before a line.
 _PREFIX = re.compile(r"(?:\S{1,80}/\d{1,9} )? *(?:(\d{1,9}): )? *(?:\[[a-z]+\d{1,9}\]: *)*")
@@ -70,12 +71,38 @@ def quote(line: str) -> Quote:
     return Quote(text, next((rank for rank in ranks if rank is not None), None), host, task)
 
 
+def _ranges(text: str) -> list[range]:
+    spans = re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", text)
+    return [range(int(first), int(last or first) + 1) for first, last in spans]
+
+
 @attrs.define
 class Hosts:
     """Where the ranks and Slurm's tasks ran, as far as the log says."""
 
     _by_rank: dict[int, str] = attrs.Factory(dict)
     _by_tasks: dict[range, str] = attrs.Factory(dict)
+    _nodes: dict[str, list[range]] = attrs.Factory(dict)
+    """The ranks that each node has said that it has."""
+
+    def add_node(self, host: str, ranks: str) -> bool:
+        """`ranks` is such as `8-15`. Return whether there was room for the node."""
+        if len(self._nodes) >= _MOST_HOSTS:
+            return False
+        known = self._nodes.setdefault(host, [])
+        known += [span for span in _ranges(ranks) if span not in known][: _MOST_SPANS - len(known)]
+        return True
+
+    def names(self) -> tuple[str, ...]:
+        """Return the nodes in the order of their ranks."""
+        firsts = {host: [span.start for span in spans] for host, spans in self._nodes.items()}
+        return tuple(sorted(firsts, key=lambda host: min(firsts[host], default=0)))
+
+    def of_rank(self, rank: int) -> str | None:
+        for host, spans in self._nodes.items():
+            if any(rank in span for span in spans):
+                return host
+        return self._by_rank.get(rank)
 
     def add_rank(self, rank: int, host: str) -> None:
         if len(self._by_rank) < _MOST_HOSTS:
@@ -83,16 +110,16 @@ class Hosts:
 
     def add_tasks(self, tasks: str, host: str) -> None:
         """`tasks` is as Slurm writes them, such as `0-3,5`."""
-        for first, last in re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", tasks):
+        for span in _ranges(tasks):
             if len(self._by_tasks) < _MOST_HOSTS:
-                self._by_tasks[range(int(first), int(last or first) + 1)] = host
+                self._by_tasks[span] = host
 
     def located(self, line: Quote) -> Quote:
         """Return the line with its host, if another line gave that."""
         if line.host:
             return line
-        if line.rank in self._by_rank:
-            return line._replace(host=self._by_rank[line.rank])
+        if line.rank is not None and (host := self.of_rank(line.rank)):
+            return line._replace(host=host)
         # It is torchrun that names the ranks' hosts, and its ranks are not Slurm's tasks.
         task = line.rank if line.task is None and not self._by_rank else line.task
         if task is None:

@@ -1,17 +1,21 @@
 """What `report` finds out about a run."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
 import attrs
 
 from perf_recipes import ConfigContainer, Published
+from perf_recipes_cli import Speedup
 from perf_recipes_megatron.reporting.attempts import Step
+from perf_recipes_megatron.reporting.curve import Curves
 from perf_recipes_megatron.reporting.measure import Measurement
 from perf_recipes_megatron.reporting.progress import AttemptSummary, Progress
 from perf_recipes_preflight import Problem
 
 Status = Literal["finished", "unfinished", "failed"]
+STILL_GOING = "still-going"
 
 
 @attrs.frozen
@@ -34,7 +38,8 @@ class Report:
     status: Status
     """`failed` if any problem is an error, `finished` if it ran to its end, else `unfinished`."""
     ending: str | None = None
-    """The code of what ended the run, such as `out-of-memory`. None if it finished."""
+    """The code of what ended the run, such as `out-of-memory`, or `still-going`. None if it
+    finished."""
     problems: tuple[Problem, ...] = ()
     """The diagnoses, each with a `severity`, a `code`, a `message` and a `fix`."""
     progress: Progress | None = None
@@ -43,6 +48,10 @@ class Report:
     attempts: tuple[AttemptSummary, ...] = ()
     """Each start of the job, with its iterations, its `ending`, and a failure's `quote`, `rank`
     and `host`."""
+    hosts: tuple[str, ...] = ()
+    """The hosts of the newest attempt, in the order of their ranks, if the job logged them."""
+    versions: Mapping[str, str] = attrs.field(factory=dict, hash=False)
+    """Their software, such as `{"NCCL": "2.28.3"}`. Where hosts differ, each version is listed."""
     measurement: Measurement | None = None
     """The measured steps, as `window`, with their median `step_seconds` and its spread."""
     model_tflops_per_gpu: float | None = None
@@ -51,6 +60,9 @@ class Report:
     """Its `kind` is `published` or `estimated`, and it has a `tokens_per_second_per_gpu`."""
     calibrated_tokens_per_second_per_gpu: float | None = None
     """The planner's estimate for this cluster, if a calibration was given that covers its GPU."""
+    speedups: tuple[Speedup, ...] = attrs.field(default=(), hash=False)
+    """The `changes` that would make it faster, each with its estimated `gain`, and the tuned
+    `recipe` that it comes from."""
     peak_allocated_bytes: float | None = None
     """The most GPU memory that any rank logged as allocated."""
     peak_reserved_bytes: float | None = None
@@ -63,6 +75,11 @@ class Report:
     """The logs that were read, oldest first."""
     steps: tuple[Step, ...] = ()
     """The logged steps, each with its `iteration`, `seconds` and `loss`."""
+    curves: Curves = attrs.field(factory=Curves, eq=False)
+    """The whole run's `losses`, `validation_losses`, `step_seconds`, `gradient_norms` and
+    `learning_rates`, each with `iterations` and `values`."""
+    slowed_at: int | None = None
+    """The first step of a lasting slowdown."""
 
     @property
     def tokens_per_second_per_gpu(self) -> float | None:

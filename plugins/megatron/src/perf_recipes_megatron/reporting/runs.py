@@ -54,7 +54,16 @@ def report_on(
         mismatch = JobFolder(folder).mismatch(groups[-1], log)
     else:
         raise RecipeError("give the run's log with --log FILE, or from Python with logs=")
-    return attrs.evolve(judge(config, log, logs, mismatch, calibration), min_ratio=min_ratio)
+    report = judge(config, log, logs, mismatch, calibration, _traced_iterations(folder))
+    return attrs.evolve(report, min_ratio=min_ratio)
+
+
+def _traced_iterations(folder: Path | None) -> range:
+    """Return the steps of `launch --trace`, and the one after, in which the trace is written."""
+    match folder and read_record(folder).get("trace"):
+        case {"first_step": int(first), "last_step": int(last)}:
+            return range(first, last + 2)
+    return range(0)
 
 
 def measured_runs(request: ConfigRequest, logs: Sequence[str]) -> list[MeasuredRun]:

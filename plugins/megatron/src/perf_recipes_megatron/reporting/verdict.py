@@ -9,14 +9,21 @@ from typing import Any
 import attrs
 
 from perf_recipes import MAX_COUNT, ConfigContainer, RecipeError, hookspecs, registry
+from perf_recipes_cli import Speedup
 from perf_recipes_cli import hookspecs as cli_hookspecs
 from perf_recipes_megatron.launching.job import summary
 from perf_recipes_megatron.reporting import diagnoses, health
 from perf_recipes_megatron.reporting.attempts import RunLog
 from perf_recipes_megatron.reporting.endings import endings, is_complete
+from perf_recipes_megatron.reporting.hangs import with_hangs
 from perf_recipes_megatron.reporting.measure import measure, steady_window
-from perf_recipes_megatron.reporting.progress import measure_progress, stalled, summarize_attempts
-from perf_recipes_megatron.reporting.record import Reference, Report, Status
+from perf_recipes_megatron.reporting.progress import (
+    is_short_benchmark,
+    measure_progress,
+    stalled,
+    summarize_attempts,
+)
+from perf_recipes_megatron.reporting.record import STILL_GOING, Reference, Report, Status
 from perf_recipes_megatron.reporting.signs import ENDINGS
 from perf_recipes_preflight import Problem, published_for
 
@@ -29,10 +36,12 @@ def judge(
     paths: Sequence[Path],
     mismatch: str | None = None,
     calibration: str | None = None,
+    traced: range = range(0),
 ) -> Report:
     """Judge the run in `log`, which was read from `paths`.
 
     `mismatch` says why the log is another config's, if the job's folder shows that it is.
+    `traced` are the iterations that a profiler has slowed.
     """
     stamp, names = log.attempt.stamp, ", ".join(map(str, paths))
     if not mismatch and stamp and stamp.summary != summary(config):
@@ -47,34 +56,50 @@ def judge(
             logs=tuple(paths),
         )
 
+    attempt, interval = log.attempt, log.attempt.interval(config.logger.log_interval)
+    if traced:  # A logged time is the mean of the steps since the line before.
+        traced = range(traced.start, traced.stop + interval - 1)
+        log.sample_seconds.drop(traced)
     steps = log.steps(config.logger.log_interval)
     attempts = summarize_attempts(config, log)
     has_ended = attempts[-1].ending is not None
-    stall = None if has_ended else stalled(config, log.attempt, _silent_seconds(paths))
-    problems = (*endings(config, log), *([stall] if stall else []), *_health(log))
-    status, ending = _outcome(problems, ran_all_steps=is_complete(config, log.attempt))
+    stall = None if has_ended else stalled(config, attempt, _silent_seconds(paths))
+    is_going = not (has_ended or stall)
+    # A short benchmark takes minutes, so a recent log does not show that it is still going.
+    is_long_and_going = is_going and not is_short_benchmark(config, attempt.planned_iterations)
+    slowdown = health.slowdown(log.sample_seconds, interval)
+    found = (
+        *endings(config, log, is_going=is_long_and_going),
+        stall,
+        *health.loss_problems(log.curves.losses),
+        slowdown.problem if slowdown else None,
+        attempt.versions.disagreement(),
+    )
+    problems = tuple(problem for problem in found if problem)
+    status, ending = _outcome(problems, ran_all_steps=is_complete(config, attempt))
+    slowed_at = slowdown.iteration if slowdown else None
     if not steps and not _explains_no_steps(log, status):
         raise RecipeError(f"{names}: {_why_no_steps(config, log)}")
     report = Report(
         status=status,
         ending=ending,
         problems=problems,
-        progress=measure_progress(config, log, is_going=not (has_ended or stall)),
+        progress=measure_progress(config, log, is_going=is_going, slowed_at=slowed_at),
         attempts=attempts,
+        hosts=attempt.hosts.names(),
+        versions=attempt.versions.by_name(),
         peak_allocated_bytes=log.peak_bytes.get("allocated"),
         peak_reserved_bytes=log.peak_bytes.get("reserved"),
         config=config,
         logs=tuple(paths),
         steps=tuple(steps),
+        curves=log.curves,
+        slowed_at=slowed_at,
     )
+    report = with_hangs(report, log)
     if not steps or any(problem.code == "nan" for problem in problems):
         return report
-    return _with_speed(report, log, calibration)
-
-
-def _health(log: RunLog) -> list[Problem]:
-    slowed = health.slowdown(log.sample_seconds)
-    return [*health.loss_problems(log.losses), *([slowed] if slowed else [])]
+    return _with_speed(report, log, calibration, traced)
 
 
 def _silent_seconds(paths: Sequence[Path]) -> float:
@@ -90,13 +115,16 @@ def _outcome(problems: Sequence[Problem], *, ran_all_steps: bool) -> tuple[Statu
         return "failed", errors[0]
     doubts = [problem.code for problem in problems if problem.code in _UNFINISHED_CODES]
     if doubts or not ran_all_steps:
-        return "unfinished", doubts[0] if doubts else "stopped-early"
+        return "unfinished", doubts[0] if doubts else STILL_GOING
     return "finished", None
 
 
-def _with_speed(report: Report, log: RunLog, calibration: str | None) -> Report:
+def _with_speed(report: Report, log: RunLog, calibration: str | None, traced: range) -> Report:
     """Add the measured speed, its reference, and any reasons to doubt it."""
-    config, steps = report.config, list(report.steps)
+    config = report.config
+    steps = [step for step in report.steps if step.iteration not in traced]
+    if traced and all(step.is_first for step in steps):
+        return attrs.evolve(report, problems=(*report.problems, diagnoses.only_traced(traced)))
     measured = measure(config, log, steps if log.wanted else steady_window(steps))
     as_run = config.copy()
     as_run.train.global_batch_size = min(measured.global_batch, MAX_COUNT)
@@ -104,7 +132,7 @@ def _with_speed(report: Report, log: RunLog, calibration: str | None) -> Report:
     reference = _reference(as_run, calibrated)
     flops = _flops_per_token(as_run, reference)
     tflops = flops * measured.tokens_per_second_per_gpu / 1e12 if flops else None
-    doubts = diagnoses.doubts(config, log, steps, measured, tflops, reference)
+    doubts = diagnoses.doubts(config, log, steps, measured, tflops, reference, report.slowed_at)
     return attrs.evolve(
         report,
         problems=(*report.problems, *doubts),
@@ -113,6 +141,17 @@ def _with_speed(report: Report, log: RunLog, calibration: str | None) -> Report:
         reference=reference,
         calibrated_tokens_per_second_per_gpu=calibrated,
     )
+
+
+def with_speedups(report: Report, calibration: str | None) -> Report:
+    """Add the changes that would make the run faster. This takes far longer than judging it."""
+    if report.measurement is None or (report.reference and report.reference.published):
+        return report
+    answers = registry.plugins.collect(
+        cli_hookspecs.perf_recipes_speedups, config=report.config, calibration=calibration
+    )
+    found = (answer for _, answer in answers if isinstance(answer, Speedup))
+    return attrs.evolve(report, speedups=tuple(found))
 
 
 def calibrated_speed(config: ConfigContainer, calibration: str | None) -> float | None:

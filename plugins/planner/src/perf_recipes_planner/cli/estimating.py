@@ -21,6 +21,7 @@ from perf_recipes_planner.cli.budget import BUDGET, PRICE, budget, tokens_option
 from perf_recipes_planner.cli.calibrating import open_calibration
 from perf_recipes_planner.cli.pictures import draw_estimate
 from perf_recipes_planner.estimates import Estimate, estimate
+from perf_recipes_planner.speedups import speedups
 from perf_recipes_preflight import as_overrides, check, published_for
 
 _ADVICE_SECONDS = 3
@@ -61,11 +62,15 @@ def estimate_command(
     output.print_problems(check(config), stderr=True)
     outlay = budget(result, tokens, price)
     ways = [] if result.fits else _quick_ways_to_fit(config, calibration)
+    faster = [each for each in speedups(config, calibration) if each.gain] if result.fits else []
     cluster = f"{config.cluster.num_gpus} x {config.cluster.gpu}, {config.mixed_precision.name}"
     title = f"{config.model.name} on {cluster}: {output.describe_layout(config)}"
     if as_json:
-        fitting = [way._asdict() for way in ways or ()]
-        output.print_json(display.as_data(result) | outlay | {"ways_to_fit": fitting})
+        advice = {
+            "ways_to_fit": [way._asdict() for way in ways or ()],
+            "speedups": [speedup._asdict() for speedup in faster],
+        }
+        output.print_json(display.as_data(result) | outlay | advice)
     else:
         output.show(title, bold=True)
         output.show(display.band(result) + "\n")
@@ -74,6 +79,7 @@ def estimate_command(
         display.print_time(result)
         if not result.fits:
             _print_ways_to_fit(ways)
+        output.print_speedups(faster)
     if plot:
         draw_estimate(result, title, plot)
 

@@ -10,7 +10,7 @@ Switches = dict[str, Any]
 
 _FP8_ATTENTION = "mixed_precision.fp8_dot_product_attention"
 # Prefixes of the settings that change a benchmark's speed, and nothing else that matters.
-_SPEED = (
+SPEED_SETTINGS = (
     "model.cuda_graph_", "rng.te_rng_tracker", "model.moe_token_dispatcher_type", "model.moe_flex_",
     "model.moe_hybridep_", "model.moe_use_grouped_tensor", "model.moe_router_fusion",
     "model.moe_permute_fusion", "model.moe_shared_expert_overlap", "model.moe_mlp_glu_",
@@ -57,7 +57,7 @@ def tuned_switches(config: ConfigContainer, fixed: Collection[str]) -> list[Swit
             changes = {
                 key: theirs
                 for key, (_, theirs) in config.diff(move(sibling, gpu)).items()
-                if key.startswith(_SPEED) and key not in kept
+                if key.startswith(SPEED_SETTINGS) and key not in kept
             }
             changes = _right_in(config, changes)
             found.setdefault(_signature(own | changes), changes)

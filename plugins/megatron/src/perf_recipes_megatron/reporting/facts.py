@@ -1,0 +1,90 @@
+"""What a report says, in the words that the terminal and the page share."""
+
+from perf_recipes_cli import Speedup, output
+from perf_recipes_megatron.reporting.progress_text import progress_facts
+from perf_recipes_megatron.reporting.record import Report
+
+_MOST_LOGS_NAMED = 3
+_MOST_HOSTS_NAMED = 4
+
+
+def run_facts(report: Report) -> dict[str, str]:
+    return {
+        "Logs": _log_names(report),
+        "Hosts": _host_names(report),
+        "Versions": "; ".join(f"{name} {version}" for name, version in report.versions.items()),
+        **progress_facts(report),
+        **_speed_facts(report),
+        "Peak memory": _memory(report),
+        **_reference_facts(report),
+    }
+
+
+def gate_sentence(report: Report) -> str:
+    """Return PASS or FAIL with what that takes, or nothing without `min_ratio`."""
+    if report.min_ratio is None:
+        return ""
+    verdict = "PASS" if report.ok else "FAIL"
+    return f"{verdict}: needs a whole run at {report.min_ratio:.0%} or more."
+
+
+def shown_speedups(report: Report) -> list[Speedup]:
+    """A difference of unknown cost is worth reading only if the run is slower than expected."""
+    is_slow = any(problem.code == "slower-than-reference" for problem in report.problems)
+    return [speedup for speedup in report.speedups if speedup.gain is not None or is_slow]
+
+
+def _host_names(report: Report) -> str:
+    hosts = report.hosts
+    if len(hosts) <= _MOST_HOSTS_NAMED:
+        return ", ".join(hosts)
+    return f"{len(hosts)}: {hosts[0]}, {hosts[1]}, ... {hosts[-1]}"
+
+
+def _log_names(report: Report) -> str:
+    names = ", ".join(path.name for path in report.logs[-_MOST_LOGS_NAMED:])
+    unnamed = len(report.logs) - _MOST_LOGS_NAMED
+    return f"{names} and {unnamed} before" if unnamed > 0 else names
+
+
+def _memory(report: Report) -> str:
+    peaks = {"allocated": report.peak_allocated_bytes, "reserved": report.peak_reserved_bytes}
+    return ", ".join(
+        f"{size / 2**30:.1f} GiB {kind}" for kind, size in peaks.items() if size is not None
+    )
+
+
+def _speed_facts(report: Report) -> dict[str, str]:
+    if (measured := report.measurement) is None:
+        return {"Result": "no valid result"}
+    seconds = [step.seconds for step in measured.window]
+    speed = f"{measured.tokens_per_second_per_gpu:,.0f} tokens/s a GPU"
+    if report.model_tflops_per_gpu:
+        speed += f", {report.model_tflops_per_gpu:,.0f} TFLOP/s"
+    return {
+        "Window": f"iterations {measured.window[0].iteration}-{measured.window[-1].iteration}",
+        "Step time": f"{measured.step_seconds:.3f} s median; mean {measured.mean_step_seconds:.3f} "
+        f"+/- {measured.step_seconds_stdev:.3f}, from {min(seconds):.3f} to {max(seconds):.3f}",
+        "Speed": speed,
+    }
+
+
+def _reference_facts(report: Report) -> dict[str, str]:
+    if report.measurement is None:
+        return {}
+    if (reference := report.reference) is None:
+        return {
+            "Reference": "none: this config has no published result, and no estimate "
+            "(perf-recipes-planner gives one for a config without errors)"
+        }
+    facts = {}
+    if calibrated := report.calibrated_tokens_per_second_per_gpu:
+        facts["Calibrated"] = f"an estimate of {calibrated:,.0f} tokens/s a GPU on this cluster"
+    speed = f"{reference.tokens_per_second_per_gpu:,.0f} tokens/s a GPU"
+    facts["Verdict"] = f"{report.ratio:.0%} of the {reference.kind} {speed}"
+    if reference.published:
+        facts["Reference"] = output.describe_source(reference.published)
+    else:
+        estimate = "the calibrated estimate" if calibrated else "the planner's estimate"
+        facts["Reference"] = f"{estimate}, not a measurement: this config has no published result"
+    return facts
