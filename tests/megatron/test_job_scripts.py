@@ -210,3 +210,26 @@ def test_every_option_has_a_group_and_a_sentence(cli, name, hidden):
     titles = {line for line in cli(name, "--help").stdout.splitlines() if line.endswith(":")}
     assert {"Job:", "Slurm:", "Kubeflow:"} <= titles
     assert "Options:" not in titles
+
+
+SINFO = """echo 'cpu* 256 500000 (null)
+gpu 112 2000000 gpu:h100:8(S:0-1)
+gpu 96 2400000 gpu:8,nic:8
+small 32 256000 gpu:4'"""
+
+
+@pytest.mark.parametrize(
+    ("sinfo", "words", "expected"),
+    [
+        (SINFO, ["--gpus", 2], ["--cpus-per-task=12", "--mem=500000M"]),
+        (SINFO, ["--rehearse", "--sbatch=-p small"], ["--cpus-per-task=8", "--mem=64000M"]),
+        (SINFO, ["--gpus", 2, "--sbatch=--mem-per-gpu=9G", "--sbatch=-c 3"], ["--mem-per-gpu=9G"]),
+        ("exit 1", ["--gpus", 2], ["--cpus-per-task=8", "--mem=196608M"]),
+    ],
+)
+def test_part_of_a_node_asks_for_its_share(launch, monkeypatch, sinfo, words, expected):
+    stand_in(monkeypatch, "sinfo", sinfo)
+    launch("--partition", "gpu", *words, recipe=LLAMA_8B)
+    assert [line for line in directives() if line.startswith(("--cpus", "--mem"))] == expected
+    arguments, _ = run_with_stand_ins("job/job.sbatch")
+    assert [word for word in arguments if word.startswith("--cpus")] == expected[:-1]

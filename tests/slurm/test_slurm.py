@@ -88,3 +88,9 @@ def test_a_sweep_submits_each_trial_and_report_reads_their_logs(slurm, cli, tmp_
     for trial in json.loads(result.stdout)["trials"]:
         assert f"JobName={Path(trial['folder']).name}-" in slurm.wait_for(trial["job_id"])
     assert cli("report", "trials").stdout.count("failed (out-of-memory)") == 2
+
+
+def test_a_rehearsal_gets_an_eighth_of_a_node(submit):
+    record, _ = submit("--rehearse", "--python", "true", "--out", "job")
+    assert "CPUs/Task=2" in record
+    assert "MinMemoryNode=8000M" in record

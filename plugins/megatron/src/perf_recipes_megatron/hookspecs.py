@@ -73,6 +73,10 @@ class Launcher:
 
     By default the id is the last line.
     """
+    submit_after: Callable[[str], Sequence[str]] | None = None
+    """Return the `submit_command` for a job that waits until the job with this id has ended."""
+    queued_jobs: Callable[[], dict[str, str]] | None = None
+    """Return the folder of each job that is waiting or running, by its id."""
     log_name: Callable[["Job", str], str] | None = None
     """Return the name of the log in the folder's logs/, given the job and its id."""
 
@@ -89,6 +93,8 @@ class Launcher:
     """Patterns, such as "PBS_*", of the variables that it sets and that the user must not."""
     can_resubmit: bool = False
     """Whether, with `job.site.resubmit`, it queues a job again that leaves a file .unfinished."""
+    can_choose_nodes: bool = False
+    """Whether it runs a job on exactly the nodes in `job.nodes`."""
     keeps_nodes_together: Callable[["Job", int], bool] | None = None
     """Return whether the job asks that each group of this many nodes share an NVLink domain."""
 

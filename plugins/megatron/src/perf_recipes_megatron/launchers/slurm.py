@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from perf_recipes import RecipeError, hookimpl
 from perf_recipes_megatron.hookspecs import Launcher, ProfileKey
-from perf_recipes_megatron.launchers import slurm_options
+from perf_recipes_megatron.launchers import slurm_options, slurm_queries
 from perf_recipes_megatron.launchers.scripts import render
 from perf_recipes_megatron.launching.job import LOG_FOLDER, UNFINISHED_FILE, Job
 from perf_recipes_megatron.launching.mounts import Mount
@@ -16,6 +16,11 @@ from perf_recipes_preflight import Layout, segment_nodes
 
 _RENDEZVOUS_VARIABLES = ("MASTER_ADDR", "MASTER_PORT")
 _MEMORY_OPTIONS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
+_CPU_OPTIONS = ("--cpus-per-task", "-c", "--cpus-per-gpu")
+_OUTLIVE_FAILURES = ("--kill-on-bad-exit=0", "--no-kill", "--wait=0")
+_MODEST_SHARE = slurm_queries.Share(
+    cpus=8, memory_mib=96 * 1024
+)  # Less than a DGX node has for a GPU.
 _LATEST_SIGNAL_SECONDS = 2**16 - 1  # The most that --signal takes.
 
 _KEYS = (
@@ -61,9 +66,12 @@ def perf_recipes_launchers() -> list[Launcher]:
         notices=_notices,
         submit_command=["sbatch", "--parsable", "job.sbatch"],
         read_job_id=_read_job_id,
+        submit_after=_submit_after,
+        queued_jobs=slurm_queries.queued_jobs,
         log_name=_log_name,
         starts_container=True,
         can_resubmit=True,
+        can_choose_nodes=True,
         keeps_nodes_together=_keeps_nodes_together,
     )
     return [slurm]
@@ -74,11 +82,12 @@ def _files(job: Job) -> dict[str, str]:
     if numa_nodes is not None and numa_nodes < 0:
         raise RecipeError("numa_nodes must be 0, for no binding, or more")
     binds_ranks = numa_nodes != 0
+    share = _share_of_node(job)
     script = render(
         "job.sbatch",
         job,
-        directives=_directives(job),
-        srun=_srun_options(job),
+        directives=_directives(job, share),
+        srun=_srun_options(job, share),
         binds_ranks=binds_ranks,
         unfinished=UNFINISHED_FILE,
     )
@@ -90,7 +99,7 @@ def _files(job: Job) -> dict[str, str]:
     return files
 
 
-def _directives(job: Job) -> list[str]:
+def _directives(job: Job, share: list[str]) -> list[str]:
     site, gpus = job.site, job.gpus_per_node
     gpu_request = f"{site['gres_type']}:{gpus}" if site["gres_type"] else gpus
     options = {
@@ -100,6 +109,7 @@ def _directives(job: Job) -> list[str]:
         "time": site.time,
         "signal": _signal(job),
         "nodes": job.num_nodes,
+        "nodelist": ",".join(job.nodes),
         "ntasks-per-node": gpus,
         # Not --gpus-per-task, which would hide a node's other GPUs from each rank.
         "gres": f"gpu:{gpu_request}" if site["gres"] else None,
@@ -116,12 +126,27 @@ def _directives(job: Job) -> list[str]:
     ]
     if site.resubmit:
         lines.append("--requeue")
-    if gpus == job.config.cluster.gpus_per_node:
-        lines.append("--exclusive")
-        # That grants all CPUs, but not all memory. sbatch takes only one way of asking for it.
-        if slurm_options.value_of(site["sbatch"], *_MEMORY_OPTIONS) is None:
-            lines.append("--mem=0")
-    return lines + [slurm_options.for_sbatch(entry) for entry in site["sbatch"]]
+    if job.tests_nodes:
+        lines.append("--no-kill")
+    return [*lines, *share, *(slurm_options.for_sbatch(entry) for entry in site["sbatch"])]
+
+
+def _share_of_node(job: Job) -> list[str]:
+    """Return the directives for CPUs and memory. sbatch takes only one way of asking for each."""
+    site, given = job.site, job.site["sbatch"]
+    needs_memory = slurm_options.value_of(given, *_MEMORY_OPTIONS) is None
+    if job.gpus_per_node == job.config.cluster.gpus_per_node:
+        # --exclusive grants all CPUs, but not all memory.
+        return ["--exclusive", "--mem=0"] if needs_memory else ["--exclusive"]
+    partition = slurm_options.value_of(given, "--partition", "-p") or site["partition"]
+    # A folder that will be copied is for another cluster than this machine's.
+    share = (None if site.job_dir else slurm_queries.share_of_one_gpu(partition)) or _MODEST_SHARE
+    directives = []
+    if slurm_options.value_of(given, *_CPU_OPTIONS) is None:
+        directives.append(f"--cpus-per-task={share.cpus}")
+    if needs_memory:
+        directives.append(f"--mem={share.memory_mib * job.gpus_per_node}M")
+    return directives
 
 
 def _signal(job: Job) -> str | None:
@@ -132,7 +157,7 @@ def _signal(job: Job) -> str | None:
 def _segment(job: Job) -> int | None:
     """Return how many nodes Slurm must keep together in each NVLink domain."""
     cluster = job.config.cluster
-    if not cluster.hardware.has_multi_node_nvlink:
+    if job.nodes or job.tests_nodes or not cluster.hardware.has_multi_node_nvlink:
         return None
     return segment_nodes(cluster, Layout.of(job.config))
 
@@ -153,15 +178,22 @@ def _output_pattern(job: Job) -> str:
     return f"{escaped}/{_log_name(job, '%j')}"
 
 
+def _submit_after(job_id: str) -> list[str]:
+    return ["sbatch", "--parsable", f"--dependency=afterany:{job_id}", "job.sbatch"]
+
+
 def _read_job_id(line: str) -> str | None:
     """`sbatch --parsable` prints ID or ID;CLUSTER. A wrapper may drop that option."""
     match = re.fullmatch(r"(\d+)(?:;\S+)?|Submitted batch job (\d+).*", line.strip())
     return (match[1] or match[2]) if match else None
 
 
-def _srun_options(job: Job) -> list[str]:
+def _srun_options(job: Job, share: list[str]) -> list[str]:
     site = job.site
-    options = [f"--mpi={site['mpi']}", "--kill-on-bad-exit=1", "--label"]
+    on_failure = _OUTLIVE_FAILURES if job.tests_nodes else ("--kill-on-bad-exit=1",)
+    options = [f"--mpi={site['mpi']}", *on_failure, "--label"]
+    if cpus := slurm_options.value_of(share, *_CPU_OPTIONS):
+        options.append(f"--cpus-per-task={cpus}")  # Some releases of srun do not inherit it.
     if site.container:
         # An image's own variables beat exported ones, unless they are named.
         names = [*job.environment, *job.homes, *_RENDEZVOUS_VARIABLES, *job.passed_variables]

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import importlib.metadata
 import json
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,10 @@ class Job:
     """Whether an adapter is exported as part of a whole model."""
     trust_remote_code: bool = False
     """Whether the job may run the code in a model's or tokenizer's folder."""
+    nodes: Sequence[str] = ()
+    """The names of the nodes to run on. Empty: the scheduler chooses."""
+    tests_nodes: bool = False
+    """Whether it checks the nodes in place of training. One rank's failure must not end it."""
     earlier_logs: dict[str, int] = attrs.Factory(dict)
     """The folder's logs of other configs, each with its size when this job replaced theirs."""
 

@@ -26,11 +26,14 @@ _FIELD_TYPES: dict[str, Any] = {
     "uses_shell": bool,
     "reserved_variables": list[str],
     "can_resubmit": bool,
+    "can_choose_nodes": bool,
 }
 _RETURN_TYPES: dict[str, Any] = {
     "files": dict[str, str],
     "notices": list[str] | None,
     "read_job_id": str | None,
+    "submit_after": list[str],
+    "queued_jobs": dict[str, str],
     "log_name": str,
     "keeps_nodes_together": bool,
 }

@@ -31,10 +31,14 @@ def require_submit_command(launcher: Launcher, launchers: Launchers) -> None:
         raise RecipeError(f"--submit needs {program} on this machine")
 
 
-def submit_job(job: Job, folder: Path) -> Submission:
+def submit_job(job: Job, folder: Path, after: str | None = None) -> Submission:
+    """With `after`, the job waits until the job with that id has ended, if its launcher can."""
     launcher = job.site.launcher
+    command = launcher.submit_command
+    if after and launcher.submit_after:
+        command = launcher.submit_after(after)
     done = subprocess.run(
-        launcher.submit_command,
+        command,
         cwd=folder,
         capture_output=True,
         text=True,
