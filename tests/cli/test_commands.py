@@ -129,7 +129,8 @@ def test_the_shell_completes_recipe_names(site):
     words = {"COMP_WORDS": "perf-recipes estimate nemotronh_", "COMP_CWORD": "2"}
     done = site.cli(_PERF_RECIPES_COMPLETE="bash_complete", **words)
     assert done.stdout.split() == [
-        f"plain,nemotronh_56b_pretrain_64gpu_{gpu}_fp8cs" for gpu in ("b300", "h100")
+        f"plain,nemotronh_56b_pretrain_64gpu_{gpu}_fp8cs"
+        for gpu in ("b200", "b300", "gb200", "gb300", "h100")
     ]
 
 

@@ -60,7 +60,7 @@ def test_find_applies_every_filter():
         ("qwen3_30b_a3b_pretrain_16gpu_h100_nvfp4", "no precision 'nvfp4'; it has bf16, fp8cs or fp8ds"),
         (f"{QWEN_30B}_fast", "no variant 'fast'"),
         ("llama3_70b_peft_8gpu_h100_nvfp4", "no precision 'nvfp4'"),
-        ("nemotronh_56b", "nemotronh_56b_pretrain_64gpu_b300_fp8cs or"),
+        ("nemotronh_56b", "nemotronh_56b_pretrain_64gpu_gb300_fp8cs or"),
         ("", "unknown model"),
     ],
 )  # fmt: skip

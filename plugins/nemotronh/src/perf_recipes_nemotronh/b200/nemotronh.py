@@ -1,10 +1,16 @@
-"""Nemotron 3 Nano, Super and Ultra, and Nemotron 3.5 Lightning on B200."""
+"""Nemotron-H 56B, Nemotron 3 Nano, Super and Ultra, and Nemotron 3.5 Lightning on B200."""
 
 from perf_recipes import Published, recipe, tuning
 from perf_recipes_nemotronh import common
 from perf_recipes_nemotronh.b300 import nemotronh as b300
-from perf_recipes_nemotronh.common import ARCHIVE, ConfigContainer
+from perf_recipes_nemotronh.common import ARCHIVE, RESTORED, ConfigContainer
 from perf_recipes_nemotronh.gb200 import nemotronh as gb200
+
+
+@recipe(note=RESTORED)
+def nemotronh_56b_pretrain_64gpu_b200_fp8cs_config() -> ConfigContainer:
+    """Nemotron-H 56B pretrain: 64× B200, FP8 current scaling, TP=2."""
+    return tuning.variant(b300.nemotronh_56b_pretrain_64gpu_b300_fp8cs_config(), "b200")
 
 
 def nemotron_3_nano_pretrain_8gpu_b200_bf16_config() -> ConfigContainer:
