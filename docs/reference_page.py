@@ -31,6 +31,7 @@ FOR_USERS = {
 FOR_PLUGIN_AUTHORS = {
     "perf_recipes": """
         hookimpl recipe recipes_in recipes_by_gpu Architecture LayerKind Count Natural Gpu Precision
+        Suite
     """,
     "perf_recipes.tuning": "*",
     "perf_recipes.testing": "*",

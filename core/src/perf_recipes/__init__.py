@@ -30,6 +30,7 @@ from perf_recipes.kinds.record import LayerKind
 from perf_recipes.naming import TASKS, RecipeName
 from perf_recipes.plugins import Plugins, items_of
 from perf_recipes.recipes import Published, Recipe, recipe, recipes_by_gpu, recipes_in
+from perf_recipes.suites import Suite
 
 __all__ = [
     "MAX_COUNT",
@@ -57,6 +58,7 @@ __all__ = [
     "RecipeError",
     "RecipeName",
     "Registry",
+    "Suite",
     "Tokenizer",
     "blaming",
     "convert",

@@ -7,6 +7,7 @@ from perf_recipes import (
     Architecture,
     ConfigContainer,
     LayerKind,
+    Suite,
     hookimpl,
     recipes_by_gpu,
 )
@@ -53,6 +54,13 @@ def perf_recipes_architectures() -> list[Architecture]:
     from perf_recipes_deepseek.models import ARCHITECTURE
 
     return [ARCHITECTURE]
+
+
+@hookimpl(optionalhook=True)
+def perf_recipes_suites() -> list[Suite]:
+    from perf_recipes_deepseek import suites
+
+    return suites.SUITES
 
 
 @hookimpl

@@ -7,6 +7,7 @@ from perf_recipes import (
     Architecture,
     ConfigContainer,
     LayerKind,
+    Suite,
     hookimpl,
     recipes_by_gpu,
     tuning,
@@ -47,6 +48,13 @@ def perf_recipes_architectures() -> list[Architecture]:
     from perf_recipes_gpt_oss.models import ARCHITECTURE
 
     return [ARCHITECTURE]
+
+
+@hookimpl(optionalhook=True)
+def perf_recipes_suites() -> list[Suite]:
+    from perf_recipes_gpt_oss import suites
+
+    return suites.SUITES
 
 
 @hookimpl

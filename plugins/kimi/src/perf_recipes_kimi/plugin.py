@@ -5,6 +5,7 @@ from typing import Any
 
 from perf_recipes import (
     ConfigContainer,
+    Suite,
     hookimpl,
     recipes_by_gpu,
     tuning,
@@ -18,6 +19,13 @@ _MODULES = {"kimi_k2_": "kimi_k2"}
 @hookimpl
 def perf_recipes_register(name: str | None = None) -> list[Callable[[], ConfigContainer]]:
     return recipes_by_gpu("perf_recipes_kimi", _MODULES, _GPUS, name)
+
+
+@hookimpl(optionalhook=True)
+def perf_recipes_suites() -> list[Suite]:
+    from perf_recipes_kimi import suites
+
+    return suites.SUITES
 
 
 @hookimpl

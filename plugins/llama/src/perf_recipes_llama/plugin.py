@@ -7,6 +7,7 @@ from perf_recipes import (
     Architecture,
     ConfigContainer,
     Model,
+    Suite,
     hookimpl,
     recipes_by_gpu,
 )
@@ -25,6 +26,13 @@ def perf_recipes_architectures() -> list[Architecture]:
     from perf_recipes_llama import models
 
     return [models.ARCHITECTURE]
+
+
+@hookimpl(optionalhook=True)
+def perf_recipes_suites() -> list[Suite]:
+    from perf_recipes_llama import suites
+
+    return suites.SUITES
 
 
 @hookimpl

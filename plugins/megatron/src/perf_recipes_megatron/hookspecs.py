@@ -1,11 +1,11 @@
-"""The hook through which plugins add launchers, and the records that it takes."""
+"""The hooks through which plugins add launchers and suites, and the records of a launcher."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from perf_recipes import hookspec
+from perf_recipes import Suite, hookspec
 
 if TYPE_CHECKING:
     from perf_recipes_megatron.launching.job import Job
@@ -102,3 +102,11 @@ class Launcher:
 @hookspec
 def perf_recipes_launchers() -> Iterable[Launcher] | None:
     """Return more launchers. Fires once, when `launch` or a plugin's command is first needed."""
+
+
+@hookspec
+def perf_recipes_suites() -> Iterable[Suite] | None:
+    """Return suites of recipes, or your part in them. Fires when `accept` is given no recipes.
+
+    By default it runs `exemplar` and `published`. With `--each`, it picks one recipe of `small`.
+    """

@@ -6,6 +6,7 @@ from typing import Any
 from perf_recipes import (
     Architecture,
     ConfigContainer,
+    Suite,
     hookimpl,
     recipes_by_gpu,
     tuning,
@@ -25,6 +26,13 @@ def perf_recipes_architectures() -> list[Architecture]:
     from perf_recipes_nemotronh import models
 
     return models.VOUCHED_FOR
+
+
+@hookimpl(optionalhook=True)
+def perf_recipes_suites() -> list[Suite]:
+    from perf_recipes_nemotronh import suites
+
+    return suites.SUITES
 
 
 @hookimpl

@@ -1,0 +1,1 @@
+"""The job that checks the nodes, and the judging of its results."""
