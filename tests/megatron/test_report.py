@@ -194,7 +194,7 @@ def test_an_edited_config_is_compared_with_an_estimate_if_there_is_a_planner(rep
         (["slurmstepd: error: Detected 1 oom_kill event", TIME_OUT], 1, ["host-kill"], "host memory"),
         ([TIME_OUT, "traceback : Signal 9 (SIGKILL) received"], 1, ["nccl-timeout"], "NCCL collective timed out"),
         ([TIME_OUT, *CLEAN], 0, ["nccl-timeout"], "NCCL"),
-        (run_lines(slow=[30, 45]), 0, ["slow-steps"], "30 (3.0x), 45 (3.0x)"),
+        (run_lines(slow=[30, 45]), 0, ["slow-steps", "slower-than-reference"], "30 (3.0x), 45 (3.0x)"),
         (run_lines(10.075, batch=512), 0, ["batch-size"], "is 512, not the config's 1024"),
         ([ln for ln in CLEAN if "memory" not in ln] + [BRIDGE_MEMORY.format(rank=0, step=1, peak=50)], 0, ["early-memory"], "below the true peak"),
     ],

@@ -15,12 +15,6 @@ from perf_recipes.naming import explain_unknown, short_name
 from perf_recipes.plugins import Plugin, Plugins, installed_plugins, items_of, using
 from perf_recipes.recipes import Published, Recipe
 
-# Where a run takes place and where its files lie. A run that differs only here is still the recipe.
-_SITE_SETTINGS = (
-    "cluster.fabric", "cluster.nic_", "cluster.engine", "checkpoint.pretrained_checkpoint",
-    "tokenizer.",
-)  # fmt: skip
-
 
 class Registry:
     """The recipes of the installed plugins, or of the plugin objects that are given by name."""
@@ -75,10 +69,10 @@ class Registry:
         return found
 
     def published_for(self, config: ConfigContainer) -> Published | None:
-        """Return the published result of the recipe that `config` equals, if there is one."""
+        """Return the published result of the recipe that `config` is, at this size, if any."""
         for recipe in self.find(gpu=config.cluster.gpu, num_gpus=config.cluster.num_gpus):
             with contextlib.suppress(RecipeError):  # Someone else's broken recipe is not this one.
-                if recipe.published and _is_same_run(recipe.build(), config):
+                if recipe.is_published_run(config):
                     return recipe.published
         return None
 
@@ -142,15 +136,6 @@ def _matches(filters: tuple[object, ...], values: tuple[object, ...]) -> bool:
     return all(
         wanted is None or str(wanted).lower() == str(value).lower()
         for wanted, value in zip(filters, values, strict=False)
-    )
-
-
-def _is_same_run(original: ConfigContainer, config: ConfigContainer) -> bool:
-    changed = original.diff(config)
-    if original.cluster.gpus_per_node == config.cluster.gpus_per_node:
-        changed.pop("cluster.gpus_per_node", None)
-    return original.vocab_size == config.vocab_size and all(
-        key.startswith(_SITE_SETTINGS) for key in changed
     )
 
 

@@ -13,6 +13,7 @@ from perf_recipes.config.values import Positive, type_fault
 from perf_recipes.errors import RecipeError
 from perf_recipes.naming import RecipeName, naming_fault, short_name
 from perf_recipes.plugins import Plugins, installed_plugins, using
+from perf_recipes.same_speed import has_same_speed
 
 RecipeFunction = Callable[[], ConfigContainer]
 _Function = TypeVar("_Function", bound=RecipeFunction)
@@ -130,3 +131,17 @@ class Recipe:
         config.origin = self.name
         config._move_to(self.plugins)
         return config
+
+    def published_runs(self) -> list[ConfigContainer]:
+        """Return the configs that have its published result: its own, and the one measured."""
+        if self.published is None:
+            return []
+        runs = [self.build()]
+        if self.published.switches:
+            runs.append(runs[0].copy())
+            runs[1].update(self.published.switches)
+        return runs
+
+    def is_published_run(self, config: ConfigContainer) -> bool:
+        """Return whether a config is one of those, but for settings that cannot change speed."""
+        return any(has_same_speed(run, config) for run in self.published_runs())

@@ -151,6 +151,14 @@ def perf_recipes_calibrated_throughput(config: ConfigContainer, calibration: str
 
 
 @hookspec
+def perf_recipes_speed_error(config: ConfigContainer, calibration: str | None) -> float | None:
+    """Return the error band of your estimate of this config's speed: 0.2 is 20% either way.
+
+    Fires in `report`, when your estimate is the reference.
+    """
+
+
+@hookspec
 def perf_recipes_speedups(
     config: ConfigContainer, calibration: str | None
 ) -> Iterable[Speedup] | None:

@@ -44,6 +44,19 @@ def perf_recipes_calibrated_throughput(config: ConfigContainer, calibration: str
 
 
 @hookimpl(optionalhook=True)
+def perf_recipes_speed_error(config: ConfigContainer, calibration: str | None) -> float | None:
+    from perf_recipes_planner.calibration import Calibration
+    from perf_recipes_planner.estimates import estimate
+    from perf_recipes_preflight import ConfigError
+
+    opened = Calibration.load(calibration) if calibration else None
+    try:
+        return estimate(config, calibration=opened).speed_error
+    except ConfigError:
+        return None
+
+
+@hookimpl(optionalhook=True)
 def perf_recipes_speedups(config: ConfigContainer, calibration: str | None) -> list[Any]:
     from perf_recipes_planner.calibration import Calibration
     from perf_recipes_planner.speedups import speedups

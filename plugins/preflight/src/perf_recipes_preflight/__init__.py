@@ -62,7 +62,7 @@ from perf_recipes_preflight.pipeline import (
     main_pattern,
 )
 from perf_recipes_preflight.problems import Problem, Remedy, as_overrides, spell
-from perf_recipes_preflight.published import published_for
+from perf_recipes_preflight.published import PublishedMatch, published_for, published_match
 from perf_recipes_preflight.remedies import divisors, multiples_around
 from perf_recipes_preflight.rulebook import (
     ENGINE,
@@ -112,6 +112,7 @@ __all__ = [
     "Layout",
     "Matmul",
     "Problem",
+    "PublishedMatch",
     "Remedy",
     "Rule",
     "Switch",
@@ -163,6 +164,7 @@ __all__ = [
     "overlaps_tp",
     "persists",
     "published_for",
+    "published_match",
     "registry_of",
     "release_of",
     "require_no_errors",

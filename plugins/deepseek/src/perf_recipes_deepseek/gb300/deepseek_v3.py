@@ -72,7 +72,11 @@ def deepseek_v3_pretrain_256gpu_gb300_fp8cs_config() -> ConfigContainer:
 
 @recipe(
     published=Published(
-        tokens_per_second_per_gpu=6288, model_tflops_per_gpu=1635, container="26.08", source=SUMMARY
+        tokens_per_second_per_gpu=6288,
+        model_tflops_per_gpu=1635,
+        container="26.08",
+        source=SUMMARY,
+        switches={"model.moe_flex_dispatcher_backend": "hybridep"},
     )
 )
 def deepseek_v3_pretrain_256gpu_gb300_fp8mx_config() -> ConfigContainer:

@@ -11,6 +11,7 @@ from perf_recipes_gpt_oss.common import ARCHIVE, ConfigContainer
         model_tflops_per_gpu=414,
         container="26.04.01",
         source=ARCHIVE,
+        switches={"model.moe_flex_dispatcher_backend": "hybridep"},
     )
 )
 def gpt_oss_120b_pretrain_64gpu_b300_bf16_config() -> ConfigContainer:

@@ -25,7 +25,11 @@ def gpt_oss_120b_pretrain_64gpu_gb200_bf16_config() -> ConfigContainer:
 
 @recipe(
     published=Published(
-        tokens_per_second_per_gpu=28672, model_tflops_per_gpu=934, container="26.08", source=SUMMARY
+        tokens_per_second_per_gpu=28672,
+        model_tflops_per_gpu=934,
+        container="26.08",
+        source=SUMMARY,
+        switches={"model.moe_flex_dispatcher_backend": "hybridep"},
     )
 )
 def gpt_oss_120b_pretrain_64gpu_gb200_fp8mx_config() -> ConfigContainer:

@@ -28,6 +28,7 @@ def gpt_oss_120b_pretrain_64gpu_gb300_bf16_config() -> ConfigContainer:
         model_tflops_per_gpu=1077,
         container="26.08",
         source=SUMMARY,
+        switches={"model.moe_flex_dispatcher_backend": "hybridep"},
     )
 )
 def gpt_oss_120b_pretrain_64gpu_gb300_fp8mx_config() -> ConfigContainer:

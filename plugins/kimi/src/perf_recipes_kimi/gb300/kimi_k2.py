@@ -17,7 +17,11 @@ def kimi_k2_pretrain_256gpu_gb300_fp8cs_config() -> ConfigContainer:
 
 @recipe(
     published=Published(
-        tokens_per_second_per_gpu=5372, model_tflops_per_gpu=1099, container="26.06", source=ARCHIVE
+        tokens_per_second_per_gpu=5372,
+        model_tflops_per_gpu=1099,
+        container="26.06",
+        source=ARCHIVE,
+        switches={"model.moe_flex_dispatcher_backend": "hybridep"},
     )
 )
 def kimi_k2_pretrain_256gpu_gb300_fp8mx_config() -> ConfigContainer:

@@ -145,6 +145,7 @@ def _as_data(report: Report) -> dict[str, Any]:
         "peak_reserved_bytes": report.peak_reserved_bytes,
         "reference": reference and attrs.asdict(reference),
         "ratio": report.ratio,
+        "is_below_band": report.is_below_band,
         "calibrated_tokens_per_second_per_gpu": report.calibrated_tokens_per_second_per_gpu,
         "status": report.status,
         "ending": report.ending,

@@ -6,7 +6,7 @@ from itertools import groupby
 from perf_recipes import ConfigContainer
 from perf_recipes_megatron.reporting.attempts import SETTLING_ITERATIONS, RunLog, Step
 from perf_recipes_megatron.reporting.measure import Measurement
-from perf_recipes_megatron.reporting.record import Reference
+from perf_recipes_megatron.reporting.reference import Reference
 from perf_recipes_preflight import Problem
 
 _OUTLIER_RATIO = 1.25
@@ -175,6 +175,8 @@ def _far_from_reference(
     ratio = measured.tokens_per_second_per_gpu / reference.tokens_per_second_per_gpu
     reached = f"the run reached {ratio:.0%} of the {reference.kind} speed"
     if ratio < _SLOW_BELOW[reference.kind]:
+        if reference.band and measured.tokens_per_second_per_gpu >= reference.band[0]:
+            reached += ", which is within the estimate's band"
         return _slower_than_reference(config, log, reached)
     if ratio > _SUSPECT_ABOVE[reference.kind]:
         return Problem(

@@ -25,7 +25,9 @@ def gate_sentence(report: Report) -> str:
     if report.min_ratio is None:
         return ""
     verdict = "PASS" if report.ok else "FAIL"
-    return f"{verdict}: needs a whole run at {report.min_ratio:.0%} or more."
+    is_estimate = report.reference and report.reference.kind == "estimated"
+    doubt = " The reference is only an estimate." if is_estimate else ""
+    return f"{verdict}: needs a whole run at {report.min_ratio:.0%} or more.{doubt}"
 
 
 def shown_speedups(report: Report) -> list[Speedup]:
@@ -82,7 +84,15 @@ def _reference_facts(report: Report) -> dict[str, str]:
         facts["Calibrated"] = f"an estimate of {calibrated:,.0f} tokens/s a GPU on this cluster"
     speed = f"{reference.tokens_per_second_per_gpu:,.0f} tokens/s a GPU"
     facts["Verdict"] = f"{report.ratio:.0%} of the {reference.kind} {speed}"
+    if reference.band:
+        low, high = reference.band
+        measured = report.measurement.tokens_per_second_per_gpu
+        place = "below" if measured < low else "above" if measured > high else "within"
+        facts["Verdict"] += f"; {place} its band of {low:,.0f} to {high:,.0f}"
     if reference.published:
+        facts["Verdict"] += f", measured on {reference.num_gpus} GPUs"
+        if reference.num_gpus != report.config.cluster.num_gpus:
+            facts["Verdict"] += f"; this run has {report.config.cluster.num_gpus}"
         facts["Reference"] = output.describe_source(reference.published)
     else:
         estimate = "the calibrated estimate" if calibrated else "the planner's estimate"

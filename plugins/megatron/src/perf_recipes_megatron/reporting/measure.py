@@ -16,7 +16,7 @@ class Measurement:
 
     window: list[Step] = attrs.field(repr=lambda steps: f"<{len(steps)} steps>")
     step_seconds: float
-    """The median, which a checkpoint inside the window does not move."""
+    """The median. The speed is by the mean, since slow steps take time too."""
     mean_step_seconds: float
     step_seconds_stdev: float
     global_batch: int
@@ -24,31 +24,36 @@ class Measurement:
     logged_tflops_per_gpu: float | None
 
 
+def without_first_steps(steps: list[Step]) -> list[Step]:
+    """Leave out the first step after each start, which compiles, unless there is no other."""
+    return [step for step in steps if not step.is_first] or steps
+
+
 def steady_window(steps: list[Step]) -> list[Step]:
     """Return the last fifth of the steps. Of 50, that is the ten that Bridge's results use."""
-    settled = [step for step in steps if not step.is_first] or steps
-    return settled[-max(len(steps) // 5, _FEWEST_STEPS) :]
+    return without_first_steps(steps)[-max(len(steps) // 5, _FEWEST_STEPS) :]
 
 
 def measure(config: ConfigContainer, log: RunLog, window: list[Step]) -> Measurement:
     seconds = [step.seconds for step in window]
-    median = statistics.median(seconds)
+    mean = statistics.fmean(seconds)
     batch = window[-1].global_batch or config.train.global_batch_size
-    tokens_per_step = batch * config.model.seq_length
+    mean_batch = statistics.fmean(step.global_batch or batch for step in window)
+    tokens_per_step = mean_batch * config.model.seq_length
     return Measurement(
         window=window,
-        step_seconds=median,
-        mean_step_seconds=statistics.fmean(seconds),
+        step_seconds=statistics.median(seconds),
+        mean_step_seconds=mean,
         step_seconds_stdev=statistics.pstdev(seconds),
         global_batch=batch,
-        tokens_per_second_per_gpu=tokens_per_step / median / config.cluster.num_gpus,
-        logged_tflops_per_gpu=_logged_tflops(log, window, median),
+        tokens_per_second_per_gpu=tokens_per_step / mean / config.cluster.num_gpus,
+        logged_tflops_per_gpu=_logged_tflops(log, window, mean),
     )
 
 
 def _logged_tflops(log: RunLog, window: list[Step], step_seconds: float) -> float | None:
-    if rates := [step.tflops for step in window if step.tflops]:
-        return statistics.median(rates)
     # Rank 0's lines have no iteration number, but every step does the same work.
-    work = [seconds * tflops for seconds, tflops in log.attempt.step_times]
+    work = [step.seconds * step.tflops for step in window if step.tflops] or [
+        seconds * tflops for seconds, tflops in log.attempt.step_times
+    ]
     return statistics.median(work) / step_seconds if work else None

@@ -20,7 +20,7 @@ def draw(report: Report, path: Path) -> None:
         # The first step is many times slower, and would flatten the rest.
         times.set_ylim(0, 2 * measured.step_seconds * max(1, report.ratio or 1))
     if measured and report.reference and report.ratio:
-        seconds = measured.step_seconds * report.ratio
+        seconds = measured.mean_step_seconds * report.ratio
         label = f"{report.reference.kind}: {seconds:.2f} s"
         times.axhline(seconds, color="tab:red", linestyle="--", label=label)
     times.set(ylabel="step time (s)", title=output.as_title(report.config.origin or "training run"))

@@ -7,8 +7,8 @@ import attrs
 from perf_recipes import RecipeError, load, save
 from perf_recipes_cli import output
 from perf_recipes_megatron.launching.job import FULL_CONFIG_FILE
+from perf_recipes_megatron.reporting.reference import calibrated_speed, expected_speed
 from perf_recipes_megatron.reporting.runs import measure_folder
-from perf_recipes_megatron.reporting.verdict import calibrated_speed, expected_speed
 from perf_recipes_megatron.sweep.folder import Trial, read_trials
 from perf_recipes_megatron.sweep.trials import full_config_of
 from perf_recipes_preflight import ConfigError

@@ -6,25 +6,17 @@ from typing import Literal
 
 import attrs
 
-from perf_recipes import ConfigContainer, Published
+from perf_recipes import ConfigContainer
 from perf_recipes_cli import Speedup
 from perf_recipes_megatron.reporting.attempts import Step
 from perf_recipes_megatron.reporting.curve import Curves
 from perf_recipes_megatron.reporting.measure import Measurement
 from perf_recipes_megatron.reporting.progress import AttemptSummary, Progress
+from perf_recipes_megatron.reporting.reference import Reference as Reference
 from perf_recipes_preflight import Problem
 
 Status = Literal["finished", "unfinished", "failed"]
 STILL_GOING = "still-going"
-
-
-@attrs.frozen
-class Reference:
-    """The speed that a run is compared with: its recipe's published result, or an estimate."""
-
-    kind: Literal["published", "estimated"]
-    tokens_per_second_per_gpu: float
-    published: Published | None = None
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -57,7 +49,9 @@ class Report:
     model_tflops_per_gpu: float | None = None
     """By the published run's count of FLOPs or the planner's; failing both, as logged."""
     reference: Reference | None = None
-    """Its `kind` is `published` or `estimated`, and it has a `tokens_per_second_per_gpu`."""
+    """Its `kind` is `published` or `estimated`, and it has a `tokens_per_second_per_gpu`. One that
+    is published has its `recipe` and the `num_gpus` that it was measured on. An estimate has a
+    `band` of its lowest and highest speed."""
     calibrated_tokens_per_second_per_gpu: float | None = None
     """The planner's estimate for this cluster, if a calibration was given that covers its GPU."""
     speedups: tuple[Speedup, ...] = attrs.field(default=(), hash=False)
@@ -83,7 +77,7 @@ class Report:
 
     @property
     def tokens_per_second_per_gpu(self) -> float | None:
-        """The measured speed."""
+        """The measured speed: the window's tokens over its time."""
         return self.measurement.tokens_per_second_per_gpu if self.measurement else None
 
     @property
@@ -92,6 +86,13 @@ class Report:
         if self.measurement is None or self.reference is None:
             return None
         return self.measurement.tokens_per_second_per_gpu / self.reference.tokens_per_second_per_gpu
+
+    @property
+    def is_below_band(self) -> bool | None:
+        """Whether the run is slower than an estimate's band allows. None if there is no band."""
+        if self.measurement is None or self.reference is None or self.reference.band is None:
+            return None
+        return self.measurement.tokens_per_second_per_gpu < self.reference.band[0]
 
     @property
     def ok(self) -> bool:

@@ -1,14 +1,13 @@
-"""Comparing a run with the published result of its recipe, or with an estimate."""
+"""Judging a run: how it ended, its health, and its speed against its reference."""
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import attrs
 
-from perf_recipes import MAX_COUNT, ConfigContainer, RecipeError, hookspecs, registry
+from perf_recipes import MAX_COUNT, ConfigContainer, RecipeError, registry
 from perf_recipes_cli import Speedup
 from perf_recipes_cli import hookspecs as cli_hookspecs
 from perf_recipes_megatron.launching.job import summary
@@ -16,16 +15,17 @@ from perf_recipes_megatron.reporting import diagnoses, health
 from perf_recipes_megatron.reporting.attempts import RunLog
 from perf_recipes_megatron.reporting.endings import endings, is_complete
 from perf_recipes_megatron.reporting.hangs import with_hangs
-from perf_recipes_megatron.reporting.measure import measure, steady_window
+from perf_recipes_megatron.reporting.measure import measure, steady_window, without_first_steps
 from perf_recipes_megatron.reporting.progress import (
     is_short_benchmark,
     measure_progress,
     stalled,
     summarize_attempts,
 )
-from perf_recipes_megatron.reporting.record import STILL_GOING, Reference, Report, Status
+from perf_recipes_megatron.reporting.record import STILL_GOING, Report, Status
+from perf_recipes_megatron.reporting.reference import expectation
 from perf_recipes_megatron.reporting.signs import ENDINGS
-from perf_recipes_preflight import Problem, published_for
+from perf_recipes_preflight import Problem
 
 _UNFINISHED_CODES = ("stopped-early", "unclear-end")
 
@@ -125,12 +125,12 @@ def _with_speed(report: Report, log: RunLog, calibration: str | None, traced: ra
     steps = [step for step in report.steps if step.iteration not in traced]
     if traced and all(step.is_first for step in steps):
         return attrs.evolve(report, problems=(*report.problems, diagnoses.only_traced(traced)))
-    measured = measure(config, log, steps if log.wanted else steady_window(steps))
+    measured = measure(
+        config, log, without_first_steps(steps) if log.wanted else steady_window(steps)
+    )
     as_run = config.copy()
     as_run.train.global_batch_size = min(measured.global_batch, MAX_COUNT)
-    calibrated = calibrated_speed(as_run, calibration)
-    reference = _reference(as_run, calibrated)
-    flops = _flops_per_token(as_run, reference)
+    reference, calibrated, flops = expectation(as_run, calibration)
     tflops = flops * measured.tokens_per_second_per_gpu / 1e12 if flops else None
     doubts = diagnoses.doubts(config, log, steps, measured, tflops, reference, report.slowed_at)
     return attrs.evolve(
@@ -152,45 +152,6 @@ def with_speedups(report: Report, calibration: str | None) -> Report:
     )
     found = (answer for _, answer in answers if isinstance(answer, Speedup))
     return attrs.evolve(report, speedups=tuple(found))
-
-
-def calibrated_speed(config: ConfigContainer, calibration: str | None) -> float | None:
-    """Return the planner's estimate in tokens/s a GPU, as corrected by this calibration file."""
-    if calibration is None:
-        return None
-    hook = cli_hookspecs.perf_recipes_calibrated_throughput
-    if not registry.plugins.implementations(hook):
-        raise RecipeError("a calibration needs its reader: pip install perf-recipes-planner")
-    answers = registry.plugins.call(hook, may_refuse=True, config=config, calibration=calibration)
-    return next((float(speed) for _, speed in answers), None)
-
-
-def expected_speed(config: ConfigContainer) -> float | None:
-    """Return a plugin's estimate in tokens/s a GPU, without a calibration."""
-    return _ask_plugins(hookspecs.perf_recipes_expected_throughput, config)
-
-
-def _reference(config: ConfigContainer, calibrated: float | None) -> Reference | None:
-    if published := published_for(config):
-        return Reference("published", published.tokens_per_second_per_gpu, published)
-    estimated = calibrated or expected_speed(config)
-    return Reference("estimated", estimated) if estimated else None
-
-
-def _flops_per_token(config: ConfigContainer, reference: Reference | None) -> float | None:
-    """Prefer the published run's count, which keeps TFLOP/s comparable, to a plugin's."""
-    published = reference.published if reference else None
-    if published and published.model_tflops_per_gpu:
-        return published.model_tflops_per_gpu * 1e12 / published.tokens_per_second_per_gpu
-    return _ask_plugins(hookspecs.perf_recipes_flops_per_token, config)
-
-
-def _ask_plugins(hook: Callable[..., Any], config: ConfigContainer) -> float | None:
-    """Return the first positive number that a plugin gives."""
-    for _, answer in registry.plugins.call(hook, config=config):
-        if isinstance(answer, int | float) and answer > 0:
-            return float(answer)
-    return None
 
 
 def _explains_no_steps(log: RunLog, status: Status) -> bool:

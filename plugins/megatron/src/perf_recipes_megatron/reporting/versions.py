@@ -1,5 +1,6 @@
 """The versions of the software on an attempt's hosts."""
 
+import functools
 import re
 
 import attrs
@@ -18,10 +19,9 @@ class Versions:
 
     def add(self, host: str, text: str) -> None:
         """`text` is as a job logs it: `driver 580.65.06; CUDA 13.0`."""
-        for part in text.split(";"):
-            match = _PART.fullmatch(part.strip())
-            if match and (match[1] in self._hosts or len(self._hosts) < _MOST_KINDS):
-                self._hosts.setdefault(match[1], {}).setdefault(match[2], {})[host] = None
+        for name, version in _parsed(text):
+            if name in self._hosts or len(self._hosts) < _MOST_KINDS:
+                self._hosts.setdefault(name, {}).setdefault(version, {})[host] = None
 
     def by_name(self) -> dict[str, str]:
         """Return each version. Where hosts differ, all are listed, the commonest first."""
@@ -45,6 +45,12 @@ class Versions:
     def _commonest_first(self, name: str) -> list[str]:
         hosts = self._hosts[name]
         return sorted(hosts, key=lambda version: (-len(hosts[version]), version))
+
+
+@functools.lru_cache(maxsize=16)  # Most hosts log the same text.
+def _parsed(text: str) -> list[tuple[str, str]]:
+    matches = (_PART.fullmatch(part.strip()) for part in text.split(";"))
+    return [(match[1], match[2]) for match in matches if match]
 
 
 def _few(hosts: list[str]) -> str:

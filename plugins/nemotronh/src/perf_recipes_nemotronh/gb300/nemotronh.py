@@ -117,6 +117,10 @@ def nemotron_3_ultra_pretrain_256gpu_gb300_fp8mx_config() -> ConfigContainer:
     return cfg
 
 
+@recipe(
+    note="NVIDIA measured 3,744 tokens/s a GPU in container 26.08.01 (Megatron Core's README). "
+    "That container's recipe uses FSDP, and this one does not, so it is not this recipe's result."
+)
 def nemotron_3_ultra_pretrain_256gpu_gb300_nvfp4_config() -> ConfigContainer:
     """Nemotron 3 Ultra pretrain: 256× GB300, NVFP4, EP=64."""
     return _ultra("nvfp4")

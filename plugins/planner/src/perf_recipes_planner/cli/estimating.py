@@ -22,7 +22,7 @@ from perf_recipes_planner.cli.calibrating import open_calibration
 from perf_recipes_planner.cli.pictures import draw_estimate
 from perf_recipes_planner.estimates import Estimate, estimate
 from perf_recipes_planner.speedups import speedups
-from perf_recipes_preflight import as_overrides, check, published_for
+from perf_recipes_preflight import as_overrides, check, published_match
 
 _ADVICE_SECONDS = 3
 
@@ -125,9 +125,10 @@ def _facts(config: ConfigContainer, result: Estimate, outlay: dict[str, float]) 
         "Speed": f"{result.tokens_per_second_per_gpu:,.0f} tokens/s a GPU, "
         f"{result.model_tflops_per_gpu:,.0f} TFLOP/s, MFU {result.mfu:.0%}",
     }
-    if published := published_for(config):
-        speed, source = published.tokens_per_second_per_gpu, output.describe_source(published)
-        facts["Published"] = f"{speed:,.0f} tokens/s a GPU ({source})"
+    if match := published_match(config):
+        speed = f"{match.published.tokens_per_second_per_gpu:,.0f} tokens/s a GPU"
+        size = "" if match.num_gpus == config.cluster.num_gpus else f" on {match.num_gpus} GPUs"
+        facts["Published"] = f"{speed}{size} ({output.describe_source(match.published)})"
     facts["Bottleneck"] = display.TIME_LABELS[result.bottleneck]
     if result.bottleneck == "compute":
         overheads = result.time._asdict()
