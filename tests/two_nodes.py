@@ -28,6 +28,7 @@ SelectTypeParameters=CR_Core
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=2
 ReturnToService=2
+KillWait=5
 MailProg=/bin/true
 GresTypes=gpu
 NodeName=DEFAULT CPUs=16 RealMemory=64000 Gres=gpu:8

@@ -1,13 +1,15 @@
 """Generated jobs, submitted to a real Slurm."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 
 import container
 from perf_recipes import registry
-from reference import QWEN_30B
+from reference import CP, LLAMA_8B, QWEN_30B
+from two_nodes import NODES, output_of
 
 
 @pytest.fixture
@@ -94,3 +96,55 @@ def test_a_rehearsal_gets_an_eighth_of_a_node(submit):
     record, _ = submit("--rehearse", "--python", "true", "--out", "job")
     assert "CPUs/Task=2" in record
     assert "MinMemoryNode=8000M" in record
+
+
+@pytest.fixture
+def resubmitted(slurm, cli, tmp_path):
+    """Submit a job of one node, whose one rank runs a shell script in place of Python."""
+
+    def run(script, *options):
+        python = tmp_path / "python"
+        python.write_text(f'#!/bin/sh\necho "runs on $SLURMD_NODENAME"\n{script}\n')
+        python.chmod(0o755)
+        words = [
+            LLAMA_8B,
+            f"{CP}=1",
+            "--gpus",
+            1,
+            "--data",
+            "/corpus",
+            "--python",
+            python,
+            "--resubmit",
+        ]
+        job = json.loads(
+            cli("launch", *words, *options, "--out", "job", "--submit", "--json").stdout
+        )
+        return slurm.wait_for(job["job_id"]), Path(job["log"]).read_text()
+
+    return run
+
+
+def test_a_node_that_keeps_failing_is_avoided_while_one_is_left_and_then_the_job_gives_up(
+    resubmitted,
+):
+    record, log = resubmitted('echo "RuntimeError: CUDA error: uncorrectable ECC error"; exit 1')
+    first, second, third = re.findall(r"runs on (\S+)", log)
+    assert second != first
+    assert third == second
+    assert f"It avoids {first}." in log
+    assert f"It cannot avoid {second}," in log
+    assert "giving up: 3 attempts" in log
+    assert f"ExcNodeList={first}" in record
+    assert "JobState=FAILED" in record
+
+
+def test_a_job_that_slurm_requeues_for_a_failed_node_goes_on(resubmitted):
+    fail = 'scontrol update NodeName="$SLURMD_NODENAME" State=DOWN Reason=test; sleep 20'
+    try:
+        record, log = resubmitted(f'[ -n "$SLURM_RESTART_COUNT" ] || {{ {fail}; }}')
+    finally:
+        for node in NODES:
+            output_of("scontrol", "update", f"NodeName={node}", "State=RESUME")
+    assert log.count("perf-recipes: resubmit: ") == 1
+    assert "JobState=COMPLETED" in record

@@ -1,7 +1,9 @@
-"""On a real two-node Slurm, a job is pre-empted, saves, starts again and finishes."""
+"""On a real two-node Slurm, a job is pre-empted or loses a rank, starts again and finishes."""
 
 import json
+import os
 import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -9,18 +11,26 @@ import pytest
 
 import container
 import tiny
-from two_nodes import wait_until
+from two_nodes import NODES, wait_until
 
 STEPS = 40
 
 
+def pre_empt(job_id):
+    subprocess.run(["scancel", "--signal=TERM", job_id], check=True)
+
+
+def kill_second_rank(job_id):
+    os.kill(int(Path("job/rank1.pid").read_text()), signal.SIGKILL)
+
+
 @pytest.fixture
 def pre_empted(slurm, cli, data, monkeypatch):
-    """Submit a job of two ranks, and signal it as Slurm does, once it is training."""
+    """Submit a job of two ranks, and disturb it once it is training."""
     for name, value in container.environment(container.TRAINING).items():
         monkeypatch.setenv(name, value)
 
-    def submit(*options):
+    def submit(*options, disturb=pre_empt):
         words = [*tiny.DENSE_WITHOUT_CP, *tiny.text(data), "--steps", STEPS, "--gpus", 2]
         words += ["--gpus-per-node", 1, "--no-container", "--time", 60, "--out", "job"]
         result = cli("launch", *words, *options, "--submit", "--json")
@@ -28,7 +38,7 @@ def pre_empted(slurm, cli, data, monkeypatch):
         job = json.loads(result.stdout)
         log = Path(job["log"])
         wait_until(lambda: log.exists() and re.search(r"iteration +3/|error", log.read_text()), 300)
-        subprocess.run(["scancel", "--signal=TERM", job["job_id"]], check=True)
+        disturb(job["job_id"])
         assert "JobState=COMPLETED" in slurm.wait_for(job["job_id"]), log.read_text()[-4000:]
         return log.read_text()
 
@@ -75,3 +85,18 @@ def test_with_resubmit_it_starts_again_by_itself(pre_empted, cli):
     assert whole["ok"] is True, whole
     assert whole["window"] == [1, STEPS], whole
     assert whole["codes"].isdisjoint({"cancelled", "pre-empted", "several-runs"})
+
+
+def test_a_run_whose_rank_is_killed_finishes_by_itself(pre_empted, cli):
+    python = Path("python").resolve()
+    python.write_text('#!/bin/sh\necho $$ >"rank$SLURM_PROCID.pid"\nexec python "$@"\n')
+    python.chmod(0o755)
+    options = ["--resubmit", "--python", python, "checkpoint.save_interval=2"]
+    log = pre_empted(*options, disturb=kill_second_rank)
+    before, after = log.split("resubmit: after the loss of a rank")
+    assert f"It cannot avoid {NODES[1]}" in after
+    assert 2 < steps_in(after)[0] <= steps_in(before)[-1] + 1
+    assert steps_in(after)[-1] == STEPS
+    assert log.count(f"perf-recipes: host {NODES[1]} has ranks 1-1;") == 2
+    assert len(list(Path("job/logs/flight").iterdir())) == 2
+    assert verdict(cli)["ok"] is True

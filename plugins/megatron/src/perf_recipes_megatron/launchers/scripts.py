@@ -1,5 +1,6 @@
 """Rendering the shell scripts of the Slurm and torchrun launchers."""
 
+import json
 import shlex
 from typing import Any
 
@@ -17,6 +18,7 @@ def render(name: str, job: Job, **values: Any) -> str:
         keep_trailing_newline=True,
     )
     templates.filters["shell"] = _shell_word
+    templates.filters["awk"] = json.dumps  # For our own ASCII texts, its strings are awk's.
     template = templates.get_template(f"{name}.jinja")
     return template.render(
         job=job, cluster=job.config.cluster, layout=Layout.of(job.config), **values

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from perf_recipes import RecipeError, hookimpl
 from perf_recipes_megatron.hookspecs import Launcher, ProfileKey
-from perf_recipes_megatron.launchers import slurm_options, slurm_queries
+from perf_recipes_megatron.launchers import resubmitting, slurm_options, slurm_queries
 from perf_recipes_megatron.launchers.scripts import render
-from perf_recipes_megatron.launching.job import LOG_FOLDER, UNFINISHED_FILE, Job
+from perf_recipes_megatron.launching.job import LOG_FOLDER, Job
 from perf_recipes_megatron.launching.mounts import Mount
 from perf_recipes_megatron.launching.stopping import warning_seconds
 from perf_recipes_preflight import Layout, segment_nodes
@@ -59,7 +59,7 @@ def perf_recipes_launchers() -> list[Launcher]:
         name="slurm",
         title="Slurm",
         files=_files,
-        file_names=["job.sbatch", "bind.sh"],
+        file_names=["job.sbatch", "bind.sh", *resubmitting.FILE_NAMES],
         start_command="sbatch job.sbatch",
         export_command="sbatch job.sbatch --export",
         keys=_KEYS,
@@ -89,13 +89,15 @@ def _files(job: Job) -> dict[str, str]:
         directives=_directives(job, share),
         srun=_srun_options(job, share),
         binds_ranks=binds_ranks,
-        unfinished=UNFINISHED_FILE,
+        resubmits=resubmitting.resubmits(job),
     )
     files = {"job.sbatch": script}
     if binds_ranks:
         node_size = job.config.cluster.gpus_per_node
         gpus_per_numa_node = math.ceil(node_size / numa_nodes) if numa_nodes else None
         files["bind.sh"] = render("bind.sh", job, gpus_per_numa_node=gpus_per_numa_node)
+    if resubmitting.resubmits(job):
+        files |= resubmitting.files(job)
     return files
 
 

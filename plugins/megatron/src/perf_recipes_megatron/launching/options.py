@@ -75,7 +75,11 @@ _SHARED_KEYS = {
             "Limit the job's time. A run that saves checkpoints saves and stops before the limit.",
             metavar="HH:MM:SS",
         ),
-        ProfileKey("resubmit", "Queue the job again after each stop, until it is done.", bool),
+        ProfileKey(
+            "resubmit",
+            "Queue the job again after each stop, and after a failure of a node or the network.",
+            bool,
+        ),
     ),
     _CLUSTER: (
         ProfileKey(
