@@ -206,8 +206,20 @@ def test_an_outlier_within_a_slowdown_is_still_one():
     assert outliers.message.endswith("are slow outliers: iteration 455 (3.0x).")
 
 
-def test_steps_read_at_once_are_those_read_one_by_one(monkeypatch):
+FORMS_OF_A_LINE = {
+    "as it is": lambda line: line,
+    "from two ranks": lambda line: f"{line}\n{line}",
+    "short": lambda line: line.partition(" loss scale")[0],
+    "cut off": lambda line: line.partition(" grad norm")[0] if " 601/" in line else line,
+    "with a NaN": lambda line: line.replace("1.000 |", "nan |") if " 650/" in line else line,
+    "without a loss": lambda line: line.replace("lm loss", "other") if " 650/" in line else line,
+}
+
+
+@pytest.mark.parametrize("form", FORMS_OF_A_LINE.values(), ids=FORMS_OF_A_LINE)
+def test_steps_read_at_once_are_those_read_one_by_one(monkeypatch, form):
     run = restarted().train(551, 700, seconds=25)
+    run.lines = [form(line) if "elapsed" in line else line for line in run.lines]
     added, add_steps = [], RunLog.add_steps
     monkeypatch.setattr(
         RunLog, "add_steps", lambda *given: added.append(add_steps(*given)) or added[-1]

@@ -4,6 +4,8 @@ import functools
 import math
 import re
 from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 
 from perf_recipes_megatron.reporting.attempts import RunLog, Step, StepColumns
 
@@ -122,16 +124,20 @@ def _line_with(names: tuple[bytes, ...]) -> re.Pattern[bytes]:
         + (rb":([ 0-9.E+-]{1,30})\|" if name in _READ else rb":[^|\n]{1,40}\|")
         for name in names
     )
-    return re.compile(_STEP.pattern + b"(?:" + fields + b")?")
+    return re.compile(_STEP.pattern + b"(?:" + fields + rb"(?! [a-z]))?")
 
 
 def _columns(text: bytes, first: re.Match[bytes], start: int, stop: int) -> StepColumns | None:
     """Return the steps of whole lines, if all have the fields of `first`, and sound values."""
-    names = tuple(_FIELD_NAME.findall(_fields_after(first)))
-    is_usual = {_MILLISECONDS, _LOSS, _BATCH, _NANS} <= set(names)
+    line = _fields_after(first)
+    names = tuple(_FIELD_NAME.findall(line))
+    is_whole = len(names) == line.count(b"|") - 1 and line.rstrip().endswith(b"|")
+    is_usual = is_whole and {_MILLISECONDS, _LOSS, _BATCH} <= set(names)
     if not is_usual or not len(set(names)) == len(names) <= _MOST_FIELDS:
         return None
     rows = _line_with(names).findall(text, start, stop)
+    if rows and rows[0][0] == first[1]:  # More than one rank logs each step.
+        rows = [next(same) for _, same in groupby(rows, key=itemgetter(0))][1:]
     if not rows:
         return None
     iterations, planned, *values = zip(*rows, strict=True)
@@ -141,14 +147,14 @@ def _columns(text: bytes, first: re.Match[bytes], start: int, stop: int) -> Step
             name: list(map(float, texts.get(name, ())))
             for name in (_MILLISECONDS, _TFLOPS, _RATE, _LOSS, _NORM)
         }
-        batches, has_nans = list(map(int, texts[_BATCH])), any(map(int, set(texts[_NANS])))
+        batches, has_nans = list(map(int, texts[_BATCH])), any(map(int, set(texts.get(_NANS, ()))))
         samples = int(texts[_SAMPLES][-1]) if _SAMPLES in texts else None
     except ValueError:
         return None
     is_sound = all(min(c, default=0) >= 0 and sum(c) < math.inf for c in numbers.values())
     if has_nans or not is_sound or min(numbers[_MILLISECONDS]) == 0 or min(batches) <= 0:
         return None
-    last_field = text.rfind(_NANS, start, stop)
+    last_field = text.rfind(_MILLISECONDS, start, stop)
     last_line = text.rfind(b"\n", start, last_field)
     if not (last_heads := list(_STEP.finditer(text, last_line, last_field))):
         return None
