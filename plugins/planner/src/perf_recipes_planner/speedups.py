@@ -20,7 +20,7 @@ from perf_recipes_preflight import (
 )
 
 _LEAST_GAIN = 0.02
-_MOST_SPEEDUPS = 6
+_MOST_SPEEDUPS = 8
 _SEQUENCE_PARALLEL = {KEYS["sequence_parallel"]: True}
 
 

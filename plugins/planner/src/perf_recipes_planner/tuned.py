@@ -12,6 +12,7 @@ from perf_recipes_preflight import KEYS, SPLIT_FIELDS, known_switches, registry_
 
 Changes = dict[str, Any]
 
+_MOST_SETTINGS_TO_READ = 12
 _PIPELINE = tuple(KEYS[field] for field in ("pp", "vp", *SPLIT_FIELDS))
 _TENSOR = (KEYS["tp"], KEYS["sequence_parallel"])
 _LAYOUT = (*_PIPELINE, *_TENSOR, KEYS["cp"], KEYS["ep"], KEYS["etp"], KEYS["micro_batch"])
@@ -49,17 +50,19 @@ def nearest_recipe(config: ConfigContainer) -> ConfigContainer | None:
 def differences(config: ConfigContainer, tuned: ConfigContainer) -> Iterator[Changes]:
     """Yield the recipe's values of the speed settings that differ.
 
-    Settings that belong together are one change. The last two are the whole layout, and everything.
+    Settings that belong together are one change. Last come the whole layout and, if few, all.
     """
     switches = [switch.keys for switch in known_switches(config)]
     savers = (*own_saver(config), "model.cpu_offloading_num_layers", "model.offload_modules")
     of_speed = {*_LAYOUT, *_FSDP, *savers, *(key for keys in switches for key in keys)}
     wanted = {
         key: theirs
-        for key, (_, theirs) in config.diff(tuned).items()
+        for key, (ours, theirs) in config.diff(tuned).items()
         if (key in of_speed or key.startswith((*SPEED_SETTINGS, "comm_overlap.")))
         and not key.startswith(CHANGE_THE_TRAINING)
         and (theirs is not None or not key.startswith("+"))
+        # An import spells out as false what a recipe leaves null.
+        and (ours or theirs or not key.startswith((*savers, "comm_overlap.", "dist.")))
     }
     if "ddp.use_megatron_fsdp" not in wanted:
         wanted = {key: value for key, value in wanted.items() if key not in _FOLLOW_FSDP}
@@ -68,7 +71,8 @@ def differences(config: ConfigContainer, tuned: ConfigContainer) -> Iterator[Cha
         if change := {key: left.pop(key) for key in keys if key in left}:
             yield change
     yield {key: value for key, value in wanted.items() if key in (*_LAYOUT, *_FSDP, *savers)}
-    yield wanted
+    if len(wanted) <= _MOST_SETTINGS_TO_READ:
+        yield wanted
 
 
 def _shape(config: ConfigContainer) -> tuple[object, ...]:
