@@ -5,7 +5,7 @@ import pytest
 from perf_recipes import load, registry
 from perf_recipes_planner import plan, plan_smallest
 from perf_recipes_preflight import ConfigError, for_training, scale
-from reference import GBS, LLAMA_8B, MBS, PP, TP
+from reference import GBS, LLAMA_8B, MBS
 
 
 def training_of(config):
@@ -47,13 +47,6 @@ def test_a_batch_that_the_gpus_cannot_share_is_refused_with_sizes_that_can(cli, 
     assert "keeps its batch of 256" in " ".join(result.stderr.split())
     assert "can: 16, 32." in " ".join(result.stderr.split())
     assert cli("check", "run.yaml", "--gpus", 24, f"{GBS}=384").exit_code == 0
-
-
-@pytest.mark.parametrize("pp", [1, 2])
-def test_a_plan_warns_if_the_checkpoints_may_not_resume(cli, saved, pp):
-    result = cli("plan", "run.yaml", f"{TP}=1", f"{PP}={pp}", "--save", "moved.yaml")
-    assert result.exit_code == 0
-    assert ("may refuse to resume" in " ".join(result.stderr.split())) == (pp == 2)
 
 
 def test_python_keeps_it_too_and_lowers_the_micro_batch_if_it_must():

@@ -107,6 +107,8 @@ EXAMPLES = {
         "model.first_last_layers_bf16=true model.num_layers_at_end_in_bf16=11",
     ),
     "checkpoint-format": (FSDP, "checkpoint.save=/out"),
+    "checkpoint-retention": (LLAMA_8B, "checkpoint.save=/out checkpoint.most_recent_k=0"),
+    "one-checkpoint": (LLAMA_8B, "checkpoint.save=/out checkpoint.most_recent_k=1"),
     "connections-defeat-overlap": (LLAMA_70B, "env_vars.CUDA_DEVICE_MAX_CONNECTIONS=32"),
     "dataset-kind": (SFT, "dataset.split=1,0,0"),
     "dataset-source": (SFT, "dataset.dataset_root=/data"),

@@ -151,6 +151,12 @@ class Checkpoint(Section):
     load: str | None = None
     pretrained_checkpoint: str | None = None
     save_interval: Steps = 500
+    most_recent_k: int | None = None
+    """How many of the latest checkpoints to keep. None keeps all, as the engine's -1 does."""
+    async_save: bool | None = None
+    """Writes checkpoints while training goes on."""
+    dist_ckpt_optim_fully_reshardable: bool | None = None
+    """Lets another layout resume the checkpoints. None turns it on for a real run, if it can."""
     ckpt_format: Literal["torch_dist", "fsdp_dtensor"] = "torch_dist"
     ckpt_assume_constant_structure: bool = False
     dist_ckpt_strictness: Literal[

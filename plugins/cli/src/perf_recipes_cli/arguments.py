@@ -58,13 +58,15 @@ _CONFIG_OPTIONS: dict[str, dict[str, Any]] = {
     "--weights": {
         "group": CONFIG,
         "metavar": "PATH",
-        "help": "Start from the weights in a Hugging Face folder or a Megatron checkpoint.",
+        "help": "Start from the weights in a Hugging Face folder or a Megatron checkpoint. With a "
+        "saved run and --checkpoint-dir, start a new stage.",
     },
     "--gpus": {
         "group": CLUSTER,
         "type": click.IntRange(1, MAX_COUNT),
         "metavar": "N",
-        "help": "Move the config to N GPUs. The global batch scales with them, unless you set it.",
+        "help": "Move the config to N GPUs. A benchmark's global batch scales with them; a real "
+        "run keeps its own.",
     },
     "--gpu": {
         "group": CLUSTER,

@@ -33,6 +33,7 @@ _HEADLINES = {
     "dataset.dataset_name": "data set {}",
     "tokenizer.tokenizer_model": "tokenizer {}",
     "checkpoint.save": "saving to {}",
+    "checkpoint.most_recent_k": "keeping the last {} checkpoints",
 }
 # A summary names the other parts of training that changed. The first matching prefix counts.
 _TOPICS = {

@@ -124,6 +124,16 @@ def perf_recipes_engine_defaults(config: ConfigContainer) -> Mapping[str, Any] |
 
 
 @hookspec
+def perf_recipes_resume_obstacles(
+    run: ConfigContainer, moved: ConfigContainer
+) -> Iterable[str] | None:
+    """Return the settings whose change keeps `moved` from resuming the checkpoints of `run`.
+
+    Fires in `plan` and `sweep`, for each layout that they find for a saved real run.
+    """
+
+
+@hookspec
 def perf_recipes_measured_runs(request: Any, logs: Sequence[str]) -> Iterable[MeasuredRun] | None:
     """Return the runs in the request's folder, or the run of its config and these logs.
 

@@ -18,12 +18,21 @@ from perf_recipes_cli.changes import BATCH
 from perf_recipes_cli.hf_configs import open_hf_config
 from perf_recipes_cli.output import say
 from perf_recipes_cli.resolved import Resolved
-from perf_recipes_cli.sources import is_override, open_config
-from perf_recipes_cli.training import keep_training_numerics, set_length, with_data
+from perf_recipes_cli.sources import is_override, job_folder_of, open_config
+from perf_recipes_cli.training import (
+    are_weights_of,
+    checkpoints_of,
+    keep_training_numerics,
+    set_length,
+    with_data,
+    with_options_of_a_run,
+)
 from perf_recipes_preflight import (
     follow_tp_preset,
     for_engine,
+    for_stage,
     for_task,
+    has_task,
     is_real_run,
     move,
     with_weights,
@@ -93,6 +102,10 @@ class ConfigRequest:
             follow_tp_preset(config, opened, keep=typed_keys)
         # Not applied again below: a precision given by name still gets the numerics of training.
         overrides.pop("mixed_precision", None)
+        is_stage = self._is_stage(opened, config, typed_keys)
+        if self.weights is not None:
+            config = self._with_weights(config, opened, overrides, is_stage=is_stage)
+            typed_keys.add("checkpoint.pretrained_checkpoint")
         config = self._for_training(config, opened, overrides, typed_keys)
         if self.gpu:
             config = move(config, self.gpu, keep=typed_keys)
@@ -101,9 +114,14 @@ class ConfigRequest:
         if self.engine is not None:
             config = for_engine(config, self.engine, keep=typed_keys)
             typed_keys.add("cluster.engine")
-        resolved = Resolved(config, opened, typed_keys, typed_values, is_from_file)
+        job_folder = job_folder_of(self.source) if is_from_file else None
+        resolved = Resolved(
+            config, opened, typed_keys, typed_values, is_from_file, job_folder, is_stage
+        )
         if self.gpus:
             resolved.use_gpus(self.gpus)
+        if resolved.is_moved:
+            resolved.take_checkpoints_along()
         return resolved
 
     def _open(self) -> ConfigContainer:
@@ -126,6 +144,43 @@ class ConfigRequest:
                 raise RecipeError(f"--{option} and {key}= are one setting; give one of them")
         return config, typed_keys
 
+    def _is_of_a_saved_run(self, opened: ConfigContainer) -> bool:
+        """Whether the options apply to a real run that keeps its task, and so need not make one."""
+        keeps_task = self.task is None or has_task(opened, self.task)
+        return bool(opened.dataset.is_users_own and opened.checkpoint.save and keeps_task)
+
+    def _is_stage(
+        self, opened: ConfigContainer, config: ConfigContainer, typed_keys: set[str]
+    ) -> bool:
+        """Whether `--weights` are those of a saved run, and not a model for it to start from."""
+        if not (self.weights and self._is_of_a_saved_run(opened)):
+            return False
+        if are_weights_of(opened, job_folder_of(self.source), self.weights):
+            return True
+        has_new_folder = "checkpoint_dir" in self.training or "checkpoint.save" in typed_keys
+        is_hugging_face = os.path.exists(os.path.join(self.weights, "config.json"))
+        return has_new_folder and config.task == "pretrain" and not is_hugging_face
+
+    def _with_weights(
+        self,
+        config: ConfigContainer,
+        opened: ConfigContainer,
+        overrides: dict[str, Any],
+        *,
+        is_stage: bool,
+    ) -> ConfigContainer:
+        weights, job_folder = self.weights or "", job_folder_of(self.source)
+        if is_stage:
+            folder = self.training.get("checkpoint_dir") or config.checkpoint.save or ""
+            config.checkpoint.save = checkpoints_of(opened, job_folder)  # Where the run's are.
+            config = for_stage(config, weights, folder, keep=config.keys_of(overrides))
+        else:
+            config = with_weights(config, weights)
+            if are_weights_of(opened, job_folder, weights):
+                config.tokenizer = opened.tokenizer
+        config.update(overrides)
+        return config
+
     def _for_training(
         self,
         config: ConfigContainer,
@@ -133,19 +188,18 @@ class ConfigRequest:
         overrides: dict[str, Any],
         typed_keys: set[str],
     ) -> ConfigContainer:
-        """Apply `--weights`, `--data` and the options that go with them."""
-        if self.weights is not None:
-            config = with_weights(config, self.weights)
-            config.update(overrides)
-            typed_keys.add("checkpoint.pretrained_checkpoint")
+        """Apply `--data` and the options that go with it."""
         if "mixed_precision" in typed_keys and is_real_run(opened):
             keep_training_numerics(config, opened, overrides)
         if BATCH in typed_keys and "train.fit_batch_to_data" not in typed_keys:
             config.train.fit_batch_to_data = None
-        if self.data:
-            config = with_data(config, self.data, self.task, self.training, overrides, typed_keys)
+        options = (self.task, self.training, overrides, typed_keys)
+        if self._is_of_a_saved_run(opened):
+            config = with_options_of_a_run(config, self.data, *options)
+        elif self.data:
+            config = with_data(config, self.data, *options)
         else:
-            set_length(config, self.task, self.training, overrides, typed_keys)
+            set_length(config, *options)
         warms_up_in_steps = "scheduler.lr_warmup_iters" in typed_keys
         if warms_up_in_steps and "scheduler.lr_warmup_fraction" not in typed_keys:
             config.scheduler.lr_warmup_fraction = None

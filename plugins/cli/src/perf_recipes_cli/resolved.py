@@ -1,11 +1,13 @@
 """A config after the command line has been applied, and where each of its values came from."""
 
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 import attrs
 
 from perf_recipes import ConfigContainer, registry
+from perf_recipes_cli import hookspecs
 from perf_recipes_cli.changes import (
     BATCH,
     Change,
@@ -16,7 +18,15 @@ from perf_recipes_cli.changes import (
     wants_explanation,
 )
 from perf_recipes_cli.output import say
-from perf_recipes_preflight import fine_tuning_batch, given_up, has_task, is_real_run, scale
+from perf_recipes_cli.training import checkpoints_of
+from perf_recipes_preflight import (
+    KEYS,
+    fine_tuning_batch,
+    given_up,
+    has_task,
+    is_real_run,
+    scale,
+)
 
 # These arrive as if typed, but may come from a profile or a container's name.
 _MAY_COME_FROM_A_PROFILE = (
@@ -41,6 +51,10 @@ class Resolved:
     """The values of those that were given as overrides."""
     is_from_file: bool = False
     """Whether `opened` is the user's own file or job folder."""
+    job_folder: Path | None = None
+    """The job folder that `opened` is from."""
+    is_stage: bool = False
+    """Whether `--weights` made it a new stage of that run."""
 
     @property
     def batch_is_given(self) -> bool:
@@ -56,6 +70,52 @@ class Resolved:
     def continues_a_run(self) -> bool:
         """Whether it was a real run before the command line, and so keeps its batch."""
         return is_real_run(self.opened) and not self.becomes_fine_tuning
+
+    @property
+    def resumes_a_run(self) -> bool:
+        """Whether it would go on from the checkpoints of that run, if there are any."""
+        has_other_weights = "checkpoint.pretrained_checkpoint" in self.typed_keys
+        return self.continues_a_run and bool(self.config.checkpoint.load) and not has_other_weights
+
+    @property
+    def is_moved(self) -> bool:
+        """Whether such a run has been given another cluster or layout."""
+        if not self.resumes_a_run:
+            return False
+        of_layout = set(KEYS.values()) - {BATCH, KEYS["seq_length"]}
+        changed = self.opened.diff(self.config)
+        return any(key.startswith("cluster.") or key in of_layout for key in changed)
+
+    @property
+    def checkpoints_in_job_folder(self) -> str | None:
+        """The folder in which the job has saved, if the config names it by a relative path."""
+        checkpoint = self.config.checkpoint
+        if not checkpoint.load == checkpoint.save == self.opened.checkpoint.save:
+            return None
+        folder = checkpoints_of(self.opened, self.job_folder)
+        return folder if folder != checkpoint.save and _has_checkpoint(folder) else None
+
+    @property
+    def has_started(self) -> bool:
+        """Whether the run has checkpoints here, or a job whose checkpoints may be elsewhere."""
+        is_launched = self.job_folder and self.config.checkpoint.load == self.opened.checkpoint.load
+        return self.resumes_a_run and bool(
+            is_launched or _has_checkpoint(self.config.checkpoint.load)
+        )
+
+    def take_checkpoints_along(self) -> None:
+        """Name the job's checkpoints by their whole path, so that another job folder finds them."""
+        if self.resumes_a_run and (folder := self.checkpoints_in_job_folder):
+            self.config.checkpoint.save = self.config.checkpoint.load = folder
+
+    def resume_obstacles(self, moved: ConfigContainer) -> list[str]:
+        """Return the settings, other than the user's, that keep `moved` from resuming the run."""
+        run = self.opened.copy()
+        run.checkpoint.load = self.config.checkpoint.load
+        answers = registry.plugins.call(
+            hookspecs.perf_recipes_resume_obstacles, run=run, moved=moved
+        )
+        return [key for _, keys in answers for key in keys or () if key not in self.typed_keys]
 
     def use_gpus(self, count: int) -> None:
         if self.batch_is_given:
@@ -95,6 +155,8 @@ class Resolved:
         else:
             self._summarize(changed)
         self._say_what_is_given_up(results)
+        if self.is_stage:
+            say(_about_the_stage(results[0]))
 
     def _summarize(self, changed: Differences) -> None:
         derived = {
@@ -141,3 +203,15 @@ class Resolved:
 
     def _source_of(self, key: str) -> str:
         return "command line" if key in self.typed_keys else "derived"
+
+
+def _has_checkpoint(folder: str | None) -> bool:
+    return bool(folder and folder.startswith("/") and any(Path(folder).glob("latest_*")))
+
+
+def _about_the_stage(stage: ConfigContainer) -> str:
+    weights, rate = stage.checkpoint.pretrained_checkpoint, stage.optimizer.lr
+    return (
+        f"note: this is a new stage. It starts at step 1 from {weights}, with a new optimizer, and "
+        f"warms up to a rate of {rate:g} (optimizer.lr)."
+    )

@@ -57,6 +57,13 @@ def _open_job_folder(folder: Path) -> ConfigContainer:
     return config
 
 
+def job_folder_of(source: str | None) -> Path | None:
+    """Return the job folder that a source names, by itself or by its config file."""
+    path = Path(os.path.abspath(source or ""))
+    folder = path.parent if path.name == _JOB_CONFIG else path
+    return folder if source and os.path.exists(folder / _JOB_RECORD) else None
+
+
 def _hint(folder: Path) -> str:
     """Say what to give in place of a Hugging Face folder, or of a folder of jobs."""
     if (folder / "config.json").exists():

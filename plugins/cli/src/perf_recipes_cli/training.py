@@ -1,17 +1,21 @@
 """Applying the options of a real run: its data, tokenizer, length and checkpoints."""
 
+import os
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from perf_recipes import ConfigContainer, RecipeError
 from perf_recipes_preflight import (
     drop_doubtful,
     for_training,
+    holds_weights,
     names_rows,
     set_epochs,
     set_steps,
     settle,
     use_training_numerics,
+    with_paths,
 )
 
 _LENGTH_SETTINGS = {"steps": "train_iters", "epochs": "num_epochs"}
@@ -31,11 +35,45 @@ def with_data(
     if task in ("sft", "lora") and "steps" not in options:
         options.setdefault("epochs", config.train.num_epochs or 1)
     config = for_training(config, data, overrides=overrides, **options)
+    _read_rows_as_text(config, task)
+    return config
+
+
+def with_options_of_a_run(
+    config: ConfigContainer,
+    data: Sequence[str],
+    task: str | None,
+    options: Mapping[str, Any],
+    overrides: Mapping[str, Any],
+    typed_keys: Collection[str],
+) -> ConfigContainer:
+    """Return a copy of a saved real run, in which each option changes only what it names."""
+    paths = {name: value for name, value in options.items() if name not in _LENGTH_SETTINGS}
+    lengths = {name: value for name, value in options.items() if name in _LENGTH_SETTINGS}
+    config = with_paths(config, data, **paths)
+    set_length(config, task, lengths, overrides, typed_keys)
+    config.update(overrides)
+    if data:
+        _read_rows_as_text(config, task)
+    return config
+
+
+def _read_rows_as_text(config: ConfigContainer, task: str | None) -> None:
     dataset = config.dataset
     has_rows = dataset.kind == "pretrain" and any(map(names_rows, dataset.data_path or ()))
     if has_rows and task == "pretrain":
         dataset.text_column = dataset.text_column or "text"
-    return config
+
+
+def checkpoints_of(run: ConfigContainer, job_folder: Path | None) -> str | None:
+    """Return where a run saves. A relative folder is in its job folder, if it has one yet."""
+    if not (folder := run.checkpoint.save) or "://" in folder or not job_folder:
+        return folder
+    return os.path.normpath(job_folder / folder)
+
+
+def are_weights_of(run: ConfigContainer, job_folder: Path | None, weights: str) -> bool:
+    return holds_weights(checkpoints_of(run, job_folder), weights)
 
 
 def set_length(

@@ -42,6 +42,10 @@ def engine_settings(config: ConfigContainer) -> dict[str, Any]:
         model.moe_layer_freq = [int("experts" in layer) for layer in model.layers]
     if config.logger.wandb_project:
         config.logger.wandb_exp_name = config.logger.wandb_exp_name or f"{model.name} {config.task}"
+    if reshards_by_default(config):
+        config.checkpoint.dist_ckpt_optim_fully_reshardable = True
+    if not config.checkpoint.save:  # The engine would refuse it, though there is nothing to write.
+        config.checkpoint.async_save = None
     config.passthrough = router_settings(config) | config.passthrough
     derived = [name for kind in model.kind_records.values() for name in kind.derived_by_engine]
     return config.to_dict() | {
@@ -49,6 +53,13 @@ def engine_settings(config: ConfigContainer) -> dict[str, Any]:
         "derived_by_engine": ["num_layers", *derived],
         "places": _places_in_bridge(),
     }
+
+
+def reshards_by_default(config: ConfigContainer) -> bool:
+    """Return whether it is left to us, and right, to save checkpoints for any layout."""
+    is_left_to_us = config.checkpoint.dist_ckpt_optim_fully_reshardable is None
+    is_kept = bool(config.checkpoint.save) and preflight.is_real_run(config)
+    return is_left_to_us and is_kept and preflight.can_reshard(config)
 
 
 def _require_buildable(model: Model) -> None:

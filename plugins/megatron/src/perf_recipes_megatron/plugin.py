@@ -23,6 +23,13 @@ def perf_recipes_measured_runs(request: Any, logs: list[str]) -> list[Any]:
     return measured_runs(request, logs)
 
 
+@hookimpl(optionalhook=True)
+def perf_recipes_resume_obstacles(run: Any, moved: Any) -> list[str]:
+    from perf_recipes_megatron.launching.resuming import resume_obstacles
+
+    return resume_obstacles(run, moved)
+
+
 @hookimpl
 def perf_recipes_architectures() -> list[Any]:
     from perf_recipes_megatron.translate.plain import PLAIN

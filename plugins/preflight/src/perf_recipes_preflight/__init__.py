@@ -1,6 +1,7 @@
 """Check a config against Megatron Bridge's rules, and adapt it, without Megatron Bridge."""
 
 from perf_recipes_preflight import hookspecs
+from perf_recipes_preflight.adapt.identity import can_reshard, training_of
 from perf_recipes_preflight.adapt.moving import (
     follow_tp_preset,
     for_engine,
@@ -19,7 +20,9 @@ from perf_recipes_preflight.adapt.real_runs import (
     set_epochs,
     set_steps,
     use_training_numerics,
+    with_paths,
 )
+from perf_recipes_preflight.adapt.stages import for_stage, holds_weights
 from perf_recipes_preflight.adapt.tasks import (
     TASKS,
     for_task,
@@ -121,6 +124,7 @@ __all__ = [
     "as_overrides",
     "as_settings",
     "balanced_split",
+    "can_reshard",
     "check",
     "check_hookspec",
     "check_memory",
@@ -134,6 +138,7 @@ __all__ = [
     "follow_tp_preset",
     "for_engine",
     "for_export",
+    "for_stage",
     "for_task",
     "for_training",
     "given_up",
@@ -141,6 +146,7 @@ __all__ = [
     "has_task",
     "has_tokenizer",
     "holds_expert_groups",
+    "holds_weights",
     "hookspecs",
     "implied_engine",
     "is_real_run",
@@ -179,6 +185,7 @@ __all__ = [
     "spell",
     "splits_sequence",
     "text_values",
+    "training_of",
     "turn_off",
     "unaccounted_keys",
     "unconvertible_values",
@@ -187,5 +194,6 @@ __all__ = [
     "warning",
     "weight_shard_replicas",
     "why_unplaced",
+    "with_paths",
     "with_weights",
 ]

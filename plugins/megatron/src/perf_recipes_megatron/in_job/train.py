@@ -29,7 +29,9 @@ if TYPE_CHECKING:
         job_host,
         job_inputs,
         job_loading,
+        job_resuming,
         job_rows,
+        job_saving,
         job_weights,
     )
 else:
@@ -44,7 +46,9 @@ else:
     import job_host
     import job_inputs
     import job_loading
+    import job_resuming
     import job_rows
+    import job_saving
     import job_weights
 
 FOLDER = Path(__file__).resolve().parent
@@ -74,6 +78,8 @@ def main() -> None:
         refuse(input_problems(job, exports_alone=arguments.export))
     with refusing(job_rows.DataError):
         data = job_data.Data(job, is_first_rank=is_first_rank)
+    if not job["rehearses"]:
+        resume(job, arguments, is_first_rank=is_first_rank)
     if not job_caches.go_offline(job["downloads"]) and is_first_rank:
         refuse(job_caches.fetch(job["downloads"]))
 
@@ -101,6 +107,8 @@ def main() -> None:
         callbacks = job["export"] and job_export.callbacks(
             job, config, stop_token, alone=arguments.export
         )
+        if job["reshards_if_it_can"]:
+            callbacks = job_saving.reshard_only_with_room(callbacks)
         try:
             with orderly_stop(settings, job["unfinished_file"] if is_first_rank else None):
                 train(config, forward_step, callbacks=callbacks)
@@ -122,11 +130,34 @@ def main() -> None:
     )
 
 
+def resume(job: Any, arguments: argparse.Namespace, *, is_first_rank: bool) -> None:
+    """Refuse to spoil the run that the job would resume, and stop if that run has finished."""
+    settings = job["settings"]
+    resumption = job_resuming.Resumption(settings, job["training"], job_resuming.in_this_job)
+    if is_first_rank:
+        refuse(filter(None, [resumption.problem()]))
+        for remark in resumption.remarks():
+            print(f"perf-recipes: {remark}", flush=True)
+        if not arguments.dry_run:
+            resumption.write_record()
+    overlap = settings["comm_overlap"]
+    overlap["bucket_size"] = resumption.bucket_size or overlap["bucket_size"]
+    if not resumption.is_finished or arguments.dry_run:
+        return
+    if job["export"]:
+        arguments.export = True
+        return
+    if is_first_rank:
+        print("perf-recipes: attempt finished on rank 0.", flush=True)
+    sys.exit()
+
+
 def adjust(config: Any, job: Any, data: job_data.Data) -> None:
     """Make the changes to the engine and its config that this job needs."""
     if data.index_folder and not config.dataset.path_to_cache:
         config.dataset.path_to_cache = str(data.index_folder)
     job_engine.skip_needless_build()
+    job_saving.choose_async_writer(config)
     if job["trust_remote_code"]:
         job_engine.trust_remote_code(config)
     if data.examples:
@@ -203,6 +234,7 @@ def input_problems(job: Any, *, exports_alone: bool) -> Iterator[str]:
     yield from job_weights.weight_problems(real)
     yield from job_weights.shape_problems(weights, job["shape"])
     yield from job_hf_weights.problems(weights, job["weights_need"], installed_release(job))
+    yield from job_saving.async_problems(settings, installed_release(job))
     yield from export_problems(job, exports_alone=exports_alone)
     logger = settings["logger"]
     yield from job_inputs.folder_problems("logger.tensorboard_dir", logger["tensorboard_dir"])

@@ -12,14 +12,14 @@ from typing import Any
 import attrs
 
 from perf_recipes import ConfigContainer, RecipeName, dumps, registry
-from perf_recipes_megatron.bridge import engine_settings
+from perf_recipes_megatron.bridge import engine_settings, reshards_by_default
 from perf_recipes_megatron.launching import storage
 from perf_recipes_megatron.launching.downloads import downloads_of
 from perf_recipes_megatron.launching.mounts import Mount
 from perf_recipes_megatron.launching.site import Site
 from perf_recipes_megatron.launching.stopping import with_timely_stop
 from perf_recipes_megatron.translate.hugging_face import exported_values, hf_shape, weights_need
-from perf_recipes_preflight import Layout, Problem
+from perf_recipes_preflight import Layout, Problem, training_of
 
 CONFIG_FILE = "config.yaml"
 RECORD_FILE = "job.json"
@@ -200,6 +200,8 @@ class Job:
             "trust_remote_code": self.trust_remote_code,
             "batch_limits": batch_limits(self.config),
             "export": self._export_record(),
+            "training": training_of(self.config),
+            "reshards_if_it_can": reshards_by_default(self.config),
             "environment": self.environment,
             "settings": engine_settings(self.running_config),
         }

@@ -6,6 +6,7 @@ from perf_recipes_megatron.bridge import router_settings
 from perf_recipes_megatron.in_job import job_corpus, job_hf_weights, job_inputs, job_weights
 from perf_recipes_megatron.launching.job import Job
 from perf_recipes_megatron.launching.rehearsal import untried
+from perf_recipes_megatron.launching.resuming import checkpoint_notices
 from perf_recipes_megatron.launching.storage import mount_under, on_this_machine
 from perf_recipes_megatron.translate.hugging_face import hf_shape, weights_need
 from perf_recipes_preflight import (
@@ -19,13 +20,14 @@ from perf_recipes_preflight import (
 
 
 def notices(job: Job) -> Iterator[str]:
-    """Yield the notices. Weights or a tokenizer that the job would refuse raise ConfigError."""
+    """Yield the notices. Inputs that the job would refuse raise ConfigError."""
     real = job.rehearses or job
     yield _downloads(job)
     yield from _container(job)
     yield from _launcher(real)
     yield from _nvlink(real)
     yield from _stopping(job)
+    yield from checkpoint_notices(real)
     yield from _weights(real)
     _refuse_tokenizer_code(real)
     yield from _router(real)

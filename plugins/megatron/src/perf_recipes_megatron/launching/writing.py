@@ -16,6 +16,7 @@ from perf_recipes_megatron.launching.notices import notices
 from perf_recipes_megatron.launching.preparing import prepare_job, use_mock_tokenizer
 from perf_recipes_megatron.launching.rehearsal import rehearsal_of, untried
 from perf_recipes_megatron.launching.result import Launched
+from perf_recipes_megatron.launching.resuming import adapt_to_checkpoints
 from perf_recipes_megatron.launching.rows import with_rows_checked
 from perf_recipes_megatron.launching.site import Site
 from perf_recipes_preflight import is_real_run
@@ -46,6 +47,7 @@ class JobRequest:
                 f"the rehearsal would replace the real run in {self.out}; give it another --out"
             )
         resolved = request.resolve(config)
+        adapt_to_checkpoints(resolved, self.site, self.out)
         if self.export is not None:
             keep = resolved.config.keys_of(parse_overrides(request.overrides))
             resolved.config = adapt_for_export(resolved.config, keep, self.site, self.out)

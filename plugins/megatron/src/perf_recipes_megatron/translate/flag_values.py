@@ -86,6 +86,8 @@ def _resolve_training(settings: Settings, config: ConfigContainer, layout: Layou
         # In Bridge the scheduler's value is the one that counts.
         settings["optimizer.weight_decay"] = settings.pop("scheduler.end_weight_decay")
         del settings["scheduler.start_weight_decay"]
+    if config.checkpoint.async_save:  # Bridge has it on anyway.
+        settings["checkpoint.use_persistent_ckpt_worker"] = True
     settings["train.manual_gc_eval"] = config.train.manual_gc_eval != 0
     if config.optimizer.use_distributed_optimizer and layout.dp > 1:  # As Bridge would set them.
         settings.setdefault("comm_overlap.overlap_grad_reduce", True)

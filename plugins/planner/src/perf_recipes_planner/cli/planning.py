@@ -1,7 +1,6 @@
 """`perf-recipes plan`."""
 
 import math
-from collections.abc import Collection
 from pathlib import Path
 
 import attrs
@@ -12,6 +11,7 @@ from perf_recipes_cli import (
     ConfigRequest,
     Number,
     Profile,
+    Resolved,
     cluster_options,
     command,
     config_arguments,
@@ -24,7 +24,7 @@ from perf_recipes_planner.cli.budget import BUDGET, prices_of, tokens_option
 from perf_recipes_planner.cli.pictures import draw_plan
 from perf_recipes_planner.cli.question import Question
 from perf_recipes_planner.planning import Plan
-from perf_recipes_preflight import KEYS, ConfigError, Layout, as_overrides, check, set_steps
+from perf_recipes_preflight import ConfigError, as_overrides, check, set_steps
 
 _SEARCH = "Search"
 _LENGTHS = {"steps", "epochs", "train.train_iters", "train.num_epochs"}
@@ -116,7 +116,7 @@ def plan_command(
     question, found = questions[gpu], plans[gpu]
 
     if sets_length:
-        _train_on(chosen, tokens or 0, question.fixed)
+        _train_on(chosen, tokens or 0, question)
     if save_to:
         question.announce(chosen)
     else:
@@ -133,18 +133,18 @@ def plan_command(
     if save_to:
         save(chosen, save_to)
         output.say(f"Saved layout {pick} as {save_to}")
-        if question.resolved.continues_a_run:
-            _warn_of_another_grid(question.resolved.opened, chosen)
+        if question.resolved.resumes_a_run:
+            _warn_of_obstacles(question.resolved, chosen)
     if plot:
         draw_plan(found, title, plot)
 
 
-def _warn_of_another_grid(run: ConfigContainer, chosen: ConfigContainer) -> None:
-    sizes = {KEYS[name]: getattr(Layout.of(run), name) for name in ("tp", "pp", "ep")}
-    if sizes.keys() & run.diff(chosen).keys():
+def _warn_of_obstacles(resolved: Resolved, chosen: ConfigContainer) -> None:
+    if keys := resolved.resume_obstacles(chosen):
+        settings = resolved.opened.settings()
         output.say(
-            "warning: if this run has saved a checkpoint, the engine may refuse to resume it under "
-            f"another TP, PP or EP. To keep them, plan with {as_overrides(sizes)}"
+            "warning: if this run has saved a checkpoint, this layout cannot resume it. For one "
+            f"that can, plan with {as_overrides({key: settings.get(key) for key in keys})}"
         )
 
 
@@ -184,10 +184,12 @@ def _rows(plans: dict[str, Plan]) -> list[tuple[str, ConfigContainer]]:
     ]
 
 
-def _train_on(config: ConfigContainer, tokens: float, fixed: Collection[str]) -> None:
+def _train_on(config: ConfigContainer, tokens: float, question: Question) -> None:
     """Make the run as long as `tokens`, at the batch that the plan chose."""
-    given = {key: value for key, value in config.settings().items() if key in fixed}
-    set_steps(
-        config, math.ceil(tokens / (config.train.global_batch_size * config.model.seq_length))
-    )
+    steps = math.ceil(tokens / (config.train.global_batch_size * config.model.seq_length))
+    is_saved_run = question.resolved.continues_a_run
+    if question.resolved.resumes_a_run and steps == config.train.train_iters:
+        return  # Its schedule is its own.
+    given = {key: value for key, value in config.settings().items() if key in question.fixed}
+    set_steps(config, steps, keep_intervals=is_saved_run)
     config.update(given)

@@ -43,6 +43,7 @@ class Question:
     ) -> "Question":
         """With `finds_size`, the search will choose the number of GPUs."""
         resolved = attrs.evolve(request, gpus=None).resolve()  # The search does the scaling.
+        resolved.take_checkpoints_along()
         config, train = resolved.config, resolved.config.train
         batch = None
         if resolved.batch_is_given:
@@ -77,7 +78,29 @@ class Question:
     def answer(
         self, top: int, *, smallest: bool = False, deadline: tuple[float, float] | None = None
     ) -> Plan:
-        """Search for the `top` best layouts. `deadline` is a number of tokens and of days."""
+        """Search for the `top` best layouts. `deadline` is a number of tokens and of days.
+
+        A run that has started gets only layouts that can resume it.
+        """
+        search = functools.partial(self._search, top, smallest=smallest, deadline=deadline)
+        found, kept = search(self.fixed), list[str]()
+        if not self.resolved.has_started:
+            return found
+        while found.candidates:
+            obstacles = self.resolved.resume_obstacles(found.candidates[0].config)
+            if not (new := [key for key in obstacles if key not in kept]):
+                break
+            kept += new
+            found = search({*self.fixed, *kept})
+        if kept:
+            output.say(f"note: to resume from its checkpoints, the run keeps {', '.join(kept)}.")
+        best, others = found.candidates[:1], found.candidates[1:]
+        resumable = [one for one in others if not self.resolved.resume_obstacles(one.config)]
+        return attrs.evolve(found, candidates=best + resumable)
+
+    def _search(
+        self, top: int, fixed: set[str], *, smallest: bool, deadline: tuple[float, float] | None
+    ) -> Plan:
         search = functools.partial(plan, self.config, self.num_gpus)
         if deadline:
             search = functools.partial(plan_deadline, self.config, *deadline)
@@ -87,7 +110,7 @@ class Question:
             found = search(
                 global_batch_size=self.batch,
                 top=top,
-                fixed=self.fixed,
+                fixed=fixed,
                 progress=progress,
                 calibration=self.calibration,
                 keep_batch=False,  # `batch` has settled that.

@@ -11,6 +11,7 @@ from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.origin import recipe_of
 from perf_recipes_preflight.remedies import multiples_around
 from perf_recipes_preflight.rules.data import frozen_parts
+from perf_recipes_preflight.rules.optimizer import RETAIN_INTERVAL
 from perf_recipes_preflight.rules.tasks import CORPUS_SUFFIXES, names_rows
 from perf_recipes_preflight.switches.judging import drop_doubtful, drop_unrecorded
 
@@ -20,6 +21,7 @@ DEFAULT_CHECKPOINT_DIR = "checkpoints"
 """Where a real run saves checkpoints by default, relative to the job's folder."""
 FINE_TUNING_BATCH = 128
 """Megatron Bridge's global batch for fine-tuning."""
+_KEPT_CHECKPOINTS = 3
 
 _PRETRAINING_EVAL_BATCHES = 32
 _PRETRAINING_SAVE_INTERVAL = 500
@@ -66,12 +68,10 @@ def for_training(
     else:
         set_steps(cfg, steps or DEFAULT_STEPS)
     cfg.checkpoint.save = cfg.checkpoint.load = checkpoint_dir
+    if not config.dataset.is_users_own:
+        keep_last_checkpoints(cfg)
     cfg.train.exit_signal_handler = True
     cfg.validation.eval_iters = _eval_batches(cfg.dataset)
-    if cfg.dataset.dataset_root or any(map(names_rows, cfg.dataset.data_path or ())):
-        # The other ranks wait while one tokenizes the rows.
-        timeout = max(cfg.dist.distributed_timeout_minutes, _MINUTES_TO_PREPARE_DATA)
-        cfg.dist.distributed_timeout_minutes = timeout
     if not cfg.checkpoint.pretrained_checkpoint:  # A frozen part would stay random.
         cfg.update(dict.fromkeys(frozen_parts(cfg.model), False))
 
@@ -89,6 +89,30 @@ def for_training(
     drop_doubtful(cfg, config, keep=keep)
     settle(cfg, keep=keep, since=config)
     return cfg
+
+
+def with_paths(
+    config: ConfigContainer,
+    data: Sequence[str] = (),
+    *,
+    tokenizer: str | None = None,
+    checkpoint_dir: str | None = None,
+) -> ConfigContainer:
+    """Return a copy of a real run with these paths. Its length and its schedule stay."""
+    cfg = config.copy()
+    if data:
+        _use_data(cfg, list(data))
+    if tokenizer:
+        _use_real_tokenizer(cfg, tokenizer)
+    if checkpoint_dir:
+        cfg.checkpoint.save = cfg.checkpoint.load = checkpoint_dir
+    return cfg
+
+
+def keep_last_checkpoints(cfg: ConfigContainer) -> None:
+    """Make a new run keep only its last few checkpoints, unless it says what to keep."""
+    if cfg.checkpoint.most_recent_k is None and not cfg.passthrough.get(RETAIN_INTERVAL):
+        cfg.checkpoint.most_recent_k = _KEPT_CHECKPOINTS
 
 
 def _eval_batches(dataset: Dataset) -> int:
@@ -115,20 +139,20 @@ def _has_default_batch(config: ConfigContainer, overrides: Mapping[str, Any]) ->
     return config.train.global_batch_size in defaults
 
 
-def set_steps(cfg: ConfigContainer, steps: int) -> None:
-    """Set a run's length in steps, in place, with the schedule and intervals that follow."""
+def set_steps(cfg: ConfigContainer, steps: int, *, keep_intervals: bool = False) -> None:
+    """Set a run's length in steps, in place, with the schedule and intervals that follow.
+
+    With `keep_intervals`, it saves and evaluates as often as it did.
+    """
+    intervals = cfg.checkpoint.save_interval, cfg.validation.eval_interval
     cfg.train.train_iters = cfg.scheduler.lr_decay_iters = steps
     cfg.train.num_epochs = None
     if cfg.dataset.loss_mode:
         _set_fine_tuning_schedule(cfg)
-        return
-    warm_up_steps = steps * _PRETRAINING_WARM_UP_PERCENT // 100
-    cfg.scheduler.lr_warmup_iters = min(_MAX_WARM_UP_STEPS, warm_up_steps)
-    cfg.scheduler.lr_warmup_fraction = None
-    if cfg.scheduler.lr_decay_style == "WSD":
-        cfg.scheduler.lr_wsd_decay_iters = max(1, steps * _WSD_DECAY_PERCENT // 100)
-    interval = min(_PRETRAINING_SAVE_INTERVAL, steps)
-    cfg.checkpoint.save_interval = cfg.validation.eval_interval = interval
+    else:
+        _set_pretraining_schedule(cfg, steps)
+    if keep_intervals:
+        cfg.checkpoint.save_interval, cfg.validation.eval_interval = intervals
 
 
 def set_epochs(cfg: ConfigContainer, epochs: float) -> None:
@@ -136,6 +160,16 @@ def set_epochs(cfg: ConfigContainer, epochs: float) -> None:
     cfg.train.num_epochs = epochs
     cfg.train.train_iters = cfg.scheduler.lr_decay_iters = None
     _set_fine_tuning_schedule(cfg)
+
+
+def _set_pretraining_schedule(cfg: ConfigContainer, steps: int) -> None:
+    warm_up_steps = steps * _PRETRAINING_WARM_UP_PERCENT // 100
+    cfg.scheduler.lr_warmup_iters = min(_MAX_WARM_UP_STEPS, warm_up_steps)
+    cfg.scheduler.lr_warmup_fraction = None
+    if cfg.scheduler.lr_decay_style == "WSD":
+        cfg.scheduler.lr_wsd_decay_iters = max(1, steps * _WSD_DECAY_PERCENT // 100)
+    interval = min(_PRETRAINING_SAVE_INTERVAL, steps)
+    cfg.checkpoint.save_interval = cfg.validation.eval_interval = interval
 
 
 def _set_fine_tuning_schedule(cfg: ConfigContainer) -> None:
@@ -185,6 +219,10 @@ def _use_data(cfg: ConfigContainer, paths: list[str]) -> None:
             # That separator came with SQuAD. The user's own text is taken as it is.
             cfg.dataset.separator = None
     cfg.passthrough.pop("dataset.return_padding_mask", None)  # Only mock images have it.
+    if cfg.dataset.dataset_root or any(map(names_rows, cfg.dataset.data_path or ())):
+        # The other ranks wait while one tokenizes the rows.
+        timeout = max(cfg.dist.distributed_timeout_minutes, _MINUTES_TO_PREPARE_DATA)
+        cfg.dist.distributed_timeout_minutes = timeout
 
 
 def _split_blend(text: str) -> list[str]:

@@ -2,8 +2,9 @@
 
 from perf_recipes import ConfigContainer
 from perf_recipes_preflight.layout import Layout
-from perf_recipes_preflight.rulebook import Finding, error
+from perf_recipes_preflight.rulebook import Finding, error, warning
 
+RETAIN_INTERVAL = "checkpoint.save_retain_interval"
 _STATE_DTYPES = ("main_params_dtype", "main_grads_dtype", "exp_avg_dtype", "exp_avg_sq_dtype")
 
 
@@ -29,7 +30,7 @@ def schedule_range(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     remedy = {}
     if min_lr > lr:
         messages.append(f"min_lr={min_lr} is above lr={lr}.")
-        remedy["optimizer.min_lr"] = lr / 10
+        remedy["optimizer.min_lr"] = float(f"{lr / 10:.6g}")
     if start > end:
         messages.append(f"weight decay falls from {start} to {end}.")
         remedy["scheduler.end_weight_decay"] = start
@@ -90,6 +91,32 @@ def checkpoint_format(cfg: ConfigContainer, layout: Layout) -> Finding | None:
         f"checkpoints {'with' if cfg.ddp.use_megatron_fsdp else 'without'} FSDP cannot have the "
         f"{checkpoint.ckpt_format} format.",
         {"checkpoint.ckpt_format": needed},
+    )
+
+
+@error
+def checkpoint_retention(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """A run must keep at least one checkpoint, and can have only one rule for which to keep."""
+    kept = cfg.checkpoint.most_recent_k
+    if kept in (None, -1) or not cfg.checkpoint.save:
+        return None
+    if kept is not None and kept < 1:
+        message = f"checkpoint.most_recent_k={kept} is no number to keep; 0 would delete them all."
+    elif cfg.passthrough.get(RETAIN_INTERVAL):
+        message = f"checkpoint.most_recent_k cannot go with +{RETAIN_INTERVAL}."
+    else:
+        return None
+    return Finding(message, {"checkpoint.most_recent_k": None})
+
+
+@warning
+def one_checkpoint(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """The engine counts a save that was cut short as one to keep, so keeping one can lose all."""
+    if cfg.checkpoint.most_recent_k != 1 or not cfg.checkpoint.save:
+        return None
+    return Finding(
+        "after a save is cut short, the engine may keep that one and delete the last whole one.",
+        {"checkpoint.most_recent_k": 2},
     )
 
 

@@ -42,6 +42,11 @@ _LONGEST_BLEND = 45_000
 _LARGEST_BLEND_BYTES = 1_000_000
 _BYTES_AROUND_AN_ENTRY = len("  - ''\n")
 # Each has a setting that ends in _samples, and one that ends in _iters.
+_LEFT_TO_LAUNCH_UNLESS_ON = (
+    "train.exit_signal_handler",
+    "checkpoint.async_save",
+    "checkpoint.dist_ckpt_optim_fully_reshardable",
+)
 _DURATIONS = ("train.train", "scheduler.lr_decay", "scheduler.lr_warmup", "scheduler.lr_wsd_decay")
 _SET_BY_LAUNCHER = re.compile(
     r"MASTER_(ADDR|PORT)|(NODE_|LOCAL_)?RANK|WORLD_SIZE|PET_.*|CUDA_VISIBLE_DEVICES"
@@ -96,8 +101,10 @@ def _respell(values: dict[str, Any]) -> None:
             values[f"{duration}_iters"] = max(1, samples // values[KEYS["global_batch"]])
     if isinstance(collects_garbage := values.get("train.manual_gc_eval"), bool):
         values["train.manual_gc_eval"] = None if collects_garbage else 0
-    # Unless it is on, `launch` decides by whether the run saves.
-    values["train.exit_signal_handler"] = values.get("train.exit_signal_handler") or None
+    for key in _LEFT_TO_LAUNCH_UNLESS_ON:
+        values[key] = values.get(key) or None
+    if values.get("checkpoint.most_recent_k") == -1:
+        values["checkpoint.most_recent_k"] = None
     is_layer_wise = values.pop("optimizer.use_layer_wise_distributed_optimizer", None)
     optimizer = values.get("optimizer.optimizer")
     if optimizer == "dist_muon" or (optimizer == "muon" and is_layer_wise):

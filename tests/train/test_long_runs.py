@@ -1,0 +1,145 @@
+"""A run moves to other layouts, refuses other training, and hands its weights to a new stage."""
+
+import json
+
+import pytest
+
+import tiny
+from reference import EP, PP, TP, VP
+
+RELEASES = ["0.8", "0.6"]
+TENSOR = [f"{TP}=2", "model.sequence_parallel=true"]
+NO_TENSOR = [f"{TP}=1", "model.sequence_parallel=false"]
+RESHARDS = "checkpoint.dist_ckpt_optim_fully_reshardable"
+
+
+def dense(data, release, *words):
+    start = [*tiny.DENSE_WITHOUT_CP, *tiny.text(data), tiny.weights(data / "llama")]
+    return [*start, "--engine", release, "--steps", 9, *words]
+
+
+def pause_at(step):
+    return f"+train.exit_interval={step}"
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def steps_in(folder):
+    return [int(path.name[-7:]) for path in sorted(folder.glob("iter_*"))]
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_moved_run_ends_on_the_loss_of_an_unbroken_one(release, launch, engines, data, cli):
+    engine = engines(release)
+    whole = engine.start(launch(*dense(data, release, "--gpus", 1), out="unbroken"))
+
+    # Two ranks with TP, then two with PP, then two replicas, then one rank.
+    first = launch(*dense(data, release, "--gpus", 2, *TENSOR, pause_at(3)), out="tp")
+    legs = [engine.start(first)]
+    second = launch(first, *NO_TENSOR, f"{PP}=2", pause_at(5), out="pp")
+    legs.append(engine.start(second))
+    third = launch(second, f"{PP}=1", pause_at(7), out="dp")
+    legs.append(engine.start(third))
+    last = launch(third, "--gpus", 1, pause_at(100), out="alone")
+    legs.append(engine.start(last))
+
+    assert [list(leg.losses) for leg in legs] == [[1, 2, 3], [4, 5], [6, 7], [8, 9]]
+    for name, tolerance in (("lm loss", 0.01), ("learning rate", 0)):
+        moved = {step: value for leg in legs for step, value in leg.by_step(name).items()}
+        assert moved == pytest.approx(whole.by_step(name), abs=tolerance), name
+    assert steps_in(first / "checkpoints") == [5, 7, 9]
+
+    before = files_in(first / "checkpoints")
+    again = engine.start(last)
+    assert again.losses == {}
+    assert "has finished, at step 9" in again.log
+    assert files_in(first / "checkpoints") == before
+    assert cli("report", last).exit_code == 0
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_second_stage_trains_and_leaves_the_first_untouched(
+    release, launch, engines, data, cli, tmp_path
+):
+    engine, checkpoints = engines(release), tmp_path / "run"
+    longer = ["model.seq_length=128", "--steps", 4]
+    first = launch(*dense(data, release, "--gpus", 1, "--checkpoint-dir", checkpoints))
+    too_early = launch(first, *longer, out="early")  # No checkpoint is there to see yet.
+    trained = engine.start(first)
+    before = files_in(checkpoints)
+
+    refused = engine.start(too_early)
+    assert refused.exit_codes == [1]
+    assert "model.seq_length was 64, and is now 128" in refused.log
+    assert f"--weights {checkpoints} --checkpoint-dir NEW" in refused.log
+
+    words = ["--weights", checkpoints, "--checkpoint-dir", tmp_path / "long"]
+    stage = engine.start(launch(first, *longer, *words, out="stage"))
+    assert list(stage.losses) == [1, 2, 3, 4]
+    assert stage.losses[1] < trained.losses[9] + 0.3
+    assert stage.losses[4] < stage.losses[1]
+    assert max(stage.by_step("learning rate").values()) <= 3e-4
+    assert steps_in(tmp_path / "long") == [4]
+
+    # With a folder of its own, the run can also go on where it was, for more steps.
+    more = launch(first, "--steps", 11, f"checkpoint.save={tmp_path / 'more'}", out="more")
+    assert list(engine.start(more).losses) == [10, 11]
+    assert files_in(checkpoints) == before
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_launch_refuses_the_layouts_that_the_engine_cannot_resume(
+    release, launch, engines, data, cli
+):
+    """Each is written before there is a checkpoint, and then started without our comparison."""
+    engine = engines(release)
+    pipeline = [f"{PP}=2", f"{RESHARDS}=false"]
+    split = "model.pipeline_model_parallel_layout"
+    experts = [*tiny.MOE, *tiny.text(data), "--engine", release, "--steps", 9, f"{EP}=1"]
+    moves = [
+        (dense(data, release, *pipeline), [f"{VP}=2"], f"set {VP}=null"),
+        (dense(data, release, *pipeline, f"{split}=Et*2|t*2L"), [f"{split}=Et|t*3L"], split),
+        (experts, [f"{EP}=2"], f"set {EP}=1"),
+    ]
+    for number, (words, move, way_out) in enumerate(moves):
+        run = launch(*words, "--gpus", 2, pause_at(1), out=f"run{number}")
+        folder = ["--checkpoint-dir", run / "checkpoints"]
+        moved = launch(run, *move, *folder, out=f"moved{number}")
+        assert list(engine.start(run).losses) == [1]
+
+        refusal = cli("launch", run, *move, "--launcher", "torchrun", "--out", "refused")
+        assert refusal.exit_code == 1
+        assert way_out in " ".join(refusal.output.split())
+        script = moved / "train.py"
+        script.write_text(script.read_text().replace("[resumption.problem()]", "[]"))
+        unguarded = engine.start(moved)
+        assert any(unguarded.exit_codes), number
+        assert "load_checkpoint" in unguarded.log
+
+
+def test_the_usual_format_keeps_its_buckets_on_other_gpus(launch, engine, data):
+    words = dense(data, "0.8", "--gpus", 2, f"{RESHARDS}=false", pause_at(2))
+    run = launch(*words, "comm_overlap.bucket_size=20000")
+    engine.start(run)
+    moved = launch(run, "comm_overlap.bucket_size=null", "--gpus", 4, out="moved")
+    assert list(engine.start(moved).losses) == [3, 4]
+
+
+def test_a_node_without_the_memory_saves_in_the_usual_format(launch, engine, data, cli):
+    run = launch(*dense(data, "0.8", "--gpus", 2, pause_at(1)), "--env", "SLURM_MEM_PER_NODE=1")
+    assert "a node lacks the memory to gather" in engine.start(run).log
+    refusal = cli("launch", run, *TENSOR, "--launcher", "torchrun", "--out", "moved")
+    assert "saved for that layout alone" in " ".join(refusal.output.split())
+
+
+def test_saving_asynchronously(launch, engines, run_script, data):
+    words = ["--gpus", 1, "checkpoint.async_save=true", "checkpoint.save_interval=2"]
+    refused = engines("0.8").start(launch(*dense(data, "0.8", *words), out="newer"))
+    assert "async_save needs nvidia-resiliency-ext" in refused.log
+
+    job = launch(*dense(data, "0.6", *words))
+    assert list(run_script(job, version="0.6.2").losses) == list(range(1, 10))
+    assert steps_in(job / "checkpoints") == [6, 8, 9]
+    assert json.loads((job / "job.json").read_text())["settings"]["checkpoint"]["async_save"]
