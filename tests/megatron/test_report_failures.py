@@ -50,6 +50,8 @@ FAILURES = {
     "DeepEP on the host": (raised("RuntimeError: DeepEP error: timeout (dispatch CPU)"), "expert-timeout", "dispatch CPU", 5, None),
     "DeepEP in a kernel": (["DeepEP timeout check failed: rank = 6, thread = 0, value = 0)"], "expert-timeout", "check failed", 6, None),
     "HybridEP": (["12: HYBRID-EP ALLGATHER TIMEOUT"], "expert-timeout", "ALLGATHER", 12, None),
+    "Gloo's time-out": (raised("RuntimeError: [../gloo/transport/tcp/unbound_buffer.cc:78] Timed out waiting 1800000ms for recv operation to complete"), "network-error", "Timed out", 5, None),
+    "a node named by its address": (["srun: error: 10.0.0.2: task 9: Killed"], "host-kill", "Killed", 9, "10.0.0.2"),
     "a killed rank": (["srun: error: n2: task 9: Killed"], "host-kill", "Killed", 9, "n2"),
     "a NaN": (raised(NAN, "[rank3]: "), "nan", "iteration 4", 3, "n1"),
     "a node": ([NODE_FAILED, "srun: error: Node failure on n7"], "node-failure", "Node failure", None, "n7"),

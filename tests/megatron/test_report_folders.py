@@ -199,3 +199,16 @@ def test_traced_steps_count_neither_for_speed_nor_as_outliers(launch, first, las
     assert [problem.code for problem in result.problems] == (
         ["only-traced"] if speed is None else []
     )
+
+
+def test_each_attempt_says_which_steps_it_traced(launch):
+    launch(*REAL)
+    for name, first in (("slurm.1.log", 1), ("slurm.2.log", 101)):
+        tracing = f"perf-recipes: tracing steps {first + 90}-{first + 92} with torch into /t"
+        steps = run_lines(
+            20, range(first, first + 100), total=1000, slow=range(first + 90, first + 94)
+        )
+        Path("job/logs", name).write_text("\n".join([started(), tracing, *steps]))
+    result = report("job")
+    assert result.tokens_per_second_per_gpu == pytest.approx(1024 * 4096 / 20 / 16)
+    assert not result.problems

@@ -101,6 +101,8 @@ class Attempt:
     versions: Versions = attrs.Factory(Versions)
     flight_folder: str | None = None
     """Where the job said that the flight recorder's dumps go."""
+    traced: range = range(0)
+    """The iterations that the job said a profiler would record."""
     handicaps: dict[Handicap, Quote] = attrs.Factory(dict)
     global_batch: int | None = None
     consumed_samples: int | None = None

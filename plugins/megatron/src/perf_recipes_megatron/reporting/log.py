@@ -48,6 +48,7 @@ _HOST = re.compile(
     rb"perf-recipes: host ([\w.-]{1,253}) has ranks ([\d,-]{1,600})((?:; [^\n;]{1,100}){0,12})"
 )
 _FLIGHT_FOLDER = re.compile(rb"perf-recipes: flight recorder dumps go to ([^\n]{1,1500})")
+_TRACING = re.compile(rb"perf-recipes: tracing steps (\d{1,12})-(\d{1,12})")
 _FINISHED = re.compile(rb"perf-recipes: attempt finished on rank (\d{1,9})")
 _LOOP_START = re.compile(rb"Starting training loop at iteration (\d{1,12})")
 _PAUSED = re.compile(rb"exiting program (?:after|at iteration) ")
@@ -156,6 +157,10 @@ def _on_flight_folder(log: RunLog, match: re.Match[bytes]) -> None:
     log.attempt.flight_folder = match[1].decode().strip()
 
 
+def _on_tracing(log: RunLog, match: re.Match[bytes]) -> None:
+    log.attempt.traced = range(int(match[1]), int(match[2]) + 1)
+
+
 def _on_nemo2_step(log: RunLog, match: re.Match[bytes]) -> None:
     log.is_nemo2 = True
 
@@ -213,6 +218,7 @@ def _sign(
 
 _RECORDS: tuple[tuple[bytes, re.Pattern[bytes], Handler], ...] = (
     (b"train_step_timing in s", re.compile(b"train_step_timing in s"), _on_nemo2_step),
+    (b"tracing steps", _TRACING, _on_tracing),
     (b" has ranks ", _HOST, _on_host),
     (b"flight recorder dumps", _FLIGHT_FOLDER, _on_flight_folder),
     (b") memory (", _MEMORY, _on_memory),

@@ -9,6 +9,7 @@ _QUOTED_CHARACTERS = 400
 _MOST_HOSTS = 20_000
 _MOST_SPANS = 72
 _HOST = r"[A-Za-z][\w.-]{0,62}"
+_NODE = r"\w[\w.-]{0,62}"  # Where Slurm's words show that it is a name, it may start with a digit.
 # What NeMo-Run, `srun --label`, torchrun and PyTorch put before a line.
 _PREFIX = re.compile(r"(?:\S{1,80}/\d{1,9} )? *(?:(\d{1,9}): )? *(?:\[[a-z]+\d{1,9}\]: *)*")
 _RANKS = (
@@ -19,8 +20,8 @@ _RANKS = (
 _HOSTS = (
     re.compile(rf"Rank \d+, node ({_HOST}),"),
     re.compile(rf"({_HOST}):\d+:\d+ \[\d+\] "),
-    re.compile(rf"srun: error: ({_HOST}): tasks? \d"),
-    re.compile(rf"(?:Node failure on|failed on node) ({_HOST}(?:\[[\d,-]{{1,200}}\])?)"),
+    re.compile(rf"srun: error: ({_NODE}): tasks? \d"),
+    re.compile(rf"(?:Node failure on|failed on node) ({_NODE}(?:\[[\d,-]{{1,200}}\])?)"),
     re.compile(rf"({_HOST}) kernel: "),
 )
 # Slurm's `ON HOST CANCELLED` comes from the job's first node, whichever node is at fault.

@@ -59,10 +59,10 @@ def report_on(
 
 
 def _traced_iterations(folder: Path | None) -> range:
-    """Return the steps of `launch --trace`, and the one after, in which the trace is written."""
+    """Return the steps that `launch --trace` records in a run from the start."""
     match folder and read_record(folder).get("trace"):
         case {"first_step": int(first), "last_step": int(last)}:
-            return range(first, last + 2)
+            return range(first, last + 1)
     return range(0)
 
 

@@ -41,7 +41,7 @@ def judge(
     """Judge the run in `log`, which was read from `paths`.
 
     `mismatch` says why the log is another config's, if the job's folder shows that it is.
-    `traced` are the iterations that a profiler has slowed.
+    `traced` are the iterations that a profiler records, unless the log names them.
     """
     stamp, names = log.attempt.stamp, ", ".join(map(str, paths))
     if not mismatch and stamp and stamp.summary != summary(config):
@@ -57,9 +57,9 @@ def judge(
         )
 
     attempt, interval = log.attempt, log.attempt.interval(config.logger.log_interval)
-    if traced:  # A logged time is the mean of the steps since the line before.
-        traced = range(traced.start, traced.stop + interval - 1)
-        log.sample_seconds.drop(traced)
+    profiled = _slowed_by_tracing(log, traced, interval)
+    for span in profiled:
+        log.sample_seconds.drop(span)
     steps = log.steps(config.logger.log_interval)
     attempts = summarize_attempts(config, log)
     has_ended = attempts[-1].ending is not None
@@ -99,7 +99,13 @@ def judge(
     report = with_hangs(report, log)
     if not steps or any(problem.code == "nan" for problem in problems):
         return report
-    return _with_speed(report, log, calibration, traced)
+    return _with_speed(report, log, calibration, profiled)
+
+
+def _slowed_by_tracing(log: RunLog, planned: range, log_interval: int) -> list[range]:
+    """Return the logged steps whose time includes a traced step, or the writing of the trace."""
+    spans = [attempt.traced for attempt in log.attempts() if attempt.traced] or [planned]
+    return [range(span.start, span.stop + log_interval) for span in spans if span]
 
 
 def _silent_seconds(paths: Sequence[Path]) -> float:
@@ -119,12 +125,18 @@ def _outcome(problems: Sequence[Problem], *, ran_all_steps: bool) -> tuple[Statu
     return "finished", None
 
 
-def _with_speed(report: Report, log: RunLog, calibration: str | None, traced: range) -> Report:
+def _with_speed(
+    report: Report, log: RunLog, calibration: str | None, profiled: list[range]
+) -> Report:
     """Add the measured speed, its reference, and any reasons to doubt it."""
     config = report.config
-    steps = [step for step in report.steps if step.iteration not in traced]
-    if traced and all(step.is_first for step in steps):
-        return attrs.evolve(report, problems=(*report.problems, diagnoses.only_traced(traced)))
+    steps = list(report.steps)
+    for span in profiled:
+        steps = [step for step in steps if step.iteration not in span]
+    if profiled and all(step.is_first for step in steps):
+        return attrs.evolve(
+            report, problems=(*report.problems, diagnoses.only_traced(profiled[-1]))
+        )
     measured = measure(
         config, log, without_first_steps(steps) if log.wanted else steady_window(steps)
     )
