@@ -16,6 +16,7 @@ from perf_recipes_preflight import for_engine, for_stage, for_training, move, tr
 from reference import CP, EP, GBS, LLAMA_8B, LORA, MBS, PP, QWEN_30B, TP
 
 RESHARDS = "checkpoint.dist_ckpt_optim_fully_reshardable"
+PRECISION_AWARE = "optimizer.use_precision_aware_optimizer=true"
 REAL_RUN_CONFIG = Path(__file__).parents[1] / "data" / "run_config.yaml"
 
 
@@ -321,7 +322,8 @@ class TestRetention:
         [
             (["--data", "/corpus"], True),
             (["--data", "/corpus", f"{RESHARDS}=false"], False),
-            (["--data", "/corpus", "optimizer.use_precision_aware_optimizer=true"], None),
+            (["--data", "/corpus", PRECISION_AWARE], True),
+            (["--data", "/corpus", PRECISION_AWARE, "optimizer.main_params_dtype=float16"], None),
             (["checkpoint.save=/ckpt"], None),
         ],
     )

@@ -7,6 +7,7 @@ import pytest
 
 from answer_losses import TOLERANCE, by_answer, difference, fine_tuning, recorded, rows_for
 from perf_recipes import hookspecs, registry
+from reference import PP
 from tiny_models import TINY_MODELS
 
 
@@ -55,6 +56,29 @@ class TestEveryArchitecture:
             tuned = by_answer(transformers("token_losses.py", job, chats, models / name, export))
             assert difference(recorded(job), tuned) < TOLERANCE
             assert difference(recorded(job), untrained(name)) > 5 * TOLERANCE  # It has learnt.
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "release"),
+    [
+        *((name, "sft", "0.8") for name in TINY_MODELS),
+        *((name, "sft", "0.6") for name in ("deepseek_v3", "nemotron_3", "qwen3_5_moe")),
+        ("qwen3_moe", "lora", "0.8"),
+        ("llama", "lora", "0.6"),
+    ],
+)
+def test_a_run_resumes_in_a_pipeline(launch, engines, models, data, tmp_path, release, task, name):
+    words = fine_tuning(name, task, models / name, data, release)
+    words = [word for word in words if word not in ("--export", "tuned")]
+    words += ["--epochs", 3, "optimizer.lr=3e-3", "validation.eval_iters=0"]
+    run = launch(*words, "checkpoint.save_interval=1", "--checkpoint-dir", tmp_path / "run")
+    unbroken = engines(release).start(run).losses
+
+    from_step_1 = ["+checkpoint.ckpt_step=1", f"checkpoint.save={tmp_path / 'moved'}"]
+    moved = launch(run, "--gpus", 2, f"{PP}=2", *from_step_1, out="moved-job")
+    resumed = engines(release).start(moved)
+    assert resumed.losses == pytest.approx({2: unbroken[2], 3: unbroken[3]}, abs=0.05)
+    assert "other settings" not in resumed.log
 
 
 def test_a_wrong_mask_or_a_wrong_rope_would_fail(launch, engine, untrained, models, data):

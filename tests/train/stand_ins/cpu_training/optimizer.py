@@ -64,7 +64,9 @@ class FusedAdam(torch.optim.Optimizer):
             indices, (p for group in self.param_groups for p in group["params"]), strict=False
         ):
             if index in saved["state"]:
-                self.state[p] = dict(saved["state"][index])
+                state = saved["state"][index]
+                moments = {name: state[name].float() for name in ("exp_avg", "exp_avg_sq")}
+                self.state[p] = state | moments
 
     @torch.no_grad()
     def step(self):

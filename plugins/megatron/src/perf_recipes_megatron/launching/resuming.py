@@ -87,8 +87,11 @@ def _retention(config: ConfigContainer) -> Iterator[str]:
 
 
 def _format(config: ConfigContainer) -> Iterator[str]:
-    if job_layouts.has_whole_buffers(_by_key(config)):
+    settings = _by_key(config)
+    if job_layouts.has_whole_buffers(settings):
         yield "Only this TP, PP and EP can resume the run's checkpoints, on any number of GPUs."
+    elif not settings[job_layouts.RESHARDS]:
+        yield "With this optimizer, resuming under another TP, PP or EP is untested."
 
 
 def resume_obstacles(run: ConfigContainer, moved: ConfigContainer) -> list[str]:

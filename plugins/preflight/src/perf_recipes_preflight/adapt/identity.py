@@ -4,6 +4,7 @@ from typing import Any
 
 from perf_recipes import ConfigContainer
 from perf_recipes_preflight.layout import KEYS
+from perf_recipes_preflight.rules.optimizer import keeps_remainders
 from perf_recipes_preflight.switches.judging import known_switches
 
 # Any setting that is neither here nor part of a speed switch counts as changing the training.
@@ -26,7 +27,7 @@ _SWITCHES_THAT_STAY = (
     "model.moe_router_force_load_balancing", "model.moe_expert_capacity_factor",
     "model.moe_mlp_glu_interleave_size", "optimizer.use_precision_aware_optimizer",
     "optimizer.exp_avg_dtype", "optimizer.exp_avg_sq_dtype", "optimizer.main_params_dtype",
-    "optimizer.optimizer_cpu_offload",
+    "optimizer.optimizer_cpu_offload", "+optimizer.store_param_remainders",
 )  # fmt: skip
 _OF_THE_TRAINING = ("global_batch", "seq_length", "pattern")
 
@@ -52,17 +53,14 @@ def training_of(config: ConfigContainer) -> dict[str, Any]:
 
 
 def can_reshard(config: ConfigContainer) -> bool:
-    """Return whether the engine is known to save this optimizer's state for any layout.
-
-    That format holds all state in FP32, which a precision-aware optimizer may refuse to load.
-    """
+    """Return whether the engine is known to save this optimizer's state for any layout."""
     optimizer = config.optimizer
     shards = config.model.tensor_parallel_num_weight_shards
     has_weight_shards = shards not in (None, config.model.tensor_model_parallel_size)
     return (
         optimizer.use_distributed_optimizer
         and optimizer.optimizer in (None, "adam")
-        and not (optimizer.use_precision_aware_optimizer or optimizer.optimizer_cpu_offload)
+        and not (keeps_remainders(config) or optimizer.optimizer_cpu_offload)
         and not (config.ddp.use_megatron_fsdp or has_weight_shards)
         and not config.passthrough.get("model.moe_single_grouped_weight")
     )

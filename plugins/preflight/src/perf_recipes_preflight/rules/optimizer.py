@@ -5,6 +5,7 @@ from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.rulebook import Finding, error, warning
 
 RETAIN_INTERVAL = "checkpoint.save_retain_interval"
+_REMAINDERS = "optimizer.store_param_remainders"
 _STATE_DTYPES = ("main_params_dtype", "main_grads_dtype", "exp_avg_dtype", "exp_avg_sq_dtype")
 
 
@@ -91,6 +92,26 @@ def checkpoint_format(cfg: ConfigContainer, layout: Layout) -> Finding | None:
         f"checkpoints {'with' if cfg.ddp.use_megatron_fsdp else 'without'} FSDP cannot have the "
         f"{checkpoint.ckpt_format} format.",
         {"checkpoint.ckpt_format": needed},
+    )
+
+
+def keeps_remainders(cfg: ConfigContainer) -> bool:
+    """Return whether Transformer Engine keeps the main weights, as the 16 bits that BF16 lacks."""
+    optimizer = cfg.optimizer
+    keeps_the_weights = optimizer.use_precision_aware_optimizer and (
+        optimizer.main_params_dtype != "float32" or cfg.mixed_precision.fp8_recipe == "delayed"
+    )
+    return keeps_the_weights and cfg.passthrough.get(_REMAINDERS) is not False
+
+
+@error
+def unloadable_checkpoints(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """The format for any layout saves in FP32, which main weights in 16 bits cannot load."""
+    if not (cfg.checkpoint.dist_ckpt_optim_fully_reshardable and keeps_remainders(cfg)):
+        return None
+    return Finding(
+        "the precision-aware optimizer could not load these checkpoints again.",
+        {"checkpoint.dist_ckpt_optim_fully_reshardable": False},
     )
 
 
