@@ -9,8 +9,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from launching import IMAGE, manifest, record
+import perf_recipes_megatron
+from launching import IMAGE, manifest, record, stand_in
+from perf_recipes import RecipeError
 from perf_recipes_megatron.in_job import job_attempt, job_flight_recorder, job_host
+from reference import EP, PP, QWEN_30B, VP
 
 SLURM = {"SLURM_PROCID": "8", "SLURM_LOCALID": "0", "SLURM_NTASKS": "16", "SLURMD_NODENAME": "gb7"}
 PACKAGES = {
@@ -95,3 +98,46 @@ def test_a_pod_knows_its_node_and_dumps_onto_a_volume_or_says_that_it_cannot(lau
     assert "lost with the pod" in said
     launch("--launcher", "kubeflow", "--container", IMAGE, "--mount", "claim:/shared", "--force")
     assert record()["outputs"] == "/shared/perf-recipes-cache"
+
+
+@pytest.mark.parametrize(
+    ("words", "steps", "ranks"),
+    [
+        ([], (11, 13), [0, 15]),
+        (["train.train_iters=3", f"{EP}=2", f"{PP}=8", f"{VP}=2"], (2, 3), [0, 4, 8, 14]),
+        (["--rehearse"], (8, 10), [0]),
+    ],
+)  # fmt: skip
+def test_the_record_says_what_is_traced(launch, words, steps, ranks):
+    result = launch("--trace", "torch", *words)
+    assert result.exit_code == 0, result.stderr
+    first, last = steps
+    expected = {"tool": "torch", "first_step": first, "last_step": last, "ranks": ranks}
+    assert record()["trace"] == expected
+
+
+def test_a_trace_that_cannot_be_made_is_refused(launch):
+    assert (
+        "lost with the pod"
+        in launch("--trace=torch", "--launcher=kubeflow", "--container=x").stderr
+    )
+    assert "two profilers" in launch("--trace=torch", "+profiling.use_nsys_profiler=true").stderr
+    with pytest.raises(RecipeError, match="trace must be nsys or torch"):
+        perf_recipes_megatron.launch(QWEN_30B, "job", trace="perf")
+
+
+def test_a_traced_rank_runs_under_nsys_or_says_that_there_is_none(cli, monkeypatch, tmp_path):
+    def start(rank):
+        place = {"SLURM_JOB_ID": "7", "SLURM_PROCID": rank, "PATH": str(tmp_path / "bin")}
+        command = [sys.executable, "100%/train.py", "--keep-env"]
+        return subprocess.run(command, env=SLURM | place, capture_output=True, text=True)
+
+    perf_recipes_megatron.launch(QWEN_30B, "100%", trace="nsys", mock_tokenizer=True)
+    assert "cannot start. error: --trace nsys: there is no nsys" in start("0").stderr
+    stand_in(monkeypatch, "nsys", 'echo "nsys $*"; shift 8; exec "$@"')
+    command, attempt, *_ = start("0").stdout.splitlines()
+    assert "--capture-range=cudaProfilerApi" in command
+    assert f"-o {tmp_path}/100%%/traces/7.0/rank_0 {sys.executable} " in command
+    assert command.endswith("/train.py --keep-env")
+    assert attempt.startswith("perf-recipes: attempt")
+    assert start("8").stdout.startswith("perf-recipes: attempt")

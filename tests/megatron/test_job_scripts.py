@@ -3,10 +3,13 @@
 import json
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import click
 import pytest
+import yaml
+from kubeflow_trainer_api import models
 
 from launching import IMAGE, directives, manifest, profile, record, run_with_stand_ins, stand_in
 from perf_recipes import load
@@ -98,12 +101,12 @@ def test_a_container_gets_no_home_folder_and_binding_can_be_turned_off(launch):
 
 
 @pytest.mark.parametrize(
-    ("time", "minutes"),
+    ("limit", "minutes"),
     [("90", 90), ("5:01", 6), ("1:02:03", 63), ("2-3", 3060), ("1-0:30", 1470), ("1-1:1:1", 1502),
      ("0", None), ("unlimited", None)],
 )  # fmt: skip
-def test_a_time_limit_is_read_as_slurm_reads_it(time, minutes):
-    assert minutes_of(time) == minutes
+def test_a_time_limit_is_read_as_slurm_reads_it(limit, minutes):
+    assert minutes_of(limit) == minutes
 
 
 def test_the_last_time_among_the_extra_options_is_the_limit(launch):
@@ -233,3 +236,54 @@ def test_part_of_a_node_asks_for_its_share(launch, monkeypatch, sinfo, words, ex
     assert [line for line in directives() if line.startswith(("--cpus", "--mem"))] == expected
     arguments, _ = run_with_stand_ins("job/job.sbatch")
     assert [word for word in arguments if word.startswith("--cpus")] == expected[:-1]
+
+
+def test_pods_on_nvlink_racks_claim_a_compute_domain_or_are_warned(launch):
+    recipe = "llama3_70b_pretrain_64gpu_gb200_fp8cs"
+    assert "Give --compute-domain" in launch(*KUBEFLOW, recipe=recipe).stderr
+    assert "ComputeDomain" not in launch(*KUBEFLOW, "--force").stderr
+    launch(*KUBEFLOW, "--compute-domain", "--force", recipe=recipe)
+    _, domain, runtime = yaml.safe_load_all(Path("job/configmap.yaml").read_text())
+    assert domain["spec"]["numNodes"] == 16
+    assert models.TrainerV1alpha1TrainingRuntime.from_dict(runtime).to_dict() == runtime
+    reference = {"name": runtime["metadata"]["name"], "kind": "TrainingRuntime"}
+    assert manifest()["spec"]["runtimeRef"] == reference
+    (node,) = runtime["spec"]["template"]["spec"]["replicatedJobs"]
+    spec = node["template"]["spec"]["template"]["spec"]
+    (claim,) = spec["resourceClaims"]
+    template = domain["spec"]["channel"]["resourceClaimTemplate"]["name"]
+    assert claim["resourceClaimTemplateName"] == template
+    resources = {"limits": {"nvidia.com/gpu": 4}, "claims": [{"name": claim["name"]}]}
+    assert spec["containers"][0]["resources"] == resources
+
+
+def test_a_train_job_is_deleted_before_it_is_applied_for_an_export(launch):
+    launch(*KUBEFLOW, *DATA, "--mount", "results:/data", "--export", "/data/hf")
+    assert "delete -f trainjob.yaml && kubectl apply" in record()["export"]["command"]
+
+
+def test_torchrun_on_one_node_takes_a_free_port_unless_given_one(launch):
+    launch("--launcher", "torchrun", recipe=LLAMA_8B)
+    assert "--rdzv-endpoint=127.0.0.1:0" in run_with_stand_ins("job/run.sh")[0]
+    assert "--master-port=1234" in run_with_stand_ins("job/run.sh", MASTER_PORT="1234")[0]
+
+
+def test_a_tilde_that_the_shell_has_left_is_the_home_folder(launch, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    launch("--container=~/n.sqsh", "--mount=~/data:ro", "--cache-dir=~/cache")
+    assert "--container-image=/home/me/n.sqsh" in run_with_stand_ins("job/job.sbatch")[0]
+    assert "/home/me/data:/home/me/data:ro" in Path("job/job.sbatch").read_text()
+    assert record()["cache"] == "/home/me/cache"
+
+
+@pytest.mark.parametrize("has_digests", [True, False])
+def test_force_keeps_an_edited_script_and_says_so(launch, has_digests):
+    launch()
+    assert "edited" not in launch("--force", "--time", 5).stderr
+    Path("job/job.sbatch").write_text(edited := Path("job/job.sbatch").read_text() + "# mine\n")
+    if not has_digests:
+        Path("job/.launch.files").unlink()
+        os.utime("job/job.sbatch", (time.time() + 60,) * 2)
+    assert "job.sbatch was edited" in launch("--force").stderr
+    assert [path.read_text() for path in Path("job").glob("*.edited.*")] == [edited]
+    assert "edited" not in launch("--force").stderr

@@ -35,6 +35,7 @@ def raised(exception, prefix="[rank5]: "):
 
 TRANSIENT = {
     "a killed rank": ([KILLED, *raised(RESET, " 0: "), f"{CANCELLED} ***"], "n1"),
+    "a rank that a peer missed first": ([*raised(RESET, " 0: "), KILLED], "n1"),
     "a time-out": ([f" 2: {TIME_OUT}", "srun: error: n0: task 2: Aborted", KILLED], None),
     "a reset": ([*raised(RESET, " 0: [rank0]: "), "srun: error: n0: task 0: Exited with exit code 1"], None),
     "InfiniBand": ([INFINIBAND, *raised("torch.distributed.DistBackendError: ncclRemoteError")], None),

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         job_export,
         job_feeding,
         job_flight_recorder,
+        job_helpers,
         job_hf_weights,
         job_host,
         job_inputs,
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
         job_resuming,
         job_rows,
         job_saving,
+        job_trace,
         job_weights,
     )
 else:
@@ -42,6 +44,7 @@ else:
     import job_export
     import job_feeding
     import job_flight_recorder
+    import job_helpers
     import job_hf_weights
     import job_host
     import job_inputs
@@ -49,6 +52,7 @@ else:
     import job_resuming
     import job_rows
     import job_saving
+    import job_trace
     import job_weights
 
 FOLDER = Path(__file__).resolve().parent
@@ -71,6 +75,10 @@ def main() -> None:
         print(f"The job's downloads are in {os.environ['HF_HOME']}, and it needs no network.")
         return
     take_rank(settings["cluster"]["num_gpus"], arguments.dry_run)
+    if arguments.export:
+        job["trace"] = None
+    if not arguments.dry_run:
+        job_trace.restart_under_nsys(job)
     is_first_rank, is_first_on_node = os.environ["RANK"] == "0", os.environ["LOCAL_RANK"] == "0"
     if is_first_on_node:  # Each node has its own view of the files.
         print(attempt_line(job, arguments), flush=True)
@@ -110,7 +118,10 @@ def main() -> None:
         if job["reshards_if_it_can"]:
             callbacks = job_saving.reshard_only_with_room(callbacks)
         try:
-            with orderly_stop(settings, job["unfinished_file"] if is_first_rank else None):
+            with (
+                orderly_stop(settings, job["unfinished_file"] if is_first_rank else None),
+                job_trace.tracing(job, callbacks) as callbacks,
+            ):
                 train(config, forward_step, callbacks=callbacks)
         except job_export.ExportError as error:
             sys.exit(str(error))
@@ -236,6 +247,7 @@ def input_problems(job: Any, *, exports_alone: bool) -> Iterator[str]:
     yield from job_hf_weights.problems(weights, job["weights_need"], installed_release(job))
     yield from job_saving.async_problems(settings, installed_release(job))
     yield from export_problems(job, exports_alone=exports_alone)
+    yield from job_trace.problems(job)
     logger = settings["logger"]
     yield from job_inputs.folder_problems("logger.tensorboard_dir", logger["tensorboard_dir"])
     if logger["wandb_project"] and not importlib.util.find_spec("wandb"):
@@ -334,3 +346,5 @@ def load(path: str) -> Any:
 
 if __name__ == "__main__":
     main()
+elif __name__ == "__mp_main__":  # The name of this module in a process that a rank spawns.
+    job_helpers.end_only_with_the_rank()

@@ -9,6 +9,7 @@ import yaml
 from perf_recipes import RecipeError, hookimpl
 from perf_recipes_megatron.hookspecs import Launcher, ProfileKey
 from perf_recipes_megatron.in_job.job_host import NODE_NAME_VARIABLE
+from perf_recipes_megatron.launchers import compute_domain
 from perf_recipes_megatron.launching.job import Job
 
 _JOB_MOUNT = "/perf-recipes"
@@ -18,11 +19,10 @@ _LONGEST_NAME = 49
 _GPU_RESOURCE = "nvidia.com/gpu"
 _QUANTITY = re.compile(r"\d+(\.\d+)?(m|[kMGTPE]|[KMGTPE]i)?", re.ASCII)
 _SECONDS_TO_SAVE = 900
+_DEFAULT_RUNTIME = "torch-distributed"
 
 _KEYS = (
-    ProfileKey(
-        "runtime", "Use this training runtime.", default="torch-distributed", metavar="NAME"
-    ),
+    ProfileKey("runtime", "Use this training runtime.", default=_DEFAULT_RUNTIME, metavar="NAME"),
     ProfileKey("namespace", "Create the job in this Kubernetes namespace.", metavar="NAME"),
     ProfileKey(
         "secret",
@@ -47,6 +47,11 @@ _KEYS = (
         flag="--pull-secret",
         metavar="NAME",
     ),
+    ProfileKey(
+        "compute_domain",
+        "Ask NVIDIA's DRA driver for NVLink between nodes, in a training runtime of the job's own.",
+        bool,
+    ),
 )
 
 
@@ -58,7 +63,10 @@ def perf_recipes_launchers() -> list[Launcher]:
         files=_files,
         file_names=["trainjob.yaml", "configmap.yaml"],
         start_command="kubectl apply -f configmap.yaml -f trainjob.yaml",
-        export_command="add --export to the args in trainjob.yaml, and apply it again",
+        export_command=(  # A TrainJob cannot be changed once it exists.
+            "add --export to the args in trainjob.yaml, then run "
+            "`kubectl delete -f trainjob.yaml && kubectl apply -f trainjob.yaml`"
+        ),
         keys=_KEYS,
         notices=_notices,
         starts_container=True,
@@ -76,6 +84,15 @@ def _notices(job: Job) -> Iterator[str]:
             "The pods ask only for GPUs, so they may get no fast network. Name its devices, as in "
             "--resource vpc.amazonaws.com/efa=32 or --resource rdma/hca_shared_devices_a=1."
         )
+    if _has_nvlink_between_nodes(job) and not job.site["compute_domain"]:
+        yield (
+            "warning: under NVIDIA's DRA driver, pods have NVLink between nodes only in a "
+            "ComputeDomain. Give --compute-domain, unless your --runtime claims one."
+        )
+
+
+def _has_nvlink_between_nodes(job: Job) -> bool:
+    return job.num_nodes > 1 and job.config.cluster.hardware.has_multi_node_nvlink
 
 
 def _files(job: Job) -> dict[str, str]:
@@ -93,23 +110,33 @@ def _files(job: Job) -> dict[str, str]:
     metadata = {"name": name}
     if site["namespace"]:
         metadata["namespace"] = site["namespace"]
-    config_map = {
+    config_map: dict[str, Any] = {
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": metadata,
         "data": job.shared_files(),
     }
+    trainer, runtime, prerequisites = _trainer(job), {"name": site["runtime"]}, [config_map]
+    if site["compute_domain"] and _has_nvlink_between_nodes(job):
+        if site["runtime"] != _DEFAULT_RUNTIME:
+            raise RecipeError("--compute-domain brings its own runtime, so it takes no --runtime")
+        runtime = {"name": name, "kind": "TrainingRuntime"}
+        # The TrainJob's resources would replace the runtime's, and its claim with them.
+        prerequisites += compute_domain.manifests(metadata, job, trainer.pop("resourcesPerNode"))
     train_job = {
         "apiVersion": "trainer.kubeflow.org/v1alpha1",
         "kind": "TrainJob",
         "metadata": metadata,
         "spec": {
-            "runtimeRef": {"name": site["runtime"]},
-            "trainer": _trainer(job),
+            "runtimeRef": runtime,
+            "trainer": trainer,
             "runtimePatches": [_pod_patch(job, name)],
         },
     }
-    return {"configmap.yaml": _dump(config_map), "trainjob.yaml": _dump(train_job)}
+    return {
+        "configmap.yaml": "---\n".join(map(_dump, prerequisites)),
+        "trainjob.yaml": _dump(train_job),
+    }
 
 
 def _name(job: Job) -> str:

@@ -9,19 +9,20 @@ from typing import Any
 
 import attrs
 
-from perf_recipes import ConfigContainer, RecipeError, convert, nearest, registry
+from perf_recipes import ConfigContainer, RecipeError, convert, nearest, one_of, registry
 from perf_recipes_cli import ConfigRequest
 from perf_recipes_megatron.launching.installed import Launchers, installed_launchers
 from perf_recipes_megatron.launching.result import Launched
 from perf_recipes_megatron.launching.site_reading import key_types, read_site
 from perf_recipes_megatron.launching.submitting import require_submit_command, submit_job
+from perf_recipes_megatron.launching.tracing import TRACE_TOOLS
 from perf_recipes_megatron.launching.writing import JobRequest
 
 PathLike = str | os.PathLike[str]
 
 _KEYWORDS = (
     "out", "cluster", "profiles", "rehearse", "export", "merge", "submit", "force",
-    "mock_tokenizer", "trust_remote_code",
+    "mock_tokenizer", "trust_remote_code", "trace",
 )  # fmt: skip
 # Options of the command that are not keywords, and what takes the place of each.
 _IN_PLACE_OF = {
@@ -50,6 +51,7 @@ def launch(
     force: bool = False,
     mock_tokenizer: bool = False,
     trust_remote_code: bool = False,
+    trace: str | None = None,
     **keys: Any,
 ) -> Launched:
     """Check a config and write its job folder `out`, as `perf-recipes launch` does.
@@ -65,6 +67,7 @@ def launch(
     - `force`: replace the job's files in a folder that is not empty.
     - `mock_tokenizer`: download no tokenizer. Only for mock data.
     - `trust_remote_code`: let the job run the code in a model's or tokenizer's folder.
+    - `trace`: "nsys" or "torch", to record a few steps with that tool.
 
     Nothing is printed: read the result's `warnings` and `notices`. ConfigError is raised for a
     config that cannot run, and RecipeError for any other refusal. Nothing is then written, unless
@@ -84,6 +87,9 @@ def launch(
         None if profiles is None else Path(_path("profiles", profiles)),
         _checked_keys(keys, launchers),
     )
+    if trace not in (None, *TRACE_TOOLS):
+        raise RecipeError(f"trace must be {one_of(TRACE_TOOLS)}, not {trace!r}")
+    site = attrs.evolve(site, trace=trace)
     if convert("submit", bool, submit):
         require_submit_command(site.launcher, launchers)
     job_request = JobRequest(
@@ -98,10 +104,10 @@ def launch(
         trust_remote_code=convert("trust_remote_code", bool, trust_remote_code),
     )
     try:
-        # Adapting a config prints notes for a command's user. Here they become notices.
+        # These steps print notes for a command's user. Here they become notices.
         with contextlib.redirect_stderr(io.StringIO()) as notes:
             resolved = job_request.resolve(site.applied_to(request), given_config)
-        job, launched = job_request.write(resolved.config, resolved.opened)
+            job, launched = job_request.write(resolved.config, resolved.opened)
         notices = [*notes.getvalue().splitlines(), *launched.notices]
         if not submit:
             return attrs.evolve(launched, notices=notices)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import attrs
 import click
 
 from perf_recipes import RecipeError
@@ -19,6 +20,7 @@ from perf_recipes_cli import (
 from perf_recipes_megatron.launching.installed import Launchers
 from perf_recipes_megatron.launching.options import JOB, site_options
 from perf_recipes_megatron.launching.submitting import submit_job
+from perf_recipes_megatron.launching.tracing import TRACE_TOOLS
 from perf_recipes_megatron.launching.writing import JobRequest
 
 
@@ -50,9 +52,16 @@ def make_launch_command(launchers: Launchers) -> click.Command:
         is_flag=True,
         help="With --export, merge the adapter into the model, and export the whole model.",
     )
+    @option(
+        "--trace",
+        group=JOB,
+        type=click.Choice(TRACE_TOOLS),
+        help="Record a few steps with Nsight Systems or PyTorch's profiler, into traces/.",
+    )
     @site_options(launchers)
     def launch(request: ConfigRequest, as_json: bool, submit: bool, **options: Any) -> None:
         """Check a config, and write a job folder for your cluster's launcher."""
+        options["site"] = attrs.evolve(options["site"], trace=options.pop("trace"))
         _launch(request, JobRequest(launchers=launchers, **options), submit=submit, as_json=as_json)
 
     return launch

@@ -1,6 +1,7 @@
 """Writing a job folder whole, or not at all."""
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ from typing import Any
 import filelock
 
 from perf_recipes import ConfigContainer, RecipeError, dumps
+from perf_recipes_cli import output
 from perf_recipes_megatron.launching.installed import Launchers
 from perf_recipes_megatron.launching.job import (
     FULL_CONFIG_FILE,
@@ -18,7 +20,12 @@ from perf_recipes_megatron.launching.job import (
     digest,
     is_shared_name,
 )
-from perf_recipes_megatron.launching.ownership import forget_files, our_files, record_files
+from perf_recipes_megatron.launching.ownership import (
+    edited_files,
+    forget_files,
+    our_files,
+    record_files,
+)
 
 _LOCK = ".launch.lock"
 _DRAFT = ".launch.draft"
@@ -34,7 +41,9 @@ def write_folder(out: Path, files: dict[str, str], launchers: Launchers, *, forc
         with filelock.FileLock(target / _LOCK):
             require_room(out, files, launchers, force=force)
             try:
-                _replace_job(target, files, our_files(target, launchers.usable.values()))
+                ours = our_files(target, launchers.usable.values())
+                _keep_edits(out, ours)
+                _replace_job(target, files, ours)
             except BaseException:
                 with contextlib.suppress(OSError):
                     (target / _LOCK).unlink()
@@ -77,6 +86,16 @@ def logs_of_other_configs(out: Path, config: ConfigContainer) -> dict[str, int]:
     return {log.name: log.stat().st_size for log in (out / LOG_FOLDER).glob("*") if log.is_file()}
 
 
+def _keep_edits(folder: Path, ours: set[str]) -> None:
+    for name in edited_files(folder, ours):
+        copies = (folder / f"{name}.edited.{number}" for number in itertools.count(1))
+        copy = next(path for path in copies if not os.path.lexists(path))
+        shutil.copyfile(folder / name, copy)
+        output.say(
+            f"warning: {name} was edited, and the new job lacks the edit. It is kept in {copy}."
+        )
+
+
 def _replace_job(target: Path, files: dict[str, str], ours: set[str]) -> None:
     """The files that start a job are the first to go and the last to come.
 
@@ -98,7 +117,7 @@ def _replace_job(target: Path, files: dict[str, str], ours: set[str]) -> None:
                 (new / name).chmod((new / name).stat().st_mode | 0o111)
         for name in ours:
             shutil.copy2(target / name, old / name, follow_symlinks=False)
-        record_files(target, {*ours, *files})
+        record_files(target, {*ours, *files}, {})
         for name in sorted(stale):
             touched.append(name)
             (target / name).unlink()
@@ -106,7 +125,7 @@ def _replace_job(target: Path, files: dict[str, str], ours: set[str]) -> None:
             touched.append(name)
             (new / name).replace(target / name)
         (target / LOG_FOLDER).mkdir(exist_ok=True)
-        record_files(target, {*(ours - stale), *files})
+        record_files(target, {*(ours - stale), *files}, files)
     except BaseException:
         for name in dict.fromkeys(reversed(touched)):
             if name in ours:

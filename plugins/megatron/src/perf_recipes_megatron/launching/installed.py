@@ -19,7 +19,7 @@ from perf_recipes_megatron.launching.site import SharedKeys
 _COMMAND_WORDS = (
     "cluster", "config", "export", "force", "help", "launcher", "merge", "mock_tokenizer", "mount",
     "no_container", "no_resubmit", "out", "profile", "profiles", "rehearse", "request", "site",
-    "submit", "top", "trust_remote_code",
+    "submit", "top", "trace", "trust_remote_code",
 )  # fmt: skip
 
 

@@ -18,6 +18,7 @@ from perf_recipes_megatron.launching.downloads import downloads_of
 from perf_recipes_megatron.launching.mounts import Mount
 from perf_recipes_megatron.launching.site import Site
 from perf_recipes_megatron.launching.stopping import with_timely_stop
+from perf_recipes_megatron.launching.tracing import trace_record
 from perf_recipes_megatron.translate.hugging_face import exported_values, hf_shape, weights_need
 from perf_recipes_preflight import Layout, Problem, training_of
 
@@ -199,6 +200,7 @@ class Job:
             "weights_need": weights_need(real_config, is_trusted=self.trust_remote_code),
             "trust_remote_code": self.trust_remote_code,
             "batch_limits": batch_limits(self.config),
+            "trace": trace_record(self.config, site.trace) if site.trace else None,
             "export": self._export_record(),
             "training": training_of(self.config),
             "reshards_if_it_can": reshards_by_default(self.config),

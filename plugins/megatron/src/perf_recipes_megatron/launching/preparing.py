@@ -13,6 +13,7 @@ from perf_recipes_megatron.launching.job import Job, default_name
 from perf_recipes_megatron.launching.secrets import refuse_secrets
 from perf_recipes_megatron.launching.site import Site
 from perf_recipes_megatron.launching.stopping import with_timely_stop
+from perf_recipes_megatron.launching.tracing import refuse_untraceable
 from perf_recipes_megatron.launching.variables import check_variables
 from perf_recipes_preflight import ConfigError, check_memory, require_no_errors
 
@@ -57,7 +58,7 @@ def prepare_job(
     if export is not None:
         refuse_unexportable(config, merge=merge)
         export = export_folder(config, site, folder, export)
-    return Job(
+    job = Job(
         config=config,
         site=site,
         folder=folder,
@@ -67,6 +68,9 @@ def prepare_job(
         merge=merge,
         trust_remote_code=trust_remote_code,
     )
+    if site.trace:
+        refuse_untraceable(config, job.outputs)
+    return job
 
 
 def use_mock_tokenizer(config: ConfigContainer) -> None:

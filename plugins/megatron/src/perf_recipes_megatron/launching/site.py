@@ -55,6 +55,8 @@ class Site(SharedKeys):
     """The keys of all installed launchers, by name."""
     launcher_values: dict[str, Any]
     """The values that were given for those keys."""
+    trace: str | None = None
+    """The tool that records a few steps: "nsys" or "torch". train.py starts it."""
 
     def __getitem__(self, name: str) -> Any:
         if name in self.launcher_values:

@@ -1,5 +1,6 @@
 """Making a Site from a cluster profile and from the keys that are given beside it."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, get_origin
 
@@ -9,6 +10,8 @@ from perf_recipes import RecipeError, one_of
 from perf_recipes_cli import read_profile
 from perf_recipes_megatron.launching.installed import Launchers
 from perf_recipes_megatron.launching.site import SharedKeys, Site
+
+_PATH_KEYS = ("container", "python", "job_dir", "cache_dir")
 
 
 def key_types(launchers: Launchers) -> dict[str, Any]:
@@ -30,7 +33,7 @@ def read_site(
     settings = read_profile(SharedKeys, cluster, profiles, types=key_types(launchers))
     if given.get("container"):  # The profile's release is that of the profile's image.
         settings.pop("engine", None)
-    for name, value in given.items():
+    for name, value in _with_home(given).items():
         if isinstance(value, list):
             settings[name] = [*settings.get(name, []), *value]
         elif isinstance(value, dict):
@@ -53,3 +56,18 @@ def read_site(
         if name in keys and value not in (None, [], {})
     }
     return Site(launcher=launcher, launcher_keys=keys, launcher_values=values, **shared)
+
+
+def _with_home(given: dict[str, Any]) -> dict[str, Any]:
+    """Spell out ~ in paths. A shell leaves it in --container=~/x, and Python always does."""
+    expanded = dict(given)
+    for name in _PATH_KEYS:
+        if given.get(name):
+            expanded[name] = _expand_user(given[name])
+    if mounts := given.get("mounts"):
+        expanded["mounts"] = [":".join(map(_expand_user, mount.split(":"))) for mount in mounts]
+    return expanded
+
+
+def _expand_user(path: str) -> str:
+    return os.path.expanduser(path) if path.isprintable() else path  # The other is refused later.
