@@ -1,12 +1,17 @@
 """A real Slurm of two nodes. Needs root, and a network namespace that has only loopback."""
 
+import os
 import shutil
 import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
+
+import container
+from reference import ROOT
 
 NODES = ("127.0.0.1", "127.0.0.2")
 CONFIGURATION = """\
@@ -98,3 +103,33 @@ def slurm(loopback):
                 daemon.terminate()
                 daemon.wait(30)
             shutil.rmtree(folder)
+
+
+class Image(NamedTuple):
+    path: Path
+    mounts: list[str]
+    """The options that lend it this machine's programs, the engines and the tests."""
+    options: list[str]
+    """The words with which a job runs in it, on the engine's Python."""
+
+
+@pytest.fixture(scope="session")
+def thin_image(tmp_path_factory):
+    """A real .sif with no programs: it borrows this machine's. It sets NOTE and CPATH."""
+    assert shutil.which("apptainer"), "install Apptainer as .ci/run does"
+    folder = tmp_path_factory.mktemp("image")
+    root, image = folder / "root", folder / "thin.sif"
+    for name in ("usr", "etc", "tmp", ".singularity.d/env"):
+        (root / name).mkdir(parents=True)
+    for name in ("etc/passwd", "etc/group"):
+        (root / name).touch()
+    for name in ("bin", "lib", "lib64", "sbin"):
+        (root / name).symlink_to(f"usr/{name}")
+    variables = "export NOTE=of-the-image CPATH=of-the-image\n"
+    (root / ".singularity.d/env/91-environment.sh").write_text(variables)
+    subprocess.run(["apptainer", "--silent", "build", image, root], check=True)
+    engines = Path(os.environ["PERF_RECIPES_ENGINE"])
+    borrowed = ("/usr", "/etc/alternatives", "/etc/ld.so.cache", engines, ROOT / "tests")
+    mounts = [f"--mount={path}:ro" for path in borrowed]
+    python = engines / container.bridge_version() / "bin/python"
+    return Image(image, mounts, [f"--container={image}", f"--python={python}", *mounts])

@@ -1,1 +1,1 @@
-from two_nodes import loopback, slurm  # noqa: F401
+from two_nodes import loopback, slurm, thin_image  # noqa: F401

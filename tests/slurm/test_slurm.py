@@ -2,13 +2,14 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
 import container
 from perf_recipes import registry
-from reference import CP, LLAMA_8B, QWEN_30B
+from reference import CP, EP, LLAMA_8B, QWEN_30B
 from two_nodes import NODES, output_of
 
 
@@ -148,3 +149,30 @@ def test_a_job_that_slurm_requeues_for_a_failed_node_goes_on(resubmitted):
             output_of("scontrol", "update", f"NodeName={node}", "State=RESUME")
     assert log.count("perf-recipes: resubmit: ") == 1
     assert "JobState=COMPLETED" in record
+
+
+@pytest.mark.parametrize("folder", ["a b,'c' \"d\" $(touch pwned) #e=f", "back\\slash"])
+def test_users_text_stays_text_under_apptainer(submit, thin_image, tmp_path, monkeypatch, folder):
+    text = f"{container.AWKWARD_TEXT},a=b"
+    shared = tmp_path / text
+    shared.mkdir()
+    image = shutil.copy(thin_image.path, shared)
+    (shared / "show").write_text(
+        '#!/bin/sh\nprintf "%s|" "$NOTE" "$CPATH" "$PWD" "$0" "$SLURM_PROCID"\n'
+        'touch ~/mine && ! touch "$0" 2>/dev/null && echo "home is $HOME"\n'
+    )
+    (shared / "show").chmod(0o755)
+    monkeypatch.setenv("CPATH", secret := f"secret {text}")
+    _, log = submit(
+        *thin_image.mounts, "--container", image, "--out", folder, "--env", f"NOTE={text}",
+        "--pass-env", "CPATH", "--mount", f"{shared}:/in/{text}:ro", "--python", f"/in/{text}/show",
+        "--gpus", 8, "--gpus-per-node", 4, f"{EP}=4",
+    )  # fmt: skip
+    for rank in range(8):
+        assert (
+            f"{text}|{secret}|{tmp_path / folder}|/in/{text}/show|{rank}|home is /home/job" in log
+        )
+    homes = (tmp_path / folder).glob("cache/home/*/mine")
+    assert {path.parent.name for path in homes} == set(NODES)
+    assert secret not in (tmp_path / folder / "container.sh").read_text()
+    assert not list(tmp_path.rglob("pwned"))

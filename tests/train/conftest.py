@@ -13,7 +13,7 @@ import pytest
 import container
 from answer_losses import by_answer, rows_for
 from tiny_models import TINY_MODELS
-from two_nodes import loopback, slurm  # noqa: F401
+from two_nodes import loopback, slurm, thin_image  # noqa: F401
 
 HERE = Path(__file__).parent
 LONGEST_RUN_SECONDS = 900

@@ -30,9 +30,9 @@ def pre_empted(slurm, cli, data, monkeypatch):
     for name, value in container.environment(container.TRAINING).items():
         monkeypatch.setenv(name, value)
 
-    def submit(*options, disturb=pre_empt):
+    def submit(*options, disturb=pre_empt, where=("--no-container",)):
         words = [*tiny.DENSE_WITHOUT_CP, *tiny.text(data), "--steps", STEPS, "--gpus", 2]
-        words += ["--gpus-per-node", 1, "--no-container", "--time", 60, "--out", "job"]
+        words += ["--gpus-per-node", 1, *where, "--time", 60, "--out", "job"]
         result = cli("launch", *words, *options, "--submit", "--json")
         assert result.exit_code == 0, result.output
         job = json.loads(result.stdout)
@@ -100,3 +100,20 @@ def test_a_run_whose_rank_is_killed_finishes_by_itself(pre_empted, cli):
     assert log.count(f"perf-recipes: host {NODES[1]} has ranks 1-1;") == 2
     assert len(list(Path("job/logs/flight").iterdir())) == 2
     assert verdict(cli)["ok"] is True
+
+
+def test_under_apptainer_it_saves_when_warned_and_goes_on_to_trace_and_export(
+    pre_empted, thin_image, data
+):
+    def warn(job_id):
+        (number,) = re.findall(r"--signal=(\d+)@", Path("job/job.sbatch").read_text())
+        subprocess.run(["scancel", f"--signal={number}", job_id], check=True)
+
+    # Without privileges, as on most clusters, a process of the job mounts the image.
+    where = [*thin_image.options, "--mount", f"{data}:ro", "--env", "APPTAINER_USERNS=1"]
+    options = ["--resubmit", "--trace", "torch", "--export", "job/model"]
+    log = pre_empted(*options, disturb=warn, where=where)
+    assert log.count("goes back into the queue") == 1
+    assert steps_in(log) == list(range(1, STEPS + 1))
+    assert Path("job/model/config.json").exists()
+    assert list(Path("job/traces").glob("*.1/rank_1.pt.trace.json.gz"))

@@ -62,6 +62,8 @@ _FROM_SLURM = {"RANK": "SLURM_PROCID", "WORLD_SIZE": "SLURM_NTASKS", "LOCAL_RANK
 def main() -> None:
     arguments, job = parse_arguments(), read_job()
     settings = job["settings"]
+    if stop_signal := os.environ.get("PERF_RECIPES_STOP_SIGNAL"):  # It stands for SIGTERM.
+        signal.signal(int(stop_signal), lambda *_: signal.raise_signal(signal.SIGTERM))
     if job["runs_in_folder"]:
         os.chdir(FOLDER)
     # Before anything imports torch, which reads many of these only once.

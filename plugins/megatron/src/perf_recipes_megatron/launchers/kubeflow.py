@@ -9,7 +9,7 @@ import yaml
 from perf_recipes import RecipeError, hookimpl
 from perf_recipes_megatron.hookspecs import Launcher, ProfileKey
 from perf_recipes_megatron.in_job.job_host import NODE_NAME_VARIABLE
-from perf_recipes_megatron.launchers import compute_domain
+from perf_recipes_megatron.launchers import apptainer, compute_domain
 from perf_recipes_megatron.launching.job import Job
 
 _JOB_MOUNT = "/perf-recipes"
@@ -99,6 +99,11 @@ def _files(job: Job) -> dict[str, str]:
     site = job.site
     if not site.container:
         raise RecipeError("Kubeflow needs --container: a NeMo image with Megatron Bridge")
+    if apptainer.is_sif(site.container):
+        raise RecipeError(
+            "Kubernetes cannot run a .sif file: give --container an image in a registry, or use "
+            "the Slurm launcher, which runs it with Apptainer"
+        )
     for resource, amount in site["resources"].items():
         if resource == _GPU_RESOURCE:
             raise RecipeError(f"{resource} follows the config: use --gpus and --gpus-per-node")

@@ -1,4 +1,4 @@
-"""The launcher for Slurm: a batch script that runs one task on each GPU, with Pyxis if asked."""
+"""The launcher for Slurm: a batch script that runs one task on each GPU."""
 
 import math
 import os
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from perf_recipes import RecipeError, hookimpl
 from perf_recipes_megatron.hookspecs import Launcher, ProfileKey
-from perf_recipes_megatron.launchers import resubmitting, slurm_options, slurm_queries
+from perf_recipes_megatron.launchers import apptainer, resubmitting, slurm_options, slurm_queries
 from perf_recipes_megatron.launchers.scripts import render
 from perf_recipes_megatron.launching.job import LOG_FOLDER, Job
 from perf_recipes_megatron.launching.mounts import Mount
@@ -59,7 +59,7 @@ def perf_recipes_launchers() -> list[Launcher]:
         name="slurm",
         title="Slurm",
         files=_files,
-        file_names=["job.sbatch", "bind.sh", *resubmitting.FILE_NAMES],
+        file_names=["job.sbatch", "bind.sh", apptainer.SCRIPT, *resubmitting.FILE_NAMES],
         start_command="sbatch job.sbatch",
         export_command="sbatch job.sbatch --export",
         keys=_KEYS,
@@ -82,6 +82,7 @@ def _files(job: Job) -> dict[str, str]:
     if numa_nodes is not None and numa_nodes < 0:
         raise RecipeError("numa_nodes must be 0, for no binding, or more")
     binds_ranks = numa_nodes != 0
+    uses_apptainer = apptainer.is_sif(job.site.container)
     share = _share_of_node(job)
     script = render(
         "job.sbatch",
@@ -89,6 +90,7 @@ def _files(job: Job) -> dict[str, str]:
         directives=_directives(job, share),
         srun=_srun_options(job, share),
         binds_ranks=binds_ranks,
+        uses_apptainer=uses_apptainer,
         resubmits=resubmitting.resubmits(job),
     )
     files = {"job.sbatch": script}
@@ -96,6 +98,8 @@ def _files(job: Job) -> dict[str, str]:
         node_size = job.config.cluster.gpus_per_node
         gpus_per_numa_node = math.ceil(node_size / numa_nodes) if numa_nodes else None
         files["bind.sh"] = render("bind.sh", job, gpus_per_numa_node=gpus_per_numa_node)
+    if uses_apptainer:
+        files[apptainer.SCRIPT] = apptainer.script(job, _variable_names(job))
     if resubmitting.resubmits(job):
         files |= resubmitting.files(job)
     return files
@@ -153,7 +157,8 @@ def _share_of_node(job: Job) -> list[str]:
 
 def _signal(job: Job) -> str | None:
     seconds = warning_seconds(job.running_config, job.site)
-    return f"TERM@{min(seconds, _LATEST_SIGNAL_SECONDS)}" if seconds else None
+    name = apptainer.STOP_SIGNAL if apptainer.is_sif(job.site.container) else "TERM"
+    return f"{name}@{min(seconds, _LATEST_SIGNAL_SECONDS)}" if seconds else None
 
 
 def _segment(job: Job) -> int | None:
@@ -196,18 +201,22 @@ def _srun_options(job: Job, share: list[str]) -> list[str]:
     options = [f"--mpi={site['mpi']}", *on_failure, "--label"]
     if cpus := slurm_options.value_of(share, *_CPU_OPTIONS):
         options.append(f"--cpus-per-task={cpus}")  # Some releases of srun do not inherit it.
-    if site.container:
-        # An image's own variables beat exported ones, unless they are named.
-        names = [*job.environment, *job.homes, *_RENDEZVOUS_VARIABLES, *job.passed_variables]
+    if site.container and not apptainer.is_sif(site.container):
         options += [
             f"--container-image={_pyxis_image(site.container, is_copied=bool(site.job_dir))}",
             f"--container-mounts={','.join(map(_pyxis_mount, job.mounts))}",
             f"--container-workdir={job.folder}",
-            f"--container-env={','.join(dict.fromkeys(names))}",
+            f"--container-env={','.join(_variable_names(job))}",
             "--container-writable",
             "--no-container-mount-home",
         ]
     return options + [slurm_options.for_srun(entry) for entry in site["srun"]]
+
+
+def _variable_names(job: Job) -> list[str]:
+    """An image's own variables beat exported ones, unless they are named."""
+    names = [*job.environment, *job.homes, *_RENDEZVOUS_VARIABLES, *job.passed_variables]
+    return list(dict.fromkeys(names))
 
 
 def _pyxis_image(image: str, *, is_copied: bool) -> str:
@@ -230,6 +239,8 @@ def _pyxis_mount(mount: Mount) -> str:
 
 
 def _notices(job: Job) -> Iterator[str]:
+    if apptainer.is_sif(job.site.container):
+        yield from apptainer.notices(job)
     if job.site.container is None:  # --no-container makes it empty.
         yield (
             f"No container was given, so the nodes' own `{job.site.python}` must have Megatron "

@@ -51,7 +51,11 @@ _SHARED_KEYS = {
         ),
     ),
     _ENVIRONMENT: (
-        ProfileKey("container", "Run in this NeMo image, with Megatron Bridge.", metavar="IMAGE"),
+        ProfileKey(
+            "container",
+            "Run in this NeMo image, with Megatron Bridge. Slurm runs a .sif with Apptainer.",
+            metavar="IMAGE",
+        ),
         ProfileKey(
             "mounts",
             "Share a folder with the container.",
