@@ -143,6 +143,11 @@ def cuda_is_cpu():
         replaced |= dict.fromkeys(names.split(), value)
     vars(torch.cuda).update(replaced)
     torch.cuda.random.get_rng_state = torch.cuda.get_rng_state
+    vars(torch.cuda.profiler).update(
+        start=lambda: print("cudaProfilerStart", flush=True),
+        stop=lambda: print("cudaProfilerStop", flush=True),
+    )
+    torch.autograd.profiler.emit_nvtx = no_context
     vars(torch.cuda.nvtx).update(range_push=nothing, range_pop=nothing, range=no_context)
     logging.getLogger("megatron.core.tensor_parallel.random").addFilter(
         lambda record: "CPU RNG state changed" not in record.getMessage()
