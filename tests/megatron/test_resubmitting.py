@@ -1,6 +1,7 @@
 """What a job does after a failure under --resubmit. tests/slurm has the real Slurm."""
 
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from logs import run_lines
 from perf_recipes_megatron import report
 from reference import QWEN_30B
 
+FAILURES_OF_REPORT = runpy.run_path(Path(__file__).with_name("test_report_failures.py"))["FAILURES"]
 BEGUN = run_lines(steps=range(1, 4))
 TIME_OUT = "[rank2]:[E302 09:30:00.1 ProcessGroupNCCL.cpp:632] [Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=14)"
 BAD_SHAPE = "RuntimeError: shape '[7, 1, 1536]' is invalid for input of size 18432"
@@ -45,6 +47,8 @@ TRANSIENT = {
     "a node": ([NODE_FAILED, "srun: error: Node failure on n7"], "n7"),
     "a node that is not named": ([NODE_FAILED], None),
     "an exception that was survived": ([*raised("ImportError: optional"), *BEGUN, TIME_OUT], None),
+    "a full disk that was survived": (["warning: No space left on device", *BEGUN, TIME_OUT], None),
+    "an Xid that was survived": ([" 9: NVRM: Xid 63", *BEGUN, TIME_OUT], None),
     "an exception that was ignored": (["Exception ignored in: <function f>", *raised("KeyError: 1", ""), TIME_OUT], None),
 }  # fmt: skip
 LASTING = {
@@ -61,6 +65,7 @@ LASTING = {
 LASTING_IN_DISGUISE = {
     "an exit": [" 9: error: no", *raised(RESET, " 0: "), "srun: error: n1: task 9: Exited with exit code 1"],
     "a misuse": [*raised("torch.distributed.DistBackendError: NCCL error"), "ncclInvalidUsage: Duplicate GPU"],
+    "a NaN before more steps": [*raised(NAN), *BEGUN, TIME_OUT],
     "silence": [],
 }  # fmt: skip
 
@@ -106,6 +111,16 @@ def test_it_repeats_no_other_failure(attempt, name):
 def test_it_names_the_cause_as_report_does(attempt, name):
     said = attempt([*BEGUN, *LASTING[name]])
     assert f"({report(QWEN_30B, logs=['output']).ending})" in said
+
+
+@pytest.mark.parametrize("name", FAILURES_OF_REPORT)
+def test_it_finds_the_cause_of_each_failure_that_report_is_tested_on(launch, name):
+    lines, code, *_ = FAILURES_OF_REPORT[name]
+    launch("--data", "/corpus", "--resubmit")
+    printed = subprocess.check_output(
+        ["awk", "-f", "job/first_cause.awk"], input="\n".join([*BEGUN, *lines]), text=True
+    )
+    assert printed.split()[0].replace("killed", "host-kill") == code
 
 
 def test_it_gives_up_after_three_failures_without_a_newer_checkpoint(attempt):
