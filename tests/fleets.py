@@ -63,7 +63,7 @@ class Fleet:
     def gpu(self, node, gpu):
         return {
             "device": "cuda",
-            "versions": {"driver": "580.65.06", "nccl": "2.28.3"},
+            "versions": {"driver": "580.65.06", "NCCL": "2.28.3"},
             "clock_events": 0x4,
             "error_counts": {"uncorrected_ecc_errors": 0},
             "matmul_tflops": self.speed("matmul_tflops", node, gpu),

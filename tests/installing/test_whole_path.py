@@ -56,21 +56,25 @@ def follow(user, page, until):
             user.run("\n".join(line[2:] for line in text.splitlines() if line.startswith("$ ")))
 
 
-def test_accepting_a_gb300_rack_on_nemo_26_08(new_user):
-    follow(new_user, "docs/accepting.md", until="## 4.")
-    job = json.loads((new_user.folder / "job/job.json").read_text())
+def test_accepting_gb300_racks_on_nemo_26_08(new_user):
+    follow(new_user, "docs/accepting.md", until="## Read the verdict")
+    name = "december/gpt_oss_120b_pretrain_64gpu_gb300_fp8mx.64gpu.1"
+    job = json.loads((new_user.folder / name / "job.json").read_text())
     assert (
         job["settings"]["cluster"] | {"gpu": "gb300", "engine": "0.6"} == job["settings"]["cluster"]
     )
-    assert "#SBATCH --nodes=16" in (new_user.folder / "job/job.sbatch").read_text()
-    assert "#SBATCH --nodes=1\n" in (new_user.folder / "trial/job.sbatch").read_text()
+    assert "#SBATCH --nodes=16" in (new_user.folder / name / "job.sbatch").read_text()
+    assert "#SBATCH --nodes=144" in (new_user.folder / "racks/node-check/job.sbatch").read_text()
+    assert (new_user.folder / "racks/node-check/check_speeds.py").exists()
     seconds = 1280 * 4096 / 64 / 33_024
-    for slowdown, status, verdict in (
-        (1.02, 0, "98% of the published"),
-        (1.25, 1, "80% of the published"),
+    for slowdown, status, verdict, overall in (
+        (1.02, 0, "98% of the published", "INCOMPLETE: 1 of"),
+        (1.25, 1, "80% of the published", "FAIL: 0 of"),
     ):
-        new_user.write("job/logs/slurm.1.log", "\n".join(run_lines(seconds * slowdown, batch=1280)))
-        assert verdict in new_user.run("perf-recipes report job --min-ratio 0.95", status)
+        lines = run_lines(seconds * slowdown, batch=1280)
+        new_user.write(f"{name}/logs/slurm.1.log", "\n".join(lines))
+        assert verdict in new_user.run(f"perf-recipes report {name} --min-ratio 0.95", status)
+        assert overall in new_user.run("perf-recipes report december --html customer.html", 1)
 
 
 def test_fine_tuning_qwen3_8b_on_one_node(new_user):

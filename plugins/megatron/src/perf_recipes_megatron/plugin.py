@@ -7,13 +7,19 @@ from perf_recipes import hookimpl, registry
 
 @hookimpl(optionalhook=True)
 def perf_recipes_commands() -> list[Any]:
+    from perf_recipes_megatron.accepting.command import make_accept_command
     from perf_recipes_megatron.launching.command import make_launch_command
     from perf_recipes_megatron.launching.installed import installed_launchers
     from perf_recipes_megatron.reporting.command import report_command
     from perf_recipes_megatron.sweep.command import make_sweep_command
 
     launchers = installed_launchers(registry.plugins)
-    return [make_launch_command(launchers), report_command, make_sweep_command(launchers)]
+    return [
+        make_launch_command(launchers),
+        report_command,
+        make_sweep_command(launchers),
+        make_accept_command(launchers),
+    ]
 
 
 @hookimpl(optionalhook=True)

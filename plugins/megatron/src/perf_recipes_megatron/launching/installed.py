@@ -15,7 +15,7 @@ from perf_recipes_megatron.launchers import BUILT_IN
 from perf_recipes_megatron.launching.launcher_checks import fault_of, guarded
 from perf_recipes_megatron.launching.site import SharedKeys
 
-# The parameters and options of `launch` and `sweep` that are neither a key nor about the config.
+# The parameters and options of our commands that are neither a key nor about the config.
 _COMMAND_WORDS = (
     "cluster", "config", "export", "force", "help", "launcher", "merge", "mock_tokenizer", "mount",
     "no_container", "no_resubmit", "out", "profile", "profiles", "rehearse", "request", "site",

@@ -10,6 +10,7 @@ import click
 
 from perf_recipes import ConfigContainer, RecipeError
 from perf_recipes_cli import ConfigRequest, Profile, read_profile
+from perf_recipes_megatron.accepting.folder import is_suite
 from perf_recipes_megatron.reporting.attempts import MAX_STEPS, window_between
 from perf_recipes_megatron.reporting.page import write_page
 from perf_recipes_megatron.reporting.picture import draw
@@ -50,7 +51,7 @@ def report(
 
     A run that failed or was slow raises nothing: see the result's `ok`, `status` and `problems`.
     RecipeError is raised when there is no run to judge, as when a log is missing or unreadable.
-    It is also raised for a sweep's folder, which holds several runs: give one trial's folder.
+    It is also raised for a sweep's or a suite's folder, which holds several runs: give one job's.
     """
     iterations = None if window is None else _iterations(window)
     if min_ratio is not None and not _is_ratio(min_ratio):
@@ -91,6 +92,11 @@ def _config_and_folder(
         raise RecipeError(
             f"{path} is a sweep, which has a run for each trial. Report on one, such as "
             f"{path / trial_name(1)}; the command `perf-recipes report` ranks them all"
+        )
+    if is_suite(path):
+        raise RecipeError(
+            f"{path} is a suite, which has many runs. Report on one of the folders in it; the "
+            "command `perf-recipes report --json` judges them all"
         )
     request, folder = locate(ConfigRequest(source=os.fspath(source)), profile)
     return request.resolve().config, folder

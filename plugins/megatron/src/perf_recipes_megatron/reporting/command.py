@@ -21,6 +21,7 @@ from perf_recipes_cli import (
     output,
     saving_option,
 )
+from perf_recipes_megatron.accepting.showing.command import folders_in, report_on_folders
 from perf_recipes_megatron.reporting.attempts import MAX_STEPS, window_between
 from perf_recipes_megatron.reporting.facts import gate_sentence, run_facts, shown_speedups
 from perf_recipes_megatron.reporting.page import write_page
@@ -74,6 +75,13 @@ def _parse_window(
     metavar="RATIO",
     help="Fail unless the run finished at this share of the reference speed, such as 0.95.",
 )
+@option(
+    "--against",
+    group=_RUN,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="Show what has changed since this earlier suite or job, versions included.",
+)
 @saving_option(
     "a config",
     is_config,
@@ -89,6 +97,7 @@ def report_command(
     logs: tuple[str, ...],
     window: range | None,
     min_ratio: float | None,
+    against: Path | None,
     save_to: str | None,
     plot: Path | None,
     html: Path | None,
@@ -97,8 +106,22 @@ def report_command(
     """Show a run's speed, progress and health from its log, or rank the trials of a sweep.
 
     The speed is compared with the recipe's published result, or else with an estimate. Give a job
-    folder, a sweep's folder, or the config that ran together with --log.
+    folder, a sweep's folder, or the config that ran together with --log. A folder from `accept`, or
+    several job folders, give one table, and pass only if every job has run and passed.
     """
+    if folders := folders_in(request, has_logs=bool(logs), is_compared=against is not None):
+        if request.without_paths()[0].has_edits or logs or plot or save_to:
+            raise RecipeError("a table shows jobs as they ran; for more, report on one of them")
+        ok = report_on_folders(
+            folders,
+            against=against,
+            min_ratio=min_ratio,
+            window=window,
+            calibration=profile.calibration,
+            html=html,
+            as_json=as_json,
+        )
+        click.get_current_context().exit(0 if ok else 1)
     if request.source and is_sweep(sweep := Path(request.source)):
         if request.has_edits or logs or plot or html or min_ratio is not None:
             raise RecipeError("a sweep is ranked as it ran; for more, report on one of its trials")

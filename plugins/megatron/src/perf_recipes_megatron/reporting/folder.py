@@ -45,7 +45,7 @@ class JobFolder:
         """Read the newest attempt and those that it resumes. Dry runs are skipped."""
         chosen: list[Group] = []
         training = training_of(summary(config))
-        for group in reversed(self._groups()):
+        for group in reversed(self.starts()):
             log = read_logs([group], window)
             if log.attempt.stamp and log.attempt.stamp.is_dry_run:
                 continue
@@ -84,7 +84,7 @@ class JobFolder:
             predates = False
         return PREDATES if predates else None
 
-    def _groups(self) -> list[Group]:
+    def starts(self) -> list[Group]:
         """Return the starts, oldest first. The names give the order, as file times can change."""
         files = sorted(filter(Path.is_file, (self.path / LOG_FOLDER).glob("*")))
         by_launcher = [groups for groups in (_slurm_groups(files), _node_groups(files)) if groups]

@@ -8,6 +8,7 @@ import attrs
 
 from perf_recipes import ConfigContainer, RecipeError, load
 from perf_recipes_cli import ConfigRequest, MeasuredRun, Profile, output
+from perf_recipes_megatron.accepting.folder import is_suite, read_suite
 from perf_recipes_megatron.launching.folder import read_record
 from perf_recipes_megatron.launching.job import CONFIG_FILE
 from perf_recipes_megatron.reporting.folder import PREDATES, JobFolder, NotRunError
@@ -67,15 +68,17 @@ def _traced_iterations(folder: Path | None) -> range:
 
 
 def measured_runs(request: ConfigRequest, logs: Sequence[str]) -> list[MeasuredRun]:
-    """Return the run of a config and its logs, that of a job folder, or those of a sweep."""
+    """Return the run of a config and its logs, that of a job folder, or a sweep's or suite's."""
     request, folder = locate(request)
     if logs or folder is None:
         report = report_on(request.config(), folder, [Path(log) for log in logs])
         return [_from_a_given_log(logs[0], report)]
     if is_sweep(folder):
         return [measure_folder(trial.folder) for trial in read_trials(folder)]
+    if is_suite(folder):
+        return [measure_folder(folder / entry.name) for entry in read_suite(folder).jobs]
     if not (folder / CONFIG_FILE).exists():
-        raise RecipeError(f"{folder} is no folder from `launch` or `sweep`")
+        raise RecipeError(f"{folder} is no folder from `launch`, `sweep` or `accept`")
     return [measure_folder(folder)]
 
 

@@ -1,10 +1,6 @@
 """`perf-recipes sweep`."""
 
-import contextlib
 import shlex
-import signal
-import threading
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +26,7 @@ from perf_recipes_megatron.launching.rows import with_rows_checked
 from perf_recipes_megatron.launching.site import Site
 from perf_recipes_megatron.launching.submitting import submit_job
 from perf_recipes_megatron.launching.writing import files_of
+from perf_recipes_megatron.short_jobs import without_interruption
 from perf_recipes_megatron.sweep.folder import trial_name, write_list
 from perf_recipes_megatron.sweep.trials import STEPS, trial_of
 
@@ -103,7 +100,7 @@ def _sweep(
     all_notices = [*notices_on_rows, *notices(trials[0].job)]
     for trial in trials:
         require_room(trial.folder, trial.files, launchers, force=force)
-    with _without_interruption():  # Half of the new trials would be ranked against old ones.
+    with without_interruption():  # Half of the new trials would be ranked against old ones.
         for trial in trials:
             write_folder(trial.folder, trial.files, launchers, force=force)
         write_list(out, [trial.estimated_speed for trial in trials])
@@ -123,23 +120,6 @@ def _sweep(
     start = "" if submit else f" Start each in its folder: {site.launcher.start_command}"
     output.show(f"\nEach runs {STEPS} steps and saves nothing.{start}")
     output.show(f"When they have run: perf-recipes report {shlex.quote(str(out))} --save best.yaml")
-
-
-@contextlib.contextmanager
-def _without_interruption() -> Iterator[None]:
-    """Put off Ctrl-C and SIGTERM until the block has ended."""
-    received: list[int] = []
-    handlers = {}
-    if threading.current_thread() is threading.main_thread():  # No other thread gets signals.
-        for number in (signal.SIGINT, signal.SIGTERM):
-            handlers[number] = signal.signal(number, lambda number, _: received.append(number))
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        if received:
-            signal.raise_signal(received[0])
 
 
 def _layouts(

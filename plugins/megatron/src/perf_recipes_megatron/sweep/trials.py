@@ -1,6 +1,5 @@
 """The short job that measures one layout."""
 
-import math
 import posixpath
 from pathlib import Path
 
@@ -11,13 +10,11 @@ from perf_recipes_megatron.launching.job import CONFIG_FILE, FULL_CONFIG_FILE, J
 from perf_recipes_megatron.launching.preparing import prepare_job
 from perf_recipes_megatron.launching.shortening import shorten
 from perf_recipes_megatron.launching.site import Site
+from perf_recipes_megatron.short_jobs import minutes_to_allow
 from perf_recipes_preflight import Layout
 
 STEPS = 32
 """The fewest steps whose last fifth, which `report` measures, comes after a run has settled."""
-# A trial's time limit allows for a slow start, and for a run that is slower than its estimate.
-_MINUTES_TO_START = 30
-_SLOWER_THAN_ESTIMATED = 3
 
 
 def trial_of(
@@ -33,7 +30,7 @@ def trial_of(
     config = _shortened(full)
 
     seconds = STEPS * Layout.of(config).tokens_per_gpu / estimated_speed
-    minutes = _MINUTES_TO_START + math.ceil(_SLOWER_THAN_ESTIMATED * seconds / 60)
+    minutes = minutes_to_allow(seconds)
     site = attrs.evolve(
         site,
         job_name=f"{out.name}-{real.name}",

@@ -84,8 +84,8 @@ def calibrate_command(
 ) -> None:
     """Correct the estimates with runs measured on your cluster.
 
-    Give job folders or folders of sweeps. For a run that `launch` did not write, give its recipe
-    or config file and its --log.
+    Give job folders, or the folders of sweeps or suites. For a run that `launch` did not write,
+    give its recipe or config file and its --log.
     """
     profile = Profile(**read_profile(Profile, cluster, profiles))
     runs, left_out = _usable(_runs(request, logs, profile))

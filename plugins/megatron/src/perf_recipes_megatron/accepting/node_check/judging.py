@@ -25,6 +25,7 @@ _LEAST_SHORTFALL_ON_A_CPU = 0.5
 """Other processes share a CPU."""
 _OF_ONE_GPU = (figures.MATMUL, figures.MEMORY)
 _FEWEST_NODES_FOR_LINKS = 3
+_FEW_NODES = 6
 
 
 def judge_nodes(results: Results, settings: Settings) -> NodeVerdict:
@@ -85,16 +86,20 @@ def _judge_speeds(
     for place, speed in speeds.items():
         by_node[place.node][place.gpu] = speed
     means = {node: statistics.fmean(own.values()) for node, own in by_node.items()}
-    compared = list((speeds if metric in _OF_ONE_GPU else means).values())
+    # The ranks of a collective share one result, and those without a GPU share the CPUs.
+    is_of_gpus = metric in _OF_ONE_GPU and "cuda" in results.devices.values()
+    compared = list((speeds if is_of_gpus else means).values())
     node_norm = norm_of(means.values(), least_shortfall)
     norm = norm_of(compared, least_shortfall)
     limit = norm.limit
-    if published and norm.median >= (floor := published.value * metric.least_share):
+    floor = published.value * metric.least_share if published else 0
+    if len(means) <= _FEW_NODES and norm.median >= floor:
+        # So few show little of how healthy nodes differ, and the published figure helps.
         limit = max(limit, min(floor, norm.median * (1 - 2 * least_shortfall)))
 
     findings = []
     for node, own in by_node.items():
-        if metric not in _OF_ONE_GPU:
+        if not is_of_gpus:
             if means[node] >= limit:
                 continue
             where, speed = "", means[node]

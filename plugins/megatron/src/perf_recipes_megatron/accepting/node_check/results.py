@@ -4,13 +4,15 @@ import contextlib
 import gzip
 import json
 import math
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import attrs
 
-from perf_recipes import Count, RecipeError, convert, read_mapping
+from perf_recipes import Count, RecipeError, read_mapping
+from perf_recipes_megatron.accepting.folder import read_fields
 from perf_recipes_megatron.accepting.hosts import expand_hosts
 from perf_recipes_megatron.accepting.node_check import figures
 
@@ -27,8 +29,6 @@ class Settings:
     gpus_per_node: Count
     is_usual_node: bool
     nic_gbit_per_second: float
-    nodes: list[str] = attrs.Factory(list)
-    """Their names, if the user chose them."""
     environment: dict[str, str] = attrs.Factory(dict)
     start_seconds: float = 600
     """How long to wait for a node to start its container."""
@@ -75,11 +75,14 @@ class Results:
         return self.hosts.get(node, f"node {node}")
 
 
+def is_node_check(folder: Path) -> bool:
+    return (folder / SETTINGS_FILE).is_file()
+
+
 def read_settings(folder: Path) -> Settings:
     data = read_mapping(path := folder / SETTINGS_FILE)
-    types: dict[str, Any] = {field.name: field.type for field in attrs.fields(Settings)}
     try:
-        return Settings(**{name: convert(name, types[name], data.get(name)) for name in types})
+        return read_fields(Settings, data)
     except RecipeError as error:
         raise RecipeError(f"{path}: {error}") from None
 
@@ -98,7 +101,10 @@ def read_results(logs: Iterable[Path]) -> Results:
 def _records(logs: Iterable[Path]) -> Iterator[Any]:
     for log in logs:
         opener = gzip.open if log.suffix == ".gz" else open
-        with opener(log, "rt", encoding="utf-8", errors="replace") as lines:
+        with (
+            opener(log, "rt", encoding="utf-8", errors="replace") as lines,
+            contextlib.suppress(EOFError, zlib.error),  # The archive was cut short.
+        ):
             for line in lines:
                 if _MARK in line:
                     with contextlib.suppress(ValueError):  # The line was cut short.

@@ -8,7 +8,7 @@ _COUNTERS = {
     "row_remapping_pending": "remapped_rows.pending",
     "row_remapping_failed": "remapped_rows.failure",
 }
-_VERSIONS = {"driver": "driver_version", "vbios": "vbios_version"}
+_VERSIONS = {"driver": "driver_version", "VBIOS": "vbios_version"}
 _SECONDS_TO_ANSWER = 20
 
 

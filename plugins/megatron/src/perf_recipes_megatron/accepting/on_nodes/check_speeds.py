@@ -41,7 +41,7 @@ class Group(NamedTuple):
 def measure_gpu(local_rank: int) -> dict[str, Any]:
     device, sizes = _take_device(local_rank)
     if device.type == "cpu":
-        versions = {"torch": str(torch.__version__)}
+        versions = {"PyTorch": str(torch.__version__)}
         return {"device": "cpu", "versions": versions, **_own_speeds(device, sizes)}
 
     properties = torch.cuda.get_device_properties(device)
@@ -50,10 +50,10 @@ def measure_gpu(local_rank: int) -> dict[str, Any]:
         events = pool.submit(_clock_events_under_load, gpu, sizes.matmul_seconds)
         speeds = _own_speeds(device, sizes)
     versions = {
-        "gpu": properties.name,
-        "torch": str(torch.__version__),
-        "cuda": str(torch.version.cuda),
-        "nccl": ".".join(map(str, torch.cuda.nccl.version())),
+        "GPU": properties.name,
+        "PyTorch": str(torch.__version__),
+        "CUDA": str(torch.version.cuda),
+        "NCCL": ".".join(map(str, torch.cuda.nccl.version())),
         **check_smi.versions(gpu),
     }
     return {

@@ -7,7 +7,6 @@ It trains nothing: the file has this name because every launcher starts train.py
 import json
 import multiprocessing
 import os
-import socket
 import sys
 import time
 from collections.abc import Callable
@@ -16,10 +15,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from perf_recipes_megatron.accepting.on_nodes import check_pairs, check_roll, check_speeds
+    from perf_recipes_megatron.in_job import job_host
 else:
     import check_pairs
     import check_roll
     import check_speeds
+    import job_host
 
 _SECONDS_TO_ANSWER = 10
 _LONGEST_ERROR = 300
@@ -57,7 +58,7 @@ class Rank:
         self.log("end")
 
     def log_start(self) -> None:
-        facts = {"host": os.environ.get("SLURMD_NODENAME") or socket.gethostname()}
+        facts = {"host": job_host.node_name()}
         if self.local_rank == 0 and self.node < _NODES_THAT_LOG_THE_LIST:
             # This names the nodes that never start.
             facts["hosts"] = os.environ.get("SLURM_JOB_NODELIST", "")

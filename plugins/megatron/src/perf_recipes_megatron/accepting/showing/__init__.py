@@ -1,0 +1,1 @@
+"""`report` on a suite: as text, as JSON, and as a page."""
