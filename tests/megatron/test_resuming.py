@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from perf_recipes import load, registry
-from perf_recipes_megatron.in_job import job_resuming
+from perf_recipes_megatron.in_job import job_data, job_resuming
 from perf_recipes_preflight import for_engine, for_stage, for_training, move, training_of
 from reference import CP, EP, GBS, LLAMA_8B, LORA, MBS, PP, QWEN_30B, TP
 
@@ -155,8 +155,38 @@ def test_a_run_goes_on_with_another_schedule_only_in_a_new_folder(start, launch,
     words = ["job", "optimizer.lr=1e-4", f"checkpoint.save={tmp_path / 'new'}"]
     assert "goes on with other settings: optimizer.lr" in text_of(launch(*words))
     assert launch(*words, f"{GBS}=64", out="batch").exit_code == 1
-    assert launch(*words, "--engine", "0.6", out="older").exit_code == 1
     assert "would train nothing" in text_of(launch(*words, "--steps", 400, out="short"))
+
+
+def test_such_a_run_resumes_its_own_folder_once_it_has_saved(start, launch, cli):
+    old = start(folder="checkpoints", steps=(500, 1000))
+    words = ["job", "optimizer.lr=1e-4", "+checkpoint.ckpt_step=500", "checkpoint.save=calmer"]
+    assert cli("launch", *words, "--no-container", "--resubmit", "--out", "next").exit_code == 0
+    assert f"resumes from step 500, in {old}" in text_of(launch("next", "--force"))
+    save_checkpoint("next", 700)
+    assert "resumes from step 700, in calmer" in text_of(launch("next", "--force"))
+    assert "resumes from step 700" in text_of(launch("next", "--gpus", 16, out="moved"))
+    assert launch("next", "+checkpoint.ckpt_step=1000", "--force").exit_code == 1
+
+
+def test_a_job_that_would_start_afresh_says_so(start, launch):
+    start()
+    assert "step 1, from random weights" in text_of(launch("job", "--checkpoint-dir", "/typo"))
+
+
+def test_a_relaunch_names_the_options_that_it_drops(start, launch):
+    start("--time", "4:00:00", "--account", "team")
+    assert "had time, and this one has not" in text_of(launch("job", "--account", "other"))
+
+
+def test_more_steps_keep_the_intervals_that_the_user_chose(launch):
+    words = ["--data", "/corpus", "--steps", 20, "checkpoint.save_interval=7"]
+    assert launch(LLAMA_8B, *words, "scheduler.lr_warmup_iters=3", out="job").exit_code == 0
+    assert launch("job", "--steps", 20, out="same").exit_code == 0
+    assert load("same/config.yaml") == load("job/config.yaml")
+    assert launch("job", "--steps", 9000).exit_code == 0
+    assert load("next/config.yaml").checkpoint.save_interval == 7
+    assert load("next/config.yaml").validation.eval_interval == 500
 
 
 def test_unmounted_checkpoints_are_not_taken_for_none(start, cli):
@@ -179,6 +209,24 @@ class TestMoving:
         folder = start(folder="checkpoints")
         assert f"give --checkpoint-dir {folder}" in text_of(launch("job", "optimizer.lr=1e-4"))
         assert load("next/config.yaml").checkpoint.save == "checkpoints"
+
+    def test_a_batch_that_the_job_fits_anew_is_compared(self, launch, tmp_path):
+        rows, folder = tmp_path / "rows.jsonl", tmp_path / "ckpt"
+        words = [LLAMA_8B, "--task", "sft", "--weights", "/base", "--data", rows, f"{CP}=1"]
+        assert launch(*words, "--gpus", 4, "--checkpoint-dir", folder, out="job").exit_code == 0
+        assert launch("job", "--gpus", 8).exit_code == 0
+        rows.write_text('{"input": "a", "output": "b"}\n' * 1100)
+
+        def as_started(job):
+            record = json.loads(Path(job, "job.json").read_text())
+            job_data.Data(record, is_first_rank=False)
+            Path(job, "job.json").write_text(json.dumps(record))
+            settings, training = record["settings"], record["training"]
+            return job_resuming.Resumption(settings, training, job_resuming.in_this_job)
+
+        as_started("job")
+        save_checkpoint("job", 10)
+        assert f"{GBS} was 20, and is now 16" in as_started("next").problem()
 
     def test_the_usual_format_needs_its_own_layout(self, start, launch):
         start(f"{RESHARDS}=false")
@@ -243,6 +291,13 @@ class TestStages:
         assert stage.checkpoint.save == stage.checkpoint.load == str(tmp_path / "long")
         assert stage.checkpoint.save_interval == 250
         assert launch("long.yaml").exit_code == 0
+        assert launch("job", *words, out="direct").exit_code == 0
+        assert load("direct/config.yaml").train.global_batch_size == 32
+
+        elsewhere = ["--weights", f"/other/{folder.name}", "--checkpoint-dir", "/other/long"]
+        assert launch("long.yaml", *elsewhere, out="moved").exit_code == 0
+        changed = stage.diff(load("moved/config.yaml"))
+        assert {key.split(".")[0] for key in changed} == {"checkpoint"}
 
     def test_what_the_user_gives_wins(self, start, launch):
         folder = start()

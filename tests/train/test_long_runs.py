@@ -1,6 +1,7 @@
 """A run moves to other layouts, refuses other training, and hands its weights to a new stage."""
 
 import json
+import shutil
 
 import pytest
 
@@ -83,9 +84,11 @@ def test_a_second_stage_trains_and_leaves_the_first_untouched(
     assert max(stage.by_step("learning rate").values()) <= 3e-4
     assert steps_in(tmp_path / "long") == [4]
 
-    # With a folder of its own, the run can also go on where it was, for more steps.
-    more = launch(first, "--steps", 11, f"checkpoint.save={tmp_path / 'more'}", out="more")
-    assert list(engine.start(more).losses) == [10, 11]
+    # With a folder of its own, the run can also go on where it was, on another schedule.
+    words = ["--steps", 13, "optimizer.lr=1e-3", "scheduler.lr_decay_style=constant", pause_at(11)]
+    more = launch(first, *words, f"checkpoint.save={tmp_path / 'more'}", out="more")
+    assert engine.start(more).by_step("learning rate") == {10: 1e-3, 11: 1e-3}
+    assert engine.start(more).by_step("learning rate") == {12: 1e-3, 13: 1e-3}
     assert files_in(checkpoints) == before
 
 
@@ -132,6 +135,32 @@ def test_a_node_without_the_memory_saves_in_the_usual_format(launch, engine, dat
     assert "a node lacks the memory to gather" in engine.start(run).log
     refusal = cli("launch", run, *TENSOR, "--launcher", "torchrun", "--out", "moved")
     assert "saved for that layout alone" in " ".join(refusal.output.split())
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_run_with_padded_buckets_resumes_unharmed(release, launch, engines, data):
+    """Three replicas pad their buckets, which 0.6 gets wrong in the format for any layout."""
+    engine = engines(release)
+    words = ["--gpus", 3, "comm_overlap.bucket_size=20000", "checkpoint.save_interval=2"]
+    words = dense(data, release, *words, pause_at(4))
+    run = launch(*(str(word).replace("batch_size=8", "batch_size=6") for word in words))
+    unbroken = engine.start(run)
+    assert ("would corrupt it" in unbroken.log) == (release == "0.6")
+
+    again = engine.start(launch(run, "+checkpoint.ckpt_step=2", "checkpoint.save=new", out="again"))
+    assert again.losses == {3: unbroken.losses[3], 4: unbroken.losses[4]}
+
+
+def test_a_run_restarts_without_its_first_weights_and_with_an_implied_vp(
+    launch, engine, data, tmp_path
+):
+    weights = shutil.copytree(data / "llama", tmp_path / "weights")
+    split = [f"{PP}=2", "model.pipeline_model_parallel_layout=Et|t|t|tL", f"{RESHARDS}=false"]
+    words = [*tiny.DENSE_WITHOUT_CP, *tiny.text(data), tiny.weights(weights), *split]
+    run = launch(*words, "--gpus", 2, "--steps", 4, pause_at(2))
+    assert list(engine.start(run).losses) == [1, 2]
+    shutil.rmtree(weights)
+    assert list(engine.start(run).losses) == [3, 4]
 
 
 def test_saving_asynchronously(launch, engines, run_script, data):

@@ -21,9 +21,10 @@ from perf_recipes_cli.resolved import Resolved
 from perf_recipes_cli.sources import is_override, job_folder_of, open_config
 from perf_recipes_cli.training import (
     are_weights_of,
-    checkpoints_of,
+    in_job_folder,
     keep_training_numerics,
     set_length,
+    started_from,
     with_data,
     with_options_of_a_run,
 )
@@ -120,6 +121,8 @@ class ConfigRequest:
         )
         if self.gpus:
             resolved.use_gpus(self.gpus)
+        if is_stage:
+            resolved.keep_tokens_of_a_step()
         if resolved.is_moved:
             resolved.take_checkpoints_along()
         return resolved
@@ -157,6 +160,8 @@ class ConfigRequest:
             return False
         if are_weights_of(opened, job_folder_of(self.source), self.weights):
             return True
+        if started_from(opened, self.weights):
+            return False
         has_new_folder = "checkpoint_dir" in self.training or "checkpoint.save" in typed_keys
         is_hugging_face = os.path.exists(os.path.join(self.weights, "config.json"))
         return has_new_folder and config.task == "pretrain" and not is_hugging_face
@@ -172,11 +177,15 @@ class ConfigRequest:
         weights, job_folder = self.weights or "", job_folder_of(self.source)
         if is_stage:
             folder = self.training.get("checkpoint_dir") or config.checkpoint.save or ""
-            config.checkpoint.save = checkpoints_of(opened, job_folder)  # Where the run's are.
+            config.checkpoint.save = in_job_folder(opened.checkpoint.save, job_folder)
             config = for_stage(config, weights, folder, keep=config.keys_of(overrides))
         else:
             config = with_weights(config, weights)
-            if are_weights_of(opened, job_folder, weights):
+            has_own_tokenizer = (
+                opened.tokenizer.tokenizer_model != opened.checkpoint.pretrained_checkpoint
+            )
+            is_moved = self._is_of_a_saved_run(opened) and started_from(opened, weights)
+            if are_weights_of(opened, job_folder, weights) or (is_moved and has_own_tokenizer):
                 config.tokenizer = opened.tokenizer
         config.update(overrides)
         return config

@@ -1,5 +1,6 @@
 """A config after the command line has been applied, and where each of its values came from."""
 
+import math
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,10 @@ from perf_recipes_cli.changes import (
     wants_explanation,
 )
 from perf_recipes_cli.output import say
-from perf_recipes_cli.training import checkpoints_of
+from perf_recipes_cli.training import in_job_folder, started_from
 from perf_recipes_preflight import (
     KEYS,
+    Layout,
     fine_tuning_batch,
     given_up,
     has_task,
@@ -55,6 +57,8 @@ class Resolved:
     """The job folder that `opened` is from."""
     is_stage: bool = False
     """Whether `--weights` made it a new stage of that run."""
+    taken_along: dict[str, str] = attrs.Factory(dict)
+    """The relative `load` and `save` that `take_checkpoints_along` has replaced."""
 
     @property
     def batch_is_given(self) -> bool:
@@ -74,26 +78,29 @@ class Resolved:
     @property
     def resumes_a_run(self) -> bool:
         """Whether it would go on from the checkpoints of that run, if there are any."""
-        has_other_weights = "checkpoint.pretrained_checkpoint" in self.typed_keys
-        return self.continues_a_run and bool(self.config.checkpoint.load) and not has_other_weights
+        weights = self.config.checkpoint.pretrained_checkpoint
+        keeps_weights = not self.is_stage and (not weights or started_from(self.opened, weights))
+        return self.continues_a_run and bool(self.config.checkpoint.load) and keeps_weights
 
     @property
     def is_moved(self) -> bool:
-        """Whether such a run has been given another cluster or layout."""
+        """Whether such a run has been given another cluster, layout or folder to save in."""
         if not self.resumes_a_run:
             return False
-        of_layout = set(KEYS.values()) - {BATCH, KEYS["seq_length"]}
+        of_a_move = {*KEYS.values(), "checkpoint.save"} - {BATCH, KEYS["seq_length"]}
         changed = self.opened.diff(self.config)
-        return any(key.startswith("cluster.") or key in of_layout for key in changed)
+        return any(key.startswith("cluster.") or key in of_a_move for key in changed)
 
     @property
-    def checkpoints_in_job_folder(self) -> str | None:
-        """The folder in which the job has saved, if the config names it by a relative path."""
-        checkpoint = self.config.checkpoint
-        if not checkpoint.load == checkpoint.save == self.opened.checkpoint.save:
-            return None
-        folder = checkpoints_of(self.opened, self.job_folder)
-        return folder if folder != checkpoint.save and _has_checkpoint(folder) else None
+    def checkpoints_in_job_folder(self) -> dict[str, str]:
+        """The whole paths of a relative `load` and `save`, if the job has saved there."""
+        found = {}
+        for name in ("load", "save"):
+            path = getattr(self.opened.checkpoint, name)
+            whole = in_job_folder(path, self.job_folder)
+            if getattr(self.config.checkpoint, name) == path != whole and _has_checkpoint(whole):
+                found[name] = str(whole)
+        return found
 
     @property
     def has_started(self) -> bool:
@@ -103,15 +110,26 @@ class Resolved:
             is_launched or _has_checkpoint(self.config.checkpoint.load)
         )
 
+    def keep_tokens_of_a_step(self) -> None:
+        """Scale the batch against the sequence, as far as the layout allows, unless it is given."""
+        tokens = self.opened.train.global_batch_size * self.opened.model.seq_length
+        wanted = max(1, round(tokens / self.config.model.seq_length))
+        if not self.batch_is_given and wanted != self.config.train.global_batch_size:
+            step = Layout.of(self.config).batch_step or 1
+            self.config.train.global_batch_size = math.ceil(wanted / step) * step
+
     def take_checkpoints_along(self) -> None:
         """Name the job's checkpoints by their whole path, so that another job folder finds them."""
-        if self.resumes_a_run and (folder := self.checkpoints_in_job_folder):
-            self.config.checkpoint.save = self.config.checkpoint.load = folder
+        if not self.resumes_a_run:
+            return
+        for name, whole in self.checkpoints_in_job_folder.items():
+            self.taken_along[name] = getattr(self.config.checkpoint, name)
+            setattr(self.config.checkpoint, name, whole)
 
     def resume_obstacles(self, moved: ConfigContainer) -> list[str]:
         """Return the settings, other than the user's, that keep `moved` from resuming the run."""
         run = self.opened.copy()
-        run.checkpoint.load = self.config.checkpoint.load
+        run.checkpoint = self.config.checkpoint
         answers = registry.plugins.call(
             hookspecs.perf_recipes_resume_obstacles, run=run, moved=moved
         )

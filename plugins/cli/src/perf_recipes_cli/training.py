@@ -51,7 +51,8 @@ def with_options_of_a_run(
     paths = {name: value for name, value in options.items() if name not in _LENGTH_SETTINGS}
     lengths = {name: value for name, value in options.items() if name in _LENGTH_SETTINGS}
     config = with_paths(config, data, **paths)
-    set_length(config, task, lengths, overrides, typed_keys)
+    if lengths != {"steps": config.train.train_iters}:
+        set_length(config, task, lengths, overrides, typed_keys, keep_intervals=True)
     config.update(overrides)
     if data:
         _read_rows_as_text(config, task)
@@ -65,15 +66,21 @@ def _read_rows_as_text(config: ConfigContainer, task: str | None) -> None:
         dataset.text_column = dataset.text_column or "text"
 
 
-def checkpoints_of(run: ConfigContainer, job_folder: Path | None) -> str | None:
-    """Return where a run saves. A relative folder is in its job folder, if it has one yet."""
-    if not (folder := run.checkpoint.save) or "://" in folder or not job_folder:
-        return folder
-    return os.path.normpath(job_folder / folder)
+def in_job_folder(path: str | None, job_folder: Path | None) -> str | None:
+    """Return a run's path as its job reads it. Without a job folder, a relative one stays so."""
+    if not (path and job_folder) or "://" in path or os.path.isabs(path):
+        return path
+    return os.path.normpath(job_folder / path)
 
 
 def are_weights_of(run: ConfigContainer, job_folder: Path | None, weights: str) -> bool:
-    return holds_weights(checkpoints_of(run, job_folder), weights)
+    return holds_weights(in_job_folder(run.checkpoint.save, job_folder), weights)
+
+
+def started_from(run: ConfigContainer, weights: str) -> bool:
+    """Return whether these are the weights that a run started from, perhaps in another place."""
+    first = run.checkpoint.pretrained_checkpoint
+    return bool(first) and Path(first or "").name == Path(weights).name
 
 
 def set_length(
@@ -82,6 +89,8 @@ def set_length(
     options: Mapping[str, Any],
     overrides: Mapping[str, Any],
     typed_keys: Collection[str],
+    *,
+    keep_intervals: bool = False,
 ) -> None:
     """Apply `--steps` or `--epochs` without `--data`, in place. Other options are refused."""
     # Wider than a real run: a fine-tuning benchmark reads SQuAD, and can be given a length too.
@@ -94,7 +103,7 @@ def set_length(
     if not lengths or not (options or task):
         return  # An override alone changes only its own setting.
     if "steps" in lengths:
-        set_steps(config, lengths["steps"])
+        set_steps(config, lengths["steps"], keep_intervals=keep_intervals)
     else:
         set_epochs(config, lengths["epochs"])
     config.update(overrides)

@@ -63,6 +63,7 @@ class Data:
             for key, value in changes.items():
                 section, name = key.split(".")
                 settings[section][name] = value
+            train["fit_batch_to_data"] = None
             if changes and self._is_first_rank:
                 print(f"perf-recipes: {job_batches.describe(changes)}", flush=True)
         folder = self._add(rows, settings["model"]["seq_length"], dataset["loss_mode"])

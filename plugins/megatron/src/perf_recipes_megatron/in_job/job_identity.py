@@ -65,7 +65,8 @@ def write(record: dict[str, Any], folder: Path) -> None:
 def read(folder: Path) -> dict[str, Any] | None:
     try:
         record = json.loads((folder / RECORD).read_bytes())
-        return {"training": dict(record["training"]), "samples": dict(record["samples"])}
+        parts = {name: dict(record[name]) for name in ("training", "samples")}
+        return parts | {"origin": record.get("origin")}
     except (OSError, ValueError, TypeError, KeyError):
         return None
 

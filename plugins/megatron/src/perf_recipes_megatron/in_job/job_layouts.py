@@ -8,17 +8,18 @@ RESHARDS = "checkpoint.dist_ckpt_optim_fully_reshardable"
 _TP, _EP = "model.tensor_model_parallel_size", "model.expert_model_parallel_size"
 _ETP, _FSDP = "model.expert_tensor_parallel_size", "ddp.use_megatron_fsdp"
 _WEIGHT_SHARDS = "model.tensor_parallel_num_weight_shards"
-_GRID = (_TP, "model.pipeline_model_parallel_size", _EP, _ETP)
+_PP, _VP = "model.pipeline_model_parallel_size", "model.virtual_pipeline_model_parallel_size"
+_GRID = (_TP, _PP, _EP, _ETP)
 # These decide which parameters share a buffer, and the engine's usual format saves whole buffers.
 _OF_THE_BUFFERS = (
-    *_GRID, "model.virtual_pipeline_model_parallel_size",
+    *_GRID, _VP,
     "mixed_precision.fp8_param_gather", "mixed_precision.fp4_param_gather",
 )  # fmt: skip
 _OF_THE_SPLIT = (
     "model.num_layers_in_first_pipeline_stage", "model.num_layers_in_last_pipeline_stage",
     "model.account_for_embedding_in_pipeline_split", "model.account_for_loss_in_pipeline_split",
-    "model.pipeline_model_parallel_layout", "model.hybrid_layer_pattern",
 )  # fmt: skip
+_SPLITS_AS_TEXT = ("model.pipeline_model_parallel_layout", "model.hybrid_layer_pattern")
 
 
 class Obstacle(NamedTuple):
@@ -44,6 +45,10 @@ def obstacle(saved: Settings, wanted: Settings) -> Obstacle | None:
     has_weight_shards = any(_shards_weights(settings) for settings in (saved, wanted))
     if has_weight_shards and (keys := _changed(saved, wanted, (_TP, _ETP, _WEIGHT_SHARDS))):
         return Obstacle(keys, "the engine cannot change the weight shards of a checkpoint")
+    if saved.get("model.moe_mlp_glu_interleave_size") and (
+        keys := _changed(saved, wanted, (_ETP,))
+    ):
+        return Obstacle(keys, "interleaved weights of experts would be cut in the wrong places")
     if _has_expert_optimizer(saved) != _has_expert_optimizer(wanted):
         reason = "experts have an optimizer of their own only when EP is above 1 or ETP is not TP"
         return Obstacle(_changed(saved, wanted, (_EP, _ETP, _TP)), reason)
@@ -65,6 +70,11 @@ def value_of(settings: Settings, key: str) -> Any:
     """Return a setting as the engine takes it. Without experts, their sizes do not count."""
     if key in (_EP, _ETP) and not settings.get("model.num_moe_experts"):
         return 1
+    if key == _VP:  # A split can imply it, and one virtual stage is none.
+        texts = [text for name in _SPLITS_AS_TEXT if isinstance(text := settings.get(name), str)]
+        stages = max((len(_stages(text)) for text in texts), default=0)
+        size = settings.get(_VP) or stages // settings[_PP]
+        return size if size > 1 else None
     if key == _ETP and settings[_EP] > 1:
         return settings.get(key) or 1
     if key in (_ETP, _WEIGHT_SHARDS):
@@ -82,10 +92,10 @@ def _changed_split(saved: Settings, wanted: Settings) -> list[str]:
     """Splits cannot be compared where the engine counts the layers otherwise than we do."""
     if saved.get("model.num_layers") != wanted.get("model.num_layers"):
         return []
-    keys = tuple(key for key in _OF_THE_SPLIT[:-2] if key in saved)
+    keys = tuple(key for key in _OF_THE_SPLIT if key in saved)
     texts = [
         key
-        for key in _OF_THE_SPLIT[-2:]
+        for key in _SPLITS_AS_TEXT
         if isinstance(saved.get(key), str) and _stages(saved[key]) != _stages(wanted.get(key))
     ]
     return _changed(saved, wanted, keys) + texts

@@ -11,15 +11,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING or __package__:
-    from perf_recipes_megatron.in_job import job_checkpoints, job_identity, job_layouts
+    from perf_recipes_megatron.in_job import (
+        job_checkpoints,
+        job_continuing,
+        job_identity,
+        job_layouts,
+    )
 else:
     import job_checkpoints
+    import job_continuing
     import job_identity
     import job_layouts
 
-# A run can go on in a new folder with these changed. Release 0.6 keeps a checkpoint's own rates.
-_OF_THE_SCHEDULE = ("scheduler.", "train.train_iters", "optimizer.clip_grad", "mixed_precision")
-_RATES = ("optimizer.lr", "optimizer.min_lr")
+# A run can go on in a new folder with these changed.
+_OF_THE_SCHEDULE = (
+    "scheduler.", "train.train_iters", "optimizer.lr", "optimizer.min_lr", "optimizer.clip_grad",
+    "mixed_precision",
+)  # fmt: skip
 # The job can fit these to its data, after `launch` has written them down.
 _FITTED = ("train.global_batch_size", "dataset.enable_offline_packing")
 _MOST_NAMED = 8
@@ -38,7 +46,7 @@ class Resumption:
     ) -> None:
         self._settings = job_checkpoints.by_dotted_key(settings) | settings["passthrough"]
         self._training = training | {key: self._settings[key] for key in _FITTED}
-        self._locate = locate
+        self._locate, self._origin = locate, job_continuing.origin_of(settings)
         self._load, self._save = (
             self._settings["checkpoint.load"],
             self._settings["checkpoint.save"],
@@ -65,7 +73,9 @@ class Resumption:
 
     def write_record(self) -> None:
         if self._save and "://" not in self._save:
-            job_identity.write(self._record(), Path(self._save))
+            earlier = job_identity.read(Path(self._save)) if self._in_the_way else None
+            origin = earlier["origin"] if earlier else self._origin
+            job_identity.write(self._record() | {"origin": origin}, Path(self._save))
 
     def problem(self) -> str | None:
         """Return why the job must not start, and what to do instead."""
@@ -83,6 +93,7 @@ class Resumption:
     def remarks(self) -> Iterator[str]:
         """Yield what to tell the user of a job that has no problem."""
         if not (saved := self.saved):
+            yield from self._fleeting_weights()
             return
         if self.is_finished:
             yield f"The run in {self._load} has finished, at step {saved.step:,}."
@@ -96,8 +107,6 @@ class Resumption:
             yield "warning: without the optimizer's state, the rate's schedule starts again."
         elif keys := job_layouts.untested_changes(saved.settings, self._settings):
             yield f"warning: resuming this optimizer with another {' and '.join(keys)} is untested."
-        if self._save and not self._stays:
-            yield f"Once it has saved, start it again with checkpoint.load={_word(self._save)}."
 
     @property
     def _loads_optimizer(self) -> bool:
@@ -148,6 +157,16 @@ class Resumption:
             )
         return None
 
+    def _fleeting_weights(self) -> Iterator[str]:
+        weights = self._settings[job_identity.WEIGHTS]
+        source = job_checkpoints.read(self._locate(weights)) if weights else None
+        latest = source and job_checkpoints.read(source.folder)
+        if latest and not latest.is_the_last_step:
+            yield (
+                f"warning: the run in {latest.folder} has not finished. If it goes on, it may "
+                "replace or delete these weights before this job has saved; a copy is safe."
+            )
+
     def _overwriting(self) -> str | None:
         if not (latest := self._in_the_way):
             return None
@@ -158,12 +177,12 @@ class Resumption:
             cause = f"checkpoint.load is {self._load or 'null'}"
             fix = f"set checkpoint.load={_word(self._save)}"
         elif self._settings.get("checkpoint.finetune"):
-            cause, fix = "+checkpoint.finetune starts from step 1 every time", "remove that"
+            cause, fix = "+checkpoint.finetune starts from step 1", "set it to false"
         elif not self._loads_optimizer:
-            cause, fix = "+checkpoint.load_optim=false restarts the rate's schedule", "remove that"
+            cause, fix = "+checkpoint.load_optim=false restarts the schedule", "set it to true"
         elif not self.saved or self.saved.step != latest.step:
             cause = "+checkpoint.ckpt_step names another step"
-            fix = "remove that; to go back to that step, give checkpoint.save=NEW"
+            fix = "set it to null; to go back to that step, give checkpoint.save=NEW"
         else:
             return None
         return (
@@ -174,10 +193,7 @@ class Resumption:
     def _other_training(self, saved: job_checkpoints.Saved) -> str | None:
         if not self._save or not (changes := self._differences(saved)):
             return None
-        may_change = _OF_THE_SCHEDULE + (
-            _RATES if self._settings["cluster.engine"] != "0.6" else ()
-        )
-        can_go_on = all(change.key.startswith(may_change) for change in changes)
+        can_go_on = all(change.key.startswith(_OF_THE_SCHEDULE) for change in changes)
         if can_go_on and not self._stays:
             return None
         fixes = ["to resume, keep the settings that it had", self._new_stage]

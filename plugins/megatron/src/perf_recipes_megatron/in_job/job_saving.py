@@ -1,6 +1,7 @@
 """Whether this node can save checkpoints in the way that the job asks."""
 
 import importlib.util
+import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 _HOST_BYTES_A_PARAMETER = 12
 _HOST_BYTES_OF_A_BUCKET = 8
 _USABLE_SHARE_OF_HOST = 0.8
+_SHIFTED = "Bridge 0.6 would corrupt it at this data-parallel size (a power of two usually works)"
 
 
 def async_problems(settings: dict[str, Any], release: str) -> Iterator[str]:
@@ -32,50 +34,69 @@ def _has_resiliency_extension() -> bool:
     return importlib.util.find_spec("nvidia_resiliency_ext") is not None
 
 
-def reshard_only_with_room(callbacks: Any) -> Any:
-    """Add a callback that goes back to the engine's usual format if any rank lacks the memory."""
+def reshard_only_if_safe(callbacks: Any, release: str, *, checks_memory: bool) -> Any:
+    """Add a callback that goes back to the engine's usual format if any rank cannot save this one.
+
+    It looks after the first step, when the optimizer has its state, and again once CUDA graphs
+    have been captured, since they keep their memory.
+    """
     from megatron.bridge.training.callbacks import CallbackManager
 
-    is_decided = False
+    steps = itertools.count(1)
 
-    def decide(context: Any) -> None:
-        nonlocal is_decided
-        if not is_decided:  # Only after a step has the optimizer allocated its state.
-            is_decided = True
-            _fall_back_without_room(context.optimizer, context.state.cfg.checkpoint)
+    def look(context: Any) -> None:
+        config = context.state.cfg
+        after_capture = getattr(config.model, "cuda_graph_warmup_steps", 0) + 2
+        if (
+            next(steps) in (1, after_capture)
+            and config.checkpoint.dist_ckpt_optim_fully_reshardable
+        ):
+            parts = getattr(context.optimizer, "chained_optimizers", [context.optimizer])
+            buffers = [buffer for part in parts for buffer in getattr(part, "buffers", [])]
+            faults = {_SHIFTED: release == "0.6" and _has_padded_buckets(buffers)}
+            if checks_memory:
+                faults |= _lacking_memory(buffers, is_async=config.checkpoint.async_save)
+            _fall_back_on_any(faults, config.checkpoint)
 
     callbacks = callbacks or CallbackManager()
-    callbacks.register("on_train_step_end", decide)
+    callbacks.register("on_train_step_end", look)
     return callbacks
 
 
-def _fall_back_without_room(optimizer: Any, checkpoint: Any) -> None:
-    import torch
+def _has_padded_buckets(buffers: list[Any]) -> bool:
+    """Release 0.6 gathers the state without that padding, and then cuts it up as if with it."""
+    inner = [bucket for buffer in buffers for bucket in buffer.buckets[:-1]]
+    return any(bucket.grad_data.numel() != bucket.numel_unpadded for bucket in inner)
 
-    parts = getattr(optimizer, "chained_optimizers", [optimizer])
-    buffers = [buffer for part in parts for buffer in getattr(part, "buffers", [])]
+
+def _lacking_memory(buffers: list[Any], *, is_async: bool) -> dict[str, bool]:
     bucket = max((b.grad_data.numel() for buffer in buffers for b in buffer.buckets), default=0)
     parameters = sum(buffer.numel_unpadded for buffer in buffers)
     host_bytes = _HOST_BYTES_A_PARAMETER * parameters + _HOST_BYTES_OF_A_BUCKET * bucket
-    if checkpoint.async_save:  # One save can be on its way while the next is gathered.
+    if is_async:  # One save can be on its way while the next is gathered.
         host_bytes *= 2
-    share_of_bucket = bucket // max(1, _fewest_replicas(buffers))
-    lacks = [host_bytes > _free_host_bytes_a_rank(), not _gpu_has_room(bucket + share_of_bucket)]
-    on_any_rank = torch.tensor(lacks, dtype=torch.int32, device=torch.cuda.current_device())
+    replicas = min((buffer.data_parallel_group.size() for buffer in buffers), default=1)
+    on_the_gpu = 2 * bucket + bucket // replicas  # The gathered bucket, NCCL's copy, and our share.
+    return {
+        "a node lacks the memory to gather it": host_bytes > _free_host_bytes_a_rank(),
+        "a GPU lacks the memory to gather it": not _gpu_has_room(on_the_gpu),
+    }
+
+
+def _fall_back_on_any(faults: dict[str, bool], checkpoint: Any) -> None:
+    import torch
+
+    device = torch.cuda.current_device()
+    on_any_rank = torch.tensor(list(faults.values()), dtype=torch.int32, device=device)
     torch.distributed.all_reduce(on_any_rank, op=torch.distributed.ReduceOp.MAX)
-    if not on_any_rank.any():
-        return
-    checkpoint.dist_ckpt_optim_fully_reshardable = False
-    if torch.distributed.get_rank() == 0:
+    found = list(itertools.compress(faults, on_any_rank.tolist()))
+    checkpoint.dist_ckpt_optim_fully_reshardable = not found
+    if found and torch.distributed.get_rank() == 0:
         print(
-            f"perf-recipes: warning: {'a node' if on_any_rank[0] else 'a GPU'} lacks the memory to "
-            "gather the optimizer's state, so only this TP, PP and EP can resume the run.",
+            "perf-recipes: warning: only this TP, PP and EP can resume the run. The optimizer's "
+            f"state is not saved for other layouts, since {found[0]}.",
             flush=True,
         )
-
-
-def _fewest_replicas(buffers: list[Any]) -> int:
-    return min((int(buffer.data_parallel_group.size()) for buffer in buffers), default=1)
 
 
 def _gpu_has_room(floats: int) -> bool:

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from perf_recipes_megatron.in_job import (
         job_caches,
+        job_continuing,
         job_corpus,
         job_data,
         job_engine,
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     )
 else:
     import job_caches
+    import job_continuing
     import job_corpus
     import job_data
     import job_engine
@@ -72,6 +74,8 @@ def main() -> None:
             os.environ[name] = value
     job_caches.set_homes(job, keep_env=arguments.keep_env)
     take_tokenizer_from_weights(job)
+    job_continuing.follow_own_checkpoints(settings, job_resuming.in_this_job)
+    job_continuing.forget_lost_weights(settings)
     if arguments.fetch:
         refuse(job_caches.fetch(job["downloads"]))
         print(f"The job's downloads are in {os.environ['HF_HOME']}, and it needs no network.")
@@ -88,8 +92,7 @@ def main() -> None:
         refuse(input_problems(job, exports_alone=arguments.export))
     with refusing(job_rows.DataError):
         data = job_data.Data(job, is_first_rank=is_first_rank)
-    if not job["rehearses"]:
-        resume(job, arguments, is_first_rank=is_first_rank)
+    saved = {} if job["rehearses"] else resume(job, arguments, is_first_rank=is_first_rank)
     if not job_caches.go_offline(job["downloads"]) and is_first_rank:
         refuse(job_caches.fetch(job["downloads"]))
 
@@ -117,8 +120,11 @@ def main() -> None:
         callbacks = job["export"] and job_export.callbacks(
             job, config, stop_token, alone=arguments.export
         )
-        if job["reshards_if_it_can"]:
-            callbacks = job_saving.reshard_only_with_room(callbacks)
+        callbacks = job_continuing.change_rates_after_loading(callbacks, config, saved)
+        if config.checkpoint.dist_ckpt_optim_fully_reshardable:
+            callbacks = job_saving.reshard_only_if_safe(
+                callbacks, installed_release(job), checks_memory=job["reshards_if_it_can"]
+            )
         try:
             with (
                 orderly_stop(settings, job["unfinished_file"] if is_first_rank else None),
@@ -143,8 +149,8 @@ def main() -> None:
     )
 
 
-def resume(job: Any, arguments: argparse.Namespace, *, is_first_rank: bool) -> None:
-    """Refuse to spoil the run that the job would resume, and stop if that run has finished."""
+def resume(job: Any, arguments: argparse.Namespace, *, is_first_rank: bool) -> dict[str, Any]:
+    """Return the settings of the checkpoint to resume. Stops if that is wrong, or needless."""
     settings = job["settings"]
     resumption = job_resuming.Resumption(settings, job["training"], job_resuming.in_this_job)
     if is_first_rank:
@@ -155,14 +161,13 @@ def resume(job: Any, arguments: argparse.Namespace, *, is_first_rank: bool) -> N
             resumption.write_record()
     overlap = settings["comm_overlap"]
     overlap["bucket_size"] = resumption.bucket_size or overlap["bucket_size"]
-    if not resumption.is_finished or arguments.dry_run:
-        return
-    if job["export"]:
+    if resumption.is_finished and not arguments.dry_run:
+        if not job["export"]:
+            if is_first_rank:
+                print("perf-recipes: attempt finished on rank 0.", flush=True)
+            sys.exit()
         arguments.export = True
-        return
-    if is_first_rank:
-        print("perf-recipes: attempt finished on rank 0.", flush=True)
-    sys.exit()
+    return resumption.saved.settings if resumption.saved else {}
 
 
 def adjust(config: Any, job: Any, data: job_data.Data) -> None:

@@ -182,6 +182,7 @@ class Job:
                 "megatron-bridge": self.config.cluster.engine,
                 "container": site.container or None,
             },
+            "site_keys": site.given_keys,
             "config_sha256": digest(config_text),
             "summary": summary(self.config),
             "earlier_logs": self.earlier_logs,

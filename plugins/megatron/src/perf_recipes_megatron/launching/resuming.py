@@ -10,7 +10,13 @@ from typing import Any
 from perf_recipes import ConfigContainer, RecipeError, expand_repeats
 from perf_recipes_cli import Resolved, output
 from perf_recipes_megatron.bridge import reshards_by_default
-from perf_recipes_megatron.in_job import job_checkpoints, job_identity, job_layouts, job_resuming
+from perf_recipes_megatron.in_job import (
+    job_checkpoints,
+    job_continuing,
+    job_identity,
+    job_layouts,
+    job_resuming,
+)
 from perf_recipes_megatron.launching.job import Job
 from perf_recipes_megatron.launching.site import Site
 from perf_recipes_megatron.launching.storage import mount_under, on_this_machine
@@ -21,18 +27,14 @@ _MANY_CHECKPOINTS = 10
 
 def adapt_to_checkpoints(resolved: Resolved, site: Site, out: Path) -> None:
     """Undo the defaults that do not suit the checkpoints that there are, in place."""
-    checkpoint, own_folder = resolved.config.checkpoint, resolved.opened.checkpoint.save
-    is_relaunch = resolved.job_folder and os.path.realpath(resolved.job_folder) == os.path.realpath(
-        out
-    )
-    if is_relaunch and own_folder and checkpoint.save == os.path.abspath(out / own_folder):
-        checkpoint.save = checkpoint.load = own_folder
-    elif (
-        not is_relaunch and resolved.resumes_a_run and (left := resolved.checkpoints_in_job_folder)
-    ):
+    checkpoint, source = resolved.config.checkpoint, resolved.job_folder
+    if source and os.path.realpath(source) == os.path.realpath(out):
+        for name, relative in resolved.taken_along.items():
+            setattr(checkpoint, name, relative)
+    elif resolved.resumes_a_run and (left := resolved.checkpoints_in_job_folder.get("save")):
         output.say(
-            f"note: the new job does not resume the checkpoints of {resolved.job_folder}. For "
-            f"that, give --checkpoint-dir {left}"
+            f"note: the new job does not resume the checkpoints of {source}. For that, give "
+            f"--checkpoint-dir {left}"
         )
 
     has_default_retention = (
@@ -52,11 +54,15 @@ def checkpoint_notices(job: Job) -> Iterator[str]:
     config = job.config
     locate = functools.partial(on_this_machine, site=job.site, folder=job.folder)
     _refuse_unmounted(job)
-    resumption = job_resuming.Resumption(_as_saved(config), training_of(config), locate)
+    settings = _as_saved(config)
+    job_continuing.follow_own_checkpoints(settings, locate)
+    resumption = job_resuming.Resumption(settings, training_of(config), locate)
     if problem := resumption.problem():
         raise ConfigError(problem)
     yield from resumption.remarks()
     if config.checkpoint.save and is_real_run(config):
+        if not resumption.saved:
+            yield _first_start(config)
         yield from _retention(config)
         yield from _format(config)
 
@@ -71,6 +77,17 @@ def _refuse_unmounted(job: Job) -> None:
             f"the checkpoints in {path} are under no mount, so the job would not resume them. "
             "Give --mount for that folder"
         )
+
+
+def _first_start(config: ConfigContainer) -> str:
+    checkpoint = config.checkpoint
+    weights = checkpoint.pretrained_checkpoint or "random weights"
+    if checkpoint.load not in (None, checkpoint.save):
+        return f"The job goes on from {checkpoint.load}, which it checks as it starts."
+    return (
+        f"No checkpoint is seen in {checkpoint.save}. Unless the job finds one there, it starts at "
+        f"step 1, from {weights}."
+    )
 
 
 def _retention(config: ConfigContainer) -> Iterator[str]:
@@ -96,9 +113,14 @@ def _format(config: ConfigContainer) -> Iterator[str]:
 
 def resume_obstacles(run: ConfigContainer, moved: ConfigContainer) -> list[str]:
     """Return the settings that must not change. Unseen checkpoints are taken to follow `run`."""
-    path = run.checkpoint.load or ""
-    saved = job_checkpoints.read(Path(path) if path.startswith("/") else None)
-    obstacle = job_layouts.obstacle((saved and saved.settings) or _by_key(run), _by_key(moved))
+    paths = [
+        path for path in (run.checkpoint.save, run.checkpoint.load) if os.path.isabs(path or "")
+    ]
+    saved = next(filter(None, (job_checkpoints.read(Path(str(path))) for path in paths)), None)
+    settings = (saved and saved.settings) or _by_key(run)
+    if not saved and run.cluster.engine == "0.6":  # There, only the job can tell which it saved.
+        settings[job_layouts.RESHARDS] = False
+    obstacle = job_layouts.obstacle(settings, _by_key(moved))
     records = ({"training": training_of(config), "samples": {}} for config in (run, moved))
     changes = job_identity.between_records(*records)
     of_training = [change.key for change in changes if change.key not in job_identity.INPUTS]

@@ -82,6 +82,12 @@ class Site(SharedKeys):
                 return minutes_of(limit)
         return minutes_of(self.time) if self.time else None
 
+    @property
+    def given_keys(self) -> list[str]:
+        """The names of the keys that have another value than their default."""
+        defaults = attrs.asdict(SharedKeys())
+        return [name for name, value in self.to_dict().items() if value != defaults.get(name)]
+
     def to_dict(self) -> dict[str, Any]:
         """Return the shared keys, and the launchers' keys that were given, as plain data."""
         shared = {name: getattr(self, name) for name in attrs.fields_dict(SharedKeys)}

@@ -17,8 +17,8 @@ def with_timely_stop(config: ConfigContainer, site: Site) -> ConfigContainer:
     train = running.train
     if not config.checkpoint.save:
         return running
-    if site.resubmit and config.checkpoint.load != config.checkpoint.save:
-        raise RecipeError("--resubmit would never finish unless checkpoint.load is checkpoint.save")
+    if site.resubmit and not config.checkpoint.load:
+        raise RecipeError("--resubmit would never finish: set checkpoint.load to checkpoint.save")
     if train.exit_signal_handler is None:
         train.exit_signal_handler = True
     if limit and train.exit_duration_in_mins is None:

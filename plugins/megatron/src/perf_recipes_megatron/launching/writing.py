@@ -7,7 +7,7 @@ from pathlib import Path
 import attrs
 
 from perf_recipes import ConfigContainer, RecipeError, load, parse_overrides
-from perf_recipes_cli import ConfigRequest, Resolved, differences
+from perf_recipes_cli import ConfigRequest, Resolved, differences, output
 from perf_recipes_megatron.launching.exporting import adapt_for_export
 from perf_recipes_megatron.launching.folder import logs_of_other_configs, read_record, write_folder
 from perf_recipes_megatron.launching.installed import Launchers
@@ -48,10 +48,19 @@ class JobRequest:
             )
         resolved = request.resolve(config)
         adapt_to_checkpoints(resolved, self.site, self.out)
+        self._warn_of_dropped_keys(resolved.job_folder or self.out)
         if self.export is not None:
             keep = resolved.config.keys_of(parse_overrides(request.overrides))
             resolved.config = adapt_for_export(resolved.config, keep, self.site, self.out)
         return resolved
+
+    def _warn_of_dropped_keys(self, earlier_job: Path) -> None:
+        had = read_record(earlier_job).get("site_keys", ())
+        if dropped := [name for name in had if name not in self.site.given_keys]:
+            output.say(
+                f"warning: the job in {earlier_job} had {', '.join(dropped)}, and this one has "
+                "not. A config does not hold those: give them again, or keep them in a profile."
+            )
 
     def write(self, config: ConfigContainer, original: ConfigContainer) -> tuple[Job, Launched]:
         """Check the job and write its folder. The result's changes are those since `original`."""

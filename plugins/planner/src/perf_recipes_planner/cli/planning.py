@@ -143,7 +143,7 @@ def _warn_of_obstacles(resolved: Resolved, chosen: ConfigContainer) -> None:
     if keys := resolved.resume_obstacles(chosen):
         settings = resolved.opened.settings()
         output.say(
-            "warning: if this run has saved a checkpoint, this layout cannot resume it. For one "
+            "warning: if this run has saved a checkpoint, this config cannot resume it. For one "
             f"that can, plan with {as_overrides({key: settings.get(key) for key in keys})}"
         )
 

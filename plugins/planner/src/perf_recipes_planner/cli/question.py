@@ -54,7 +54,8 @@ class Question:
             config.cluster.num_gpus = request.gpus or config.cluster.num_gpus
             batch = FINE_TUNING_BATCH if finds_size else None
         else:
-            tokens_per_step = train.global_batch_size * resolved.opened.model.seq_length
+            samples = (resolved.opened if resolved.is_stage else config).train.global_batch_size
+            tokens_per_step = samples * resolved.opened.model.seq_length
             train.global_batch_size = max(1, round(tokens_per_step / config.model.seq_length))
             if resolved.continues_a_run:
                 batch = train.global_batch_size

@@ -142,17 +142,20 @@ def _has_default_batch(config: ConfigContainer, overrides: Mapping[str, Any]) ->
 def set_steps(cfg: ConfigContainer, steps: int, *, keep_intervals: bool = False) -> None:
     """Set a run's length in steps, in place, with the schedule and intervals that follow.
 
-    With `keep_intervals`, it saves and evaluates as often as it did.
+    With `keep_intervals`, intervals of saving and evaluation that the user has chosen stay.
     """
-    intervals = cfg.checkpoint.save_interval, cfg.validation.eval_interval
+    usual = _usual_interval(cfg)
+    saving, evaluating = cfg.checkpoint.save_interval, cfg.validation.eval_interval
     cfg.train.train_iters = cfg.scheduler.lr_decay_iters = steps
     cfg.train.num_epochs = None
     if cfg.dataset.loss_mode:
         _set_fine_tuning_schedule(cfg)
     else:
         _set_pretraining_schedule(cfg, steps)
-    if keep_intervals:
-        cfg.checkpoint.save_interval, cfg.validation.eval_interval = intervals
+    if keep_intervals and saving != usual:
+        cfg.checkpoint.save_interval = saving
+    if keep_intervals and evaluating != usual:
+        cfg.validation.eval_interval = evaluating
 
 
 def set_epochs(cfg: ConfigContainer, epochs: float) -> None:
@@ -168,15 +171,18 @@ def _set_pretraining_schedule(cfg: ConfigContainer, steps: int) -> None:
     cfg.scheduler.lr_warmup_fraction = None
     if cfg.scheduler.lr_decay_style == "WSD":
         cfg.scheduler.lr_wsd_decay_iters = max(1, steps * _WSD_DECAY_PERCENT // 100)
-    interval = min(_PRETRAINING_SAVE_INTERVAL, steps)
-    cfg.checkpoint.save_interval = cfg.validation.eval_interval = interval
+    cfg.checkpoint.save_interval = cfg.validation.eval_interval = _usual_interval(cfg)
 
 
 def _set_fine_tuning_schedule(cfg: ConfigContainer) -> None:
     cfg.scheduler.lr_warmup_iters = 0
     cfg.scheduler.lr_warmup_fraction = _FINE_TUNING_WARM_UP_SHARE
-    interval = min(_FINE_TUNING_SAVE_INTERVAL, cfg.train.train_iters or _FINE_TUNING_SAVE_INTERVAL)
-    cfg.checkpoint.save_interval = cfg.validation.eval_interval = interval
+    cfg.checkpoint.save_interval = cfg.validation.eval_interval = _usual_interval(cfg)
+
+
+def _usual_interval(cfg: ConfigContainer) -> int:
+    longest = _FINE_TUNING_SAVE_INTERVAL if cfg.dataset.loss_mode else _PRETRAINING_SAVE_INTERVAL
+    return min(longest, cfg.train.train_iters or longest)
 
 
 def use_training_numerics(cfg: ConfigContainer) -> None:

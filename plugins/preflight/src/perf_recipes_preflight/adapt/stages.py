@@ -32,6 +32,8 @@ def for_stage(
             f"{weights} holds only adapters. Launch that run with --export DIR --merge, and start "
             "from --weights DIR"
         )
+    if os.path.isabs(checkpoint_dir) and holds_weights(checkpoint_dir, weights):
+        raise RecipeError("a new stage needs a folder of its own: give --checkpoint-dir NEW")
     cfg = with_weights(config, weights)
     if not has_tokenizer(weights):
         cfg.tokenizer = config.tokenizer
