@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -212,3 +213,95 @@ def test_each_attempt_says_which_steps_it_traced(launch):
     result = report("job")
     assert result.tokens_per_second_per_gpu == pytest.approx(1024 * 4096 / 20 / 16)
     assert not result.problems
+
+
+def saving_in(folder):
+    return [word.replace("=/c", f"={folder}") for word in REAL]
+
+
+def codes(result):
+    return [problem.code for problem in result.problems]
+
+
+def append(*lines, silent_hours=0):
+    log = Path("job/logs/slurm.1.log")
+    log.write_text("\n".join([log.read_text(), *lines, ""]))
+    os.utime(log, (time.time() - 3600 * silent_hours,) * 2)
+
+
+KILLED = "srun: error: n07: task 5: Killed"
+QUEUED = "perf-recipes: resubmit: after the loss of a rank, the job goes back into the queue, to go on from step 400. It avoids n07."
+PAUSED = ["[exiting program after 230 minutes]", "perf-recipes: the run is saved but unfinished, and goes back into the queue."]  # fmt: skip
+REFUSED = "perf-recipes: resubmit: Slurm refused to requeue it, so the job is not queued again."
+REQUEUED = "slurmstepd: error: *** JOB 1 ON n01 CANCELLED AT 2026-03-02T10:00:00 DUE TO JOB REQUEUE ***"  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("lines", "silent_hours", "ending", "is_ok"),
+    [
+        ([], 5, "stopped-early", True),
+        ([], 7, "stalled", False),
+        ([KILLED], 0, "host-kill", False),
+        ([KILLED, QUEUED], 72, "queued", True),
+        ([KILLED, QUEUED, REFUSED], 0, "host-kill", False),
+        (PAUSED, 72, "queued", True),
+        ([*PAUSED, REFUSED], 0, "stopped-early", False),
+        ([REQUEUED], 72, "queued", True),
+    ],
+)
+def test_a_dead_run_alarms_and_a_queued_one_does_not(launch, lines, silent_hours, ending, is_ok):
+    launch(*REAL)
+    attempt("slurm.1.log", 1, 450)
+    append(*lines, silent_hours=silent_hours)
+    result = report("job")
+    assert result.ending == ending
+    assert result.ok == is_ok
+
+
+def test_a_relaunched_run_keeps_its_progress_while_it_waits(launch):
+    launch(*REAL)
+    attempt("slurm.1.log", 1, 450)
+    append(KILLED, silent_hours=72)
+    for edits in (["checkpoint.most_recent_k=5"], ["--gpus", 32], ["--gpus", 32]):
+        launch(*REAL, *edits)
+        result = report("job")
+        assert codes(result) == ["not-started", "host-kill"]
+        assert result.ok
+        assert result.progress.iteration == 450
+        assert result.tokens_per_second_per_gpu is None
+
+
+@pytest.mark.parametrize("edits", [[*REAL, "optimizer.lr=1e-4"], saving_in("/d")])
+def test_another_run_that_waits_does_not_inherit_progress(launch, edits):
+    launch(*REAL)
+    attempt("slurm.1.log", 1, 450)
+    launch(*edits)
+    assert codes(report("job")) == ["other-config"]
+
+
+@pytest.mark.parametrize(
+    ("onset", "on_disk", "advice"),
+    [
+        (750, [], "step 700 should still exist"),
+        (750, [], "+checkpoint.ckpt_step=700 checkpoint.save=NEW"),
+        (350, [], "probably deleted (checkpoint.most_recent_k=3), and the oldest left is step 700"),
+        (350, [200, 900], "step 200 still exists"),
+        (750, [800, 900], "are gone"),
+    ],
+)
+def test_advice_to_go_back_knows_which_checkpoints_are_kept(launch, onset, on_disk, advice):
+    launch(*saving_in("c"), "checkpoint.save_interval=100", "checkpoint.most_recent_k=3")
+    attempt("slurm.1.log", 1, onset)
+    high = run_lines(20, range(onset + 1, 951), total=1000)
+    append(*(line.replace("lm loss: 8", "lm loss: 18") for line in high))
+    for step in on_disk:
+        Path(f"job/c/iter_{step:07d}").mkdir(parents=True)
+    assert advice in report("job").problems[0].fix
+
+
+@pytest.mark.parametrize("line", [*OOM, "found NaN in local grad norm"])
+def test_advice_to_change_a_saved_run_names_a_new_folder(launch, line):
+    launch(*REAL)
+    attempt("slurm.1.log", 1, 450)
+    append(line)
+    assert "checkpoint.save=NEW" in report("job").problems[0].fix

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 
 import pytest
 
@@ -145,3 +146,49 @@ def test_steady_means_of_many_steps_raise_no_alarm(lines, interval):
     for seed in SEEDS:
         times = series(step_times(random.Random(seed), lines, 0.05))
         assert health.slowdown(times, interval) is None, seed
+
+
+def long_run(seed, change):
+    rng = random.Random(seed)
+    levels = (change(step, 1.8 + 9 / (1 + step / 60) ** 0.55) for step in range(10, 20_001, 10))
+    return series((level + rng.gauss(0, 0.015) for level in levels), interval=10)
+
+
+LONG_FAULTS = {
+    "creep": (lambda step, loss: loss + max(0, step - 14_000) / 12_000, "diverged", 14_000, 700),
+    "jump": (lambda step, loss: loss + 0.45 * (step > 12_000), "diverged", 12_000, 50),
+    "small jump": (lambda step, loss: loss + 0.2 * (step > 18_000), "loss-high", 18_000, 50),
+    "collapse": (lambda step, loss: loss if step < 18_000 else 0.1, "loss-collapse", 18_000, 0),
+    "repeats": (lambda step, loss: loss - 0.7 * (step >= 9050), "loss-collapse", 9050, 0),
+}
+
+
+@pytest.mark.parametrize(
+    ("change", "code", "onset", "error"), LONG_FAULTS.values(), ids=LONG_FAULTS
+)
+def test_a_ruined_long_run_is_named_with_its_step(change, code, onset, error):
+    for seed in range(10):
+        (problem,) = health.loss_problems(long_run(seed, change))
+        assert problem.code == code, seed
+        assert problem.is_error == (code == "diverged")
+        named = int(re.search(r"iteration (\d+)", problem.message)[1])
+        assert named == pytest.approx(onset, abs=error)
+
+
+def test_a_smooth_fine_tuning_may_halve_its_loss_at_each_epoch():
+    losses = long_run(0, lambda step, _: 2 * 0.5 ** (step // 7000))
+    assert health.loss_problems(losses, is_pretraining=False) == []
+
+
+def test_a_rising_validation_loss_is_a_warning_with_its_best_step():
+    problem = health.validation_problem(series([1.5, 1.2, 1.1, 1.2, 1.35, 1.5], interval=100))
+    assert not problem.is_error
+    assert "from 1.1 at iteration 300 to 1.5 at iteration 600" in problem.message
+
+
+@pytest.mark.parametrize("count", [4, 10, 100])
+@pytest.mark.parametrize("curve", [pretraining, drifting, memorising])
+def test_healthy_validation_losses_raise_no_alarm(curve, count):
+    for seed in SEEDS:
+        losses = curve(random.Random(seed), 1000)[:: 1000 // count]
+        assert health.validation_problem(series(losses)) is None, seed

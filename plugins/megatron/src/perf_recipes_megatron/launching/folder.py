@@ -10,10 +10,11 @@ from typing import Any
 
 import filelock
 
-from perf_recipes import ConfigContainer, RecipeError, dumps
+from perf_recipes import ConfigContainer, RecipeError, dumps, load
 from perf_recipes_cli import output
 from perf_recipes_megatron.launching.installed import Launchers
 from perf_recipes_megatron.launching.job import (
+    CONFIG_FILE,
     FULL_CONFIG_FILE,
     LOG_FOLDER,
     RECORD_FILE,
@@ -26,6 +27,7 @@ from perf_recipes_megatron.launching.ownership import (
     our_files,
     record_files,
 )
+from perf_recipes_preflight import training_of
 
 _LOCK = ".launch.lock"
 _DRAFT = ".launch.draft"
@@ -84,6 +86,23 @@ def logs_of_other_configs(out: Path, config: ConfigContainer) -> dict[str, int]:
     if record.get("config_sha256") == digest(dumps(config)):
         return dict(record.get("earlier_logs", {}))
     return {log.name: log.stat().st_size for log in (out / LOG_FOLDER).glob("*") if log.is_file()}
+
+
+def resumed_configs(out: Path, config: ConfigContainer) -> list[str]:
+    """Return the digests of the configs in `out` so far whose run this config goes on with."""
+    record = read_record(out)
+    try:
+        own = digest((out / CONFIG_FILE).read_text(encoding="utf-8"))
+        if not config.checkpoint.load or record.get("config_sha256") != own:
+            return []
+        old = load(out / CONFIG_FILE)
+    except (OSError, ValueError, RecipeError):
+        return []
+    earlier = list(record.get("resumed_configs", []))
+    if own == digest(dumps(config)):
+        return earlier
+    resumes = config.checkpoint.load in (old.checkpoint.save, old.checkpoint.load)
+    return [*earlier, own] if resumes and training_of(old) == training_of(config) else []
 
 
 def _keep_edits(folder: Path, ours: set[str]) -> None:

@@ -61,6 +61,8 @@ class Job:
     """Whether it checks the nodes in place of training. One rank's failure must not end it."""
     earlier_logs: dict[str, int] = attrs.Factory(dict)
     """The folder's logs of other configs, each with its size when this job replaced theirs."""
+    resumed_configs: Sequence[str] = ()
+    """The digests of the folder's earlier configs whose run this job goes on with."""
 
     @property
     def name(self) -> str:
@@ -186,6 +188,7 @@ class Job:
             "config_sha256": digest(config_text),
             "summary": summary(self.config),
             "earlier_logs": self.earlier_logs,
+            "resumed_configs": list(self.resumed_configs),
             "train_function": self._train_function(),
             "runs_in_folder": site.launcher.runs_in_folder,
             "gpu": {"name": f"NVIDIA {gpu.name.upper()}", "major": major, "minor": minor},

@@ -9,7 +9,12 @@ import attrs
 from perf_recipes import ConfigContainer, RecipeError, load, parse_overrides
 from perf_recipes_cli import ConfigRequest, Resolved, differences, output
 from perf_recipes_megatron.launching.exporting import adapt_for_export
-from perf_recipes_megatron.launching.folder import logs_of_other_configs, read_record, write_folder
+from perf_recipes_megatron.launching.folder import (
+    logs_of_other_configs,
+    read_record,
+    resumed_configs,
+    write_folder,
+)
 from perf_recipes_megatron.launching.installed import Launchers
 from perf_recipes_megatron.launching.job import CONFIG_FILE, Job
 from perf_recipes_megatron.launching.notices import notices
@@ -114,5 +119,9 @@ def _holds_a_real_run(folder: Path) -> bool:
 
 def files_of(job: Job, out: Path) -> dict[str, str]:
     """Return the text of each file of a job that is about to be written to `out`."""
-    job = attrs.evolve(job, earlier_logs=logs_of_other_configs(out, job.config))
+    job = attrs.evolve(
+        job,
+        earlier_logs=logs_of_other_configs(out, job.config),
+        resumed_configs=resumed_configs(out, job.config),
+    )
     return job.shared_files() | job.site.launcher.files(job)

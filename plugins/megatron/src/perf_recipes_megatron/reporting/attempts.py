@@ -6,7 +6,7 @@ import operator
 import re
 from collections import deque
 from datetime import datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import attrs
 
@@ -97,6 +97,8 @@ class Attempt:
     """Trouble after which more steps were logged. Ranks interleave, so it may yet be the end."""
     has_paused: bool = False
     """It saved and stopped in good order, on a signal or before a time limit."""
+    resubmission: Literal["queued", "given-up"] | None = None
+    """What `--resubmit` said last, after this attempt's last step."""
     hosts: Hosts = attrs.Factory(Hosts)
     versions: Versions = attrs.Factory(Versions)
     flight_folder: str | None = None
@@ -178,6 +180,7 @@ class RunLog:
     sample_seconds: Series = attrs.Factory(Series)
     """Each settled step's time divided by its batch, which some runs ramp up. Like the steps, it
     starts again when the config changes."""
+    saved_steps: set[int] = attrs.Factory(set)
     _runs: int = 0
     _may_have_moved: bool = False
     """The config has changed, and no step has yet shown whether the same run goes on."""
@@ -415,6 +418,7 @@ class RunLog:
     def _carry_on(self) -> None:
         """A step was logged, so the run has outlived the trouble before it."""
         attempt, self._is_new_file = self.attempt, False
+        attempt.resubmission = None
         if attempt.signs:
             for kind in [kind for kind in attempt.signs if kind not in self._kept_signs]:
                 attempt.outlived.setdefault(kind, attempt.signs.pop(kind))
@@ -448,6 +452,7 @@ class RunLog:
     def _forget_run(self) -> None:
         self.first_iteration = 0
         self._earlier_attempts.clear()
+        self.saved_steps.clear()
         self.curves, self.sample_seconds = Curves(), Series()
 
     def _start_at(self, iteration: int) -> None:

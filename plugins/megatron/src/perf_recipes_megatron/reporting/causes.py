@@ -6,6 +6,7 @@ from perf_recipes import ConfigContainer
 from perf_recipes_megatron.reporting.out_of_memory import explain_out_of_memory
 from perf_recipes_megatron.reporting.quotes import Quote
 from perf_recipes_megatron.reporting.signs import ENDINGS
+from perf_recipes_megatron.reporting.way_back import about_changes, in_a_new_folder
 
 _SAYS_WHY_IT_WAS_CANCELLED = ("time-limit", "pre-empted")
 LOST_CONTACT = ("nccl-timeout", "expert-timeout", "network-error")
@@ -44,8 +45,14 @@ def describe(config: ConfigContainer, cause: str, line: Quote) -> tuple[str, str
         return code, f"{message}: {line.text.partition('error: ')[2]}", ""
     if cause == "out-of-memory":
         code, message, fix = explain_out_of_memory(config, line)
+        if ENDINGS[cause].fix in fix and (changes := about_changes(config)):
+            fix = f"{fix}. {changes}"
     elif cause == "killed":
-        code, fix = "host-kill", ENDINGS["host-kill"].fix
+        code = "host-kill"
+        fix = (
+            f"look for an oom-kill in sacct, or in dmesg on {line.host or 'the node'}; if there is "
+            f"one, {ENDINGS[code].fix}"
+        )
     elif cause == "nan":
         fix = against_nans(config, line.host)
     elif cause == "exception":
@@ -61,11 +68,14 @@ def against_nans(config: ConfigContainer, host: str | None) -> str:
     """Return the fix for NaNs. It suspects the precision only if that is below BF16's range."""
     precision = config.mixed_precision
     test_gpus = f"test {host or 'the nodes'} for a faulty GPU"
-    if precision.fp8 or precision.fp4 or precision.fp16:
-        return f"try BF16 to rule out the precision, then {test_gpus}"
+    is_narrow = precision.fp8 or precision.fp4 or precision.fp16
+    change = "mixed_precision=bf16" if is_narrow else "optimizer.lr=LOWER"
+    how = f", with {in_a_new_folder(config, change)}" if config.checkpoint.save else ""
+    if is_narrow:
+        return f"try BF16 to rule out the precision{how}, then {test_gpus}"
     return (
         "run it again: if it fails at the same step, look at that step's data, and lower "
-        f"optimizer.lr or warm up for longer; if not, {test_gpus}"
+        f"optimizer.lr or warm up for longer{how}; if not, {test_gpus}"
     )
 
 

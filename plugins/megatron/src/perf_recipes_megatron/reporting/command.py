@@ -23,7 +23,12 @@ from perf_recipes_cli import (
 )
 from perf_recipes_megatron.accepting.showing.command import folders_in, report_on_folders
 from perf_recipes_megatron.reporting.attempts import MAX_STEPS, window_between
-from perf_recipes_megatron.reporting.facts import gate_sentence, run_facts, shown_speedups
+from perf_recipes_megatron.reporting.facts import (
+    gate_sentence,
+    run_facts,
+    shown_speedups,
+    speedups_caveat,
+)
 from perf_recipes_megatron.reporting.page import write_page
 from perf_recipes_megatron.reporting.picture import draw
 from perf_recipes_megatron.reporting.progress import Progress
@@ -190,5 +195,7 @@ def _print_report(report: Report) -> None:
     output.print_facts(run_facts(report))
     output.print_problems(report.problems)
     output.print_speedups(shown_speedups(report))
+    if caveat := speedups_caveat(report):
+        output.show(caveat)
     if gate := gate_sentence(report):
         output.show(gate)

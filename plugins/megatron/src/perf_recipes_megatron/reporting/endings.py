@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 
+import attrs
+
 from perf_recipes import ConfigContainer
 from perf_recipes_megatron.reporting.attempts import Attempt, RunLog
 from perf_recipes_megatron.reporting.causes import against_nans, describe, first_cause
 from perf_recipes_megatron.reporting.quotes import Quote
 from perf_recipes_megatron.reporting.signs import ENDINGS
 from perf_recipes_preflight import Problem
+
+QUEUED = "queued"
 
 
 def is_complete(config: ConfigContainer, attempt: Attempt) -> bool:
@@ -47,6 +51,12 @@ def endings(config: ConfigContainer, log: RunLog, *, is_going: bool) -> Iterator
     cause = first_cause(signs)
     if cause == "nan" or (log.first_nan and attempt.last_iteration):
         yield _nans(config, log, signs.get("nan"))
+    if _is_queued(config, attempt, signs):
+        if cause in ENDINGS and cause != "nan":
+            yield Problem("warning", *describe(config, cause, signs[cause]))
+        message = f"the job went back into the queue {_place(config, attempt)}, and waits there."
+        yield Problem("warning", QUEUED, message)
+        return
     is_explained = cause in ENDINGS and cause != "time-limit"
     if cause and is_explained and cause != "nan":
         yield Problem("error", *describe(config, cause, signs[cause]))
@@ -56,6 +66,27 @@ def endings(config: ConfigContainer, log: RunLog, *, is_going: bool) -> Iterator
         yield from _after_the_last_step(attempt, cause, signs)
     elif not is_going and (attempt.has_steps or not is_explained):
         yield _unfinished(config, attempt, cause, signs)
+
+
+def _is_queued(config: ConfigContainer, attempt: Attempt, signs: dict[str, Quote]) -> bool:
+    """Whether `--resubmit`, or Slurm itself, has seen to it that the run goes on."""
+    if attempt.resubmission:
+        return attempt.resubmission == "queued"
+    is_requeued = "pre-empted" in signs and "DUE TO JOB REQUEUE" in signs["pre-empted"].text
+    return is_requeued and first_cause(signs) == "pre-empted" and bool(config.checkpoint.save)
+
+
+def earlier_jobs_trouble(config: ConfigContainer, log: RunLog) -> Iterator[Problem]:
+    """Warn of what ended a job that another has replaced."""
+    for problem in endings(config, log, is_going=True):
+        if problem.is_error:
+            yield attrs.evolve(problem, severity="warning", message=f"earlier, {problem.message}")
+
+
+def _place(config: ConfigContainer, attempt: Attempt) -> str:
+    last = attempt.reached(config.logger.log_interval)
+    planned = attempt.planned_iterations or config.train.train_iters
+    return f"at iteration {last} of {planned}" if last else "before its first step"
 
 
 def _nans(config: ConfigContainer, log: RunLog, line: Quote | None) -> Problem:
@@ -116,9 +147,10 @@ def _after_the_last_step(
 def _unfinished(
     config: ConfigContainer, attempt: Attempt, cause: str | None, signs: dict[str, Quote]
 ) -> Problem:
-    last = attempt.reached(config.logger.log_interval)
-    planned = attempt.planned_iterations or config.train.train_iters
-    place = f"at iteration {last} of {planned}" if last else "before its first step"
+    place = _place(config, attempt)
+    if attempt.resubmission == "given-up" and (attempt.has_paused or not cause):
+        message = f"the run stopped {place}, and --resubmit has not queued it again."
+        return Problem("error", "stopped-early", message, "the log's last lines say why")
     if attempt.has_paused:
         did = "saved and stopped" if config.checkpoint.save else "stopped"
         message = f"the run {did} in good order {place}, on a signal or at a limit of its own."

@@ -2,7 +2,8 @@
 
 from perf_recipes_cli import Speedup, output
 from perf_recipes_megatron.reporting.progress_text import progress_facts
-from perf_recipes_megatron.reporting.record import Report
+from perf_recipes_megatron.reporting.record import NOT_STARTED, Report
+from perf_recipes_megatron.reporting.way_back import about_changes
 
 _MOST_LOGS_NAMED = 3
 _MOST_HOSTS_NAMED = 4
@@ -36,6 +37,12 @@ def shown_speedups(report: Report) -> list[Speedup]:
     return [speedup for speedup in report.speedups if speedup.gain is not None or is_slow]
 
 
+def speedups_caveat(report: Report) -> str:
+    """Return how a run with checkpoints can take the changes that are shown, if there are any."""
+    changes = about_changes(report.config)
+    return f"{changes}." if changes and shown_speedups(report) else ""
+
+
 def _host_names(report: Report) -> str:
     hosts = report.hosts
     if len(hosts) <= _MOST_HOSTS_NAMED:
@@ -58,7 +65,7 @@ def _memory(report: Report) -> str:
 
 def _speed_facts(report: Report) -> dict[str, str]:
     if (measured := report.measurement) is None:
-        return {"Result": "no valid result"}
+        return {} if report.ending == NOT_STARTED else {"Result": "no valid result"}
     seconds = [step.seconds for step in measured.window]
     speed = f"{measured.tokens_per_second_per_gpu:,.0f} tokens/s a GPU"
     if report.model_tflops_per_gpu:

@@ -84,6 +84,11 @@ class JobFolder:
             predates = False
         return PREDATES if predates else None
 
+    def awaits_its_job(self, log: RunLog) -> bool:
+        """Whether the log is of a job that the folder's own job has replaced, and will resume."""
+        stamp, resumed = log.attempt.stamp, read_record(self.path).get("resumed_configs", [])
+        return stamp is not None and any(config.startswith(stamp.config) for config in resumed)
+
     def starts(self) -> list[Group]:
         """Return the starts, oldest first. The names give the order, as file times can change."""
         files = sorted(filter(Path.is_file, (self.path / LOG_FOLDER).glob("*")))

@@ -6,7 +6,7 @@ step to the next, and pretraining's hardly moves.
 
 import math
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, compress, pairwise
 from statistics import fmean, median
 from typing import NamedTuple
@@ -26,6 +26,20 @@ _LASTING_STEPS = 50
 _FALLING_SHARE = 0.05
 _LONGEST_RECOVERY_STRETCHES = 10
 
+_LONG_STEPS = 500
+_FEWEST_LONG_POINTS = 20
+_LONG_DEVIATIONS = 5
+_LONG_ERROR_RISE, _LONG_ERROR_SHARE = 0.25, 0.1
+_LONG_WARNING_RISE, _LONG_WARNING_SHARE = 0.12, 0.05
+
+_COLLAPSE_POINTS = 10
+_STEADY_BLOCKS = 5
+_COLLAPSE_SHARE = 0.8
+"""Fine-tuning's loss may halve when an epoch ends."""
+
+_FEWEST_VALIDATIONS = 4
+_VALIDATION_RISE, _VALIDATION_SHARE = 0.1, 0.15
+
 _SPIKE_SHARE = 0.15
 _SPIKE_DEVIATIONS = 7
 _LEVEL_POINTS = 20
@@ -37,6 +51,17 @@ _MOST_SPIKES_LISTED = 5
 _SLOWED_RATIO = 1.1
 _SLOWED_BLOCKS = 3
 _FEWEST_SLOWED_POINTS = 5
+
+
+GoBack = Callable[[int], str]
+"""Says how to go on from a checkpoint before the given iteration."""
+
+
+class Rise(NamedTuple):
+    iteration: int
+    before: float
+    now: float
+    is_divergence: bool
 
 
 class Spike(NamedTuple):
@@ -74,17 +99,26 @@ def _without_zeros(losses: Series) -> tuple[Sequence[int], Sequence[float]]:
     return iterations, array("d", compress(losses.values, has_loss))
 
 
-def loss_problems(losses: Series) -> list[Problem]:
+def _any_checkpoint(iteration: int) -> str:
+    return f"that takes a checkpoint from before iteration {iteration}"
+
+
+def loss_problems(
+    losses: Series, go_back: GoBack = _any_checkpoint, *, is_pretraining: bool = True
+) -> list[Problem]:
     """Return what is wrong with the training loss."""
     if zero := _zero_loss(losses):
         return [zero]
     iterations, values = _without_zeros(losses)
-    rise = _lasting_rise(iterations, values)
+    rises = filter(None, (_long_rise(iterations, values), _steep_rise(iterations, values)))
+    rise = max(rises, key=lambda rise: rise.is_divergence, default=None)
     spikes = list(_spikes(iterations, values))
     recovered = [spike for spike in spikes if spike.recovered_at]
-    problems = [rise] if rise else []
     if spikes and not spikes[-1].recovered_at and not rise:
-        problems.append(_still_high(spikes[-1].iteration, spikes[-1].before, values[-1]))
+        rise = Rise(spikes[-1].iteration, spikes[-1].before, values[-1], is_divergence=False)
+    problems = [_risen(rise, go_back)] if rise else []
+    if collapse := _collapse(iterations, values, go_back, is_pretraining=is_pretraining):
+        problems.append(collapse)
     if recovered:
         problems.append(_recovered(recovered))
     return problems
@@ -101,7 +135,7 @@ def _zero_loss(losses: Series) -> Problem | None:
         f"the loss has been exactly 0 since iteration {losses.iterations[start]}, so the run "
         "learns nothing.",
         "see that the data has tokens to learn: every answer may be masked, or cut off by "
-        "model.seq_length",
+        "model.seq_length. With other data or another length, start a new run",
     )
 
 
@@ -121,7 +155,30 @@ def _start_of_rise(values: Sequence[float], level: float) -> int:
     return len(values) - 1 - balances.index(max(balances))
 
 
-def _lasting_rise(iterations: Sequence[int], losses: Sequence[float]) -> Problem | None:
+def _long_rise(iterations: Sequence[int], losses: Sequence[float]) -> Rise | None:
+    """Find a rise that may be small or slow, but has lasted for hundreds of steps."""
+    if len(losses) < 2 * _FEWEST_LONG_POINTS:
+        return None
+    size = max(_LONG_STEPS // (iterations[-1] - iterations[-2]), _FEWEST_LONG_POINTS)
+    if len(losses) < 2 * size:
+        return None
+    levels = _block_medians(losses, size)
+    best_block = levels.index(min(levels[:-1]))
+    best_start = len(losses) - size * (len(levels) - best_block)
+    best, now = levels[best_block], median(losses[-max(size // 10, _FEWEST_LASTING_POINTS) :])
+    noise = _noise(losses[best_start : best_start + size])
+    rise = min(now, levels[-1]) - best
+    margin = max(_LONG_WARNING_RISE, _LONG_WARNING_SHARE * best, _LONG_DEVIATIONS * noise)
+    if rise < margin or sorted(losses[-size:])[size // 10] < best + margin / 2:
+        return None
+    start = best_start + _start_of_rise(losses[best_start:], best + 2 * noise)
+    top = max(_block_medians(losses[start:], _FEWEST_LONG_POINTS), default=now)
+    is_recovering = now - best < (top - best) / 2
+    is_large = rise >= max(_LONG_ERROR_RISE, _LONG_ERROR_SHARE * best)
+    return Rise(iterations[start], best, now, is_divergence=is_large and not is_recovering)
+
+
+def _steep_rise(iterations: Sequence[int], losses: Sequence[float]) -> Rise | None:
     """Find a last stretch far above the best one. Unless it is coming down, that is divergence."""
     if len(losses) < 3 * _FEWEST_LASTING_POINTS:
         return None
@@ -140,15 +197,8 @@ def _lasting_rise(iterations: Sequence[int], losses: Sequence[float]) -> Problem
     while start > best_end and losses[start - 1] > best + margin / 2:
         start -= 1
     if _is_coming_down(losses[min(start, len(losses) - size) :], size, rise=now - best):
-        return _still_high(iterations[start], best, losses[-1])
-    return Problem(
-        "error",
-        "diverged",
-        f"the loss has diverged: it rose from {best:.3g} to {now:.3g}, and has been high since "
-        f"iteration {iterations[start]}.",
-        f"go back to a checkpoint from before iteration {iterations[start]}, while it is still "
-        "kept; then look at the data of those steps, or lower optimizer.lr",
-    )
+        return Rise(iterations[start], best, losses[-1], is_divergence=False)
+    return Rise(iterations[start], best, now, is_divergence=True)
 
 
 def _is_coming_down(high_losses: Sequence[float], size: int, *, rise: float) -> bool:
@@ -197,12 +247,73 @@ def _recovery(losses: Sequence[float], start: int, level: float) -> int | None:
     return None
 
 
-def _still_high(iteration: int, before: float, now: float) -> Problem:
+def _risen(rise: Rise, go_back: GoBack) -> Problem:
+    iteration, before, now, is_divergence = rise
+    if is_divergence:
+        return Problem(
+            "error",
+            "diverged",
+            f"the loss has diverged: it rose from {before:.3g} to {now:.3g}, and has been high "
+            f"since iteration {iteration}.",
+            "look at the data of those steps, then go back, perhaps with a lower optimizer.lr= "
+            f"(Bridge 0.6 takes a new stage for that); {go_back(iteration)}",
+        )
     return Problem(
         "warning",
         "loss-high",
         f"the loss rose from {before:.3g} at iteration {iteration}, and is still at {now:.3g}.",
-        f"keep a checkpoint from before iteration {iteration} until it has recovered",
+        f"be ready to go back if it does not recover; {go_back(iteration)}",
+    )
+
+
+def _collapse(
+    iterations: Sequence[int], losses: Sequence[float], go_back: GoBack, *, is_pretraining: bool
+) -> Problem | None:
+    """Find the first sudden fall of a steady loss, to far below any level that it has had."""
+    levels = _block_medians(losses, _COLLAPSE_POINTS)
+    lowest_so_far = list(accumulate(levels, min))
+    # The fall may lie within a block, so each is compared with those before its neighbour.
+    for block in range(_STEADY_BLOCKS + 1, len(levels)):
+        before, after = lowest_so_far[block - 2], levels[block]
+        fall = before - after
+        if fall < max(_LEAST_RISE, _SPIKE_SHARE * before):
+            continue
+        start = len(losses) - _COLLAPSE_POINTS * (len(levels) - block + 1)
+        noise = _noise(losses[start - _STEADY_BLOCKS * _COLLAPSE_POINTS : start])
+        is_sudden = fall > 2 * (levels[block - 1 - _STEADY_BLOCKS] - before)
+        is_beyond_noise = is_pretraining and fall > _SPIKE_DEVIATIONS * noise
+        if is_sudden and (is_beyond_noise or fall > _COLLAPSE_SHARE * before):
+            first = next(i for i in range(start, len(losses)) if losses[i] < after + fall / 4)
+            return Problem(
+                "warning",
+                "loss-collapse",
+                f"the loss fell suddenly from {before:.3g} to {after:.3g} at iteration "
+                f"{iterations[first]}, as it does when labels leak or data repeats.",
+                f"look at the data of those steps, and go back if it is at fault; "
+                f"{go_back(iterations[first])}",
+            )
+    return None
+
+
+def validation_problem(losses: Series, go_back: GoBack = _any_checkpoint) -> Problem | None:
+    """Warn if the last two validation losses are far above the best."""
+    values = losses.values
+    if len(values) < _FEWEST_VALIDATIONS:
+        return None
+    best = min(values)
+    # Validations are far apart, so their trend would pass for noise: take that out first.
+    noise = _noise([after - before for before, after in pairwise(values)]) / 2
+    margin = max(_VALIDATION_RISE, _VALIDATION_SHARE * best, _LONG_DEVIATIONS * noise)
+    if values[-1] < best + margin or values[-2] < best + margin / 2:
+        return None
+    iteration = losses.iterations[values.index(best)]
+    return Problem(
+        "warning",
+        "validation-rising",
+        f"the validation loss has risen from {best:.3g} at iteration {iteration} to "
+        f"{values[-1]:.3g} at iteration {losses.iterations[-1]}: the run overfits, or its "
+        "training data has moved away from the validation data.",
+        f"the best weights are those of iteration {iteration}; {go_back(iteration + 1)}",
     )
 
 

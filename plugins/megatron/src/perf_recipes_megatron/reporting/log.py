@@ -55,7 +55,9 @@ _PAUSED = re.compile(rb"exiting program (?:after|at iteration) ")
 _VALIDATION = re.compile(
     rb"validation loss at iteration (\d{1,12})(?: on validation set)? \| lm loss value: " + NUMBER
 )
-_SAVED = re.compile(rb"successfully saved checkpoint")
+_SAVED = re.compile(rb"successfully saved checkpoint(?: from iteration {1,12}(\d{1,12}))?")
+_QUEUED = re.compile(rb"perf-recipes: [^\n]{1,200} goes back into the queue")
+_GIVEN_UP = re.compile(rb"perf-recipes: resubmit: [^\n]{1,400} is not queued again")
 _SAVE_TIMER = re.compile(rb"save-checkpoint \.{1,60}: \([\d.]{1,20}, (\d{1,12}\.?\d{0,9})\)")
 _SLURM_TASKS = re.compile(rb"srun: error: ([\w.-]{1,63}): tasks? ([\d,-]{1,200}): ")
 _TORCHRUN_HOST = re.compile(rb"host {6}: ([\w.-]{1,63})\n[^\n]{0,80}rank {6}: (\d{1,9})")
@@ -180,6 +182,16 @@ def _on_validation(log: RunLog, match: re.Match[bytes]) -> None:
 
 def _on_saved(log: RunLog, match: re.Match[bytes]) -> None:
     log.attempt.has_saved = True
+    if match[1]:
+        log.saved_steps.add(int(match[1]))
+
+
+def _on_queued(log: RunLog, match: re.Match[bytes]) -> None:
+    log.attempt.resubmission = "queued"
+
+
+def _on_given_up(log: RunLog, match: re.Match[bytes]) -> None:
+    log.attempt.resubmission = "given-up"
 
 
 def _on_save_timer(log: RunLog, match: re.Match[bytes]) -> None:
@@ -228,6 +240,8 @@ _RECORDS: tuple[tuple[bytes, re.Pattern[bytes], Handler], ...] = (
     (b"exiting program", _PAUSED, _on_pause),
     (b"validation loss", _VALIDATION, _on_validation),
     (b"successfully saved", _SAVED, _on_saved),
+    (b"goes back into the queue", _QUEUED, _on_queued),
+    (b"is not queued again", _GIVEN_UP, _on_given_up),
     (b"save-checkpoint", _SAVE_TIMER, _on_save_timer),
     (b"srun: error", _SLURM_TASKS, _on_slurm_tasks),
     (b"host      :", _TORCHRUN_HOST, _on_torchrun_host),

@@ -6,7 +6,12 @@ from pathlib import Path
 from perf_recipes_cli import Curve, Marks, Page, Plot, output
 from perf_recipes_megatron.launching.job import summary
 from perf_recipes_megatron.reporting.curve import Series
-from perf_recipes_megatron.reporting.facts import gate_sentence, run_facts, shown_speedups
+from perf_recipes_megatron.reporting.facts import (
+    gate_sentence,
+    run_facts,
+    shown_speedups,
+    speedups_caveat,
+)
 from perf_recipes_megatron.reporting.health import loss_spikes
 from perf_recipes_megatron.reporting.record import STILL_GOING, Report
 
@@ -29,6 +34,8 @@ def write_page(report: Report, path: Path) -> None:
         page.heading("What would make it faster")
         page.paragraph(output.describe_speedups(speedups))
         page.table(output.SPEEDUP_HEADERS, output.speedup_rows(speedups), numbers="#")
+        if caveat := speedups_caveat(report):
+            page.paragraph(caveat)
     if report.curves.losses.values or report.steps:
         page.heading("The whole run")
         for plot in _plots(report):

@@ -22,6 +22,8 @@ _FEWEST_PACE_POINTS = 3
 _LONGEST_BENCHMARK = 100
 _STALLED_AFTER_SECONDS = 30 * 60
 _STALLED_AFTER_LINES = 5
+_DEAD_AFTER_SECONDS = 6 * 3600
+_DEAD_AFTER_LINES = 20
 
 
 @attrs.frozen
@@ -186,9 +188,12 @@ def _time_lost(attempts: Sequence[Attempt], log_interval: int) -> TimeLost:
     )
 
 
-def stalled(config: ConfigContainer, attempt: Attempt, silent_seconds: float) -> Problem | None:
-    """Return a warning if a run that has not ended has written nothing for too long."""
-    interval = config.logger.log_interval
+def stalled(config: ConfigContainer, log: RunLog, silent_seconds: float) -> Problem | None:
+    """Return a problem if a run that has not ended has written nothing for too long.
+
+    It is an error once no save or evaluation in the middle of a long run could explain it.
+    """
+    attempt, interval = log.attempt, config.logger.log_interval
     times = [seconds for seconds, _ in attempt.step_times]
     step_seconds = attempt.mean_step_seconds or statistics.median(times or [0])
     line_seconds = step_seconds * attempt.interval(interval)
@@ -196,11 +201,18 @@ def stalled(config: ConfigContainer, attempt: Attempt, silent_seconds: float) ->
         return None
     last = attempt.reached(interval)
     place = f"after iteration {last}" if last else "before its first step"
+    is_dead = (
+        silent_seconds >= max(_DEAD_AFTER_SECONDS, _DEAD_AFTER_LINES * line_seconds)
+        and any(each.has_steps for each in log.attempts())
+        and not is_complete(config, attempt)
+        and not is_short_benchmark(config, attempt.planned_iterations)
+    )
     return Problem(
-        "warning",
+        "error" if is_dead else "warning",
         "stalled",
         f"the log has stalled {place}: nothing was written for {duration(silent_seconds)}.",
-        "if the job is still running, it hangs: cancel it, and start it again",
+        "if the job is still running, it hangs: cancel it, and start it again. If it is gone, it "
+        "died without a word",
     )
 
 

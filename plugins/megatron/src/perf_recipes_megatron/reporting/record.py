@@ -17,6 +17,7 @@ from perf_recipes_preflight import Problem
 
 Status = Literal["finished", "unfinished", "failed"]
 STILL_GOING = "still-going"
+NOT_STARTED = "not-started"
 
 
 @attrs.frozen(kw_only=True, repr=False)

@@ -13,8 +13,8 @@ from perf_recipes_megatron.launching.folder import read_record
 from perf_recipes_megatron.launching.job import CONFIG_FILE
 from perf_recipes_megatron.reporting.folder import PREDATES, JobFolder, NotRunError
 from perf_recipes_megatron.reporting.log import read_logs
-from perf_recipes_megatron.reporting.record import Report
-from perf_recipes_megatron.reporting.verdict import judge
+from perf_recipes_megatron.reporting.record import NOT_STARTED, Report
+from perf_recipes_megatron.reporting.verdict import judge, judge_before_start
 from perf_recipes_megatron.sweep.folder import is_sweep, read_trials
 
 MAX_RATIO = 100
@@ -55,7 +55,11 @@ def report_on(
         mismatch = JobFolder(folder).mismatch(groups[-1], log)
     else:
         raise RecipeError("give the run's log with --log FILE, or from Python with logs=")
-    report = judge(config, log, logs, mismatch, calibration, _traced_iterations(folder))
+    if folder and mismatch == PREDATES and JobFolder(folder).awaits_its_job(log):
+        report = judge_before_start(config, log, logs, folder)
+    else:
+        traced = _traced_iterations(folder)
+        report = judge(config, log, logs, mismatch, calibration, traced, folder)
     return attrs.evolve(report, min_ratio=min_ratio)
 
 
@@ -109,6 +113,8 @@ def _from_a_given_log(name: str, report: Report) -> MeasuredRun:
 
 
 def _as_measurement(name: str, report: Report) -> MeasuredRun:
+    if any(problem.code == NOT_STARTED for problem in report.problems):
+        return _not_measured(name, NOT_RUN)
     if error := next((problem for problem in report.problems if problem.is_error), None):
         if PREDATES in error.message:
             return _not_measured(name, NOT_RUN)

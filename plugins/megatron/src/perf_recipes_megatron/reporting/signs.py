@@ -85,7 +85,8 @@ ENDINGS = {
             "host-kill",
             ("oom-kill", "oom_kill", ": Out Of Memory", "Cannot allocate memory", "std::bad_alloc",
              "can't allocate memory", "Exceeded job memory limit", "OOMKilled"),
-            "a rank ran out of host memory: this is host memory or NUMA binding, not GPU memory",
+            "a rank ran out of memory on its host: this is host memory or NUMA binding, not GPU "
+            "memory",
             "check that the job gets all of the node's memory, try --numa-nodes 0, and lower "
             "dataset.num_workers or CPU offload",
             is_root_cause=True,
@@ -153,8 +154,8 @@ ENDINGS = {
             "killed",
             (": Killed", " Killed  ", "\nKilled\n", "exitcode: -9", "exitcode  : -9",
              "Signal 9 (SIGKILL)"),
-            "the host killed a rank, with no CUDA error: this is host memory or NUMA binding, not "
-            "GPU memory",
+            "a rank was killed, and the log does not say by what. A common cause is host memory or "
+            "NUMA binding, not GPU memory; a person or a watchdog can also kill it",
         ),
         Ending("exception", (), "a rank raised an exception"),
     )

@@ -13,7 +13,12 @@ from perf_recipes_cli import hookspecs as cli_hookspecs
 from perf_recipes_megatron.launching.job import summary
 from perf_recipes_megatron.reporting import diagnoses, health
 from perf_recipes_megatron.reporting.attempts import RunLog
-from perf_recipes_megatron.reporting.endings import endings, is_complete
+from perf_recipes_megatron.reporting.endings import (
+    QUEUED,
+    earlier_jobs_trouble,
+    endings,
+    is_complete,
+)
 from perf_recipes_megatron.reporting.hangs import with_hangs
 from perf_recipes_megatron.reporting.measure import measure, steady_window, without_first_steps
 from perf_recipes_megatron.reporting.progress import (
@@ -22,12 +27,13 @@ from perf_recipes_megatron.reporting.progress import (
     stalled,
     summarize_attempts,
 )
-from perf_recipes_megatron.reporting.record import STILL_GOING, Report, Status
+from perf_recipes_megatron.reporting.record import NOT_STARTED, STILL_GOING, Report, Status
 from perf_recipes_megatron.reporting.reference import expectation
 from perf_recipes_megatron.reporting.signs import ENDINGS
+from perf_recipes_megatron.reporting.way_back import WayBack
 from perf_recipes_preflight import Problem
 
-_UNFINISHED_CODES = ("stopped-early", "unclear-end")
+_UNFINISHED_CODES = ("stopped-early", "unclear-end", QUEUED, NOT_STARTED)
 
 
 def judge(
@@ -37,6 +43,7 @@ def judge(
     mismatch: str | None = None,
     calibration: str | None = None,
     traced: range = range(0),
+    job_folder: Path | None = None,
 ) -> Report:
     """Judge the run in `log`, which was read from `paths`.
 
@@ -62,8 +69,8 @@ def judge(
         log.sample_seconds.drop(span)
     steps = log.steps(config.logger.log_interval)
     attempts = summarize_attempts(config, log)
-    has_ended = attempts[-1].ending is not None
-    stall = None if has_ended else stalled(config, attempt, _silent_seconds(paths))
+    has_ended = attempts[-1].ending is not None or attempt.resubmission is not None
+    stall = None if has_ended else stalled(config, log, _silent_seconds(paths))
     is_going = not (has_ended or stall)
     # A short benchmark takes minutes, so a recent log does not show that it is still going.
     is_long_and_going = is_going and not is_short_benchmark(config, attempt.planned_iterations)
@@ -71,7 +78,7 @@ def judge(
     found = (
         *endings(config, log, is_going=is_long_and_going),
         stall,
-        *health.loss_problems(log.curves.losses),
+        *_loss_problems(config, log, job_folder),
         slowdown.problem if slowdown else None,
         attempt.versions.disagreement(),
     )
@@ -100,6 +107,40 @@ def judge(
     if not steps or any(problem.code == "nan" for problem in problems):
         return report
     return _with_speed(report, log, calibration, profiled)
+
+
+def judge_before_start(
+    config: ConfigContainer, log: RunLog, paths: Sequence[Path], job_folder: Path
+) -> Report:
+    """Report on a run whose new job has not started. The old job's speed says nothing of it."""
+    message = "the job that is in the folder now has not started. It goes on with the run shown."
+    problems = (
+        Problem("warning", NOT_STARTED, message),
+        *earlier_jobs_trouble(config, log),
+        *_loss_problems(config, log, job_folder),
+    )
+    status, ending = _outcome(problems, ran_all_steps=False)
+    progress = measure_progress(config, log, is_going=False, slowed_at=None)
+    return Report(
+        status=status,
+        ending=ending,
+        problems=problems,
+        progress=progress and attrs.evolve(progress, remaining_seconds=None),
+        attempts=summarize_attempts(config, log),
+        config=config,
+        logs=tuple(paths),
+        curves=log.curves,
+    )
+
+
+def _loss_problems(config: ConfigContainer, log: RunLog, job_folder: Path | None) -> list[Problem]:
+    go_back, curves = WayBack(config, log, job_folder).before, log.curves
+    is_pretraining = config.task == "pretrain"
+    problems = health.loss_problems(curves.losses, go_back, is_pretraining=is_pretraining)
+    if any(problem.code in ("diverged", "loss-high") for problem in problems):
+        return problems  # The validation loss only follows the training loss then.
+    validation = health.validation_problem(curves.validation_losses, go_back)
+    return [*problems, validation] if validation else problems
 
 
 def _slowed_by_tracing(log: RunLog, planned: range, log_interval: int) -> list[range]:
