@@ -342,3 +342,17 @@ def test_a_users_file_is_never_replaced(accept, name):
     accept(QWEN_30B, exit_code=2)
     accept(QWEN_30B, "--force", exit_code=2)
     assert mine.read_text() == '{"mine": 1}'
+
+
+def test_an_excluded_node_leaves_its_rack_and_the_node_check(accept, scheduler):
+    words = (QWEN_30B, "--nodes", "n[000-007]", "--each", "rack", "--submit")
+    accept(*words)
+    check_nodes("suite", shares={("matmul_tflops", 1, None): 0.5})
+    slow, fine = jobs_in("suite")
+    run_at(slow, 0.5 * SPEED)
+    run_at(fine, SPEED)
+    scheduler.drain()
+    assert "n001 excluded" in accept(*words, "--sbatch=--exclude=n001").stdout
+    lists = [directive(f"suite/{name}", "nodelist") for name in scheduler.submitted[3:]]
+    assert lists == ["n000,n002,n003,n004,n005,n006,n007", "n000,n002", "n002,n003"]
+    assert len(jobs_in("suite")) == 3

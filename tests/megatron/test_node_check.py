@@ -231,3 +231,34 @@ def test_a_name_can_have_several_ranges():
 def test_a_wrong_host_list_is_refused(text):
     with pytest.raises(RecipeError):
         expand_hosts(text)
+
+
+class Leaves(Fleet):
+    """Four switches of 16 nodes. Links that leave one of `slow_leaves` have `share` of the speed."""
+
+    slow_leaves, share = (0,), 0.33
+
+    def link(self, speed, one, other):
+        leaves = {one // 16, other // 16}
+        is_slow = len(leaves) == 2 and leaves & set(self.slow_leaves)
+        return super().link(speed * (self.share if is_slow else 1), one, other)
+
+
+def test_a_slow_uplink_fails_the_check_and_blames_no_node(judge):
+    verdict = judge(Leaves(64, noise=0.01))
+    assert ("slow-fabric", None) in blamed(verdict)
+    assert verdict.bad_hosts == set()
+
+
+def test_a_broken_spine_fails_against_the_published_figure(judge):
+    fleet = Leaves(64, noise=0.01)
+    fleet.slow_leaves, fleet.share = (0, 1, 2, 3), 0.1
+    verdict = judge(fleet)
+    assert ("slow-fleet", None) in blamed(verdict)
+    assert verdict.bad_hosts == set()
+
+
+def test_a_fleet_without_any_gpu_does_not_pass_and_its_slow_node_is_still_named(judge):
+    on_cpus = {(node, 0): {"device": "cpu"} for node in range(3)}
+    fleet = Fleet(3, gpus=1, gpu_facts=on_cpus, shares={(MATMUL, 1, None): 0.2})
+    assert blamed(judge(fleet)) == {("no-gpu", None), ("slow-gpu", "n001")}

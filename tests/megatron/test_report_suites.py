@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from accepting import check_nodes, jobs_in, run_at, run_out_of_memory
+from accepting import add_log, check_nodes, jobs_in, run_at, run_out_of_memory
 from browser import chromium
+from logs import step_lines
 from reference import DATA, LLAMA_8B, PUBLISHED, QWEN_30B
 
 SPEED = PUBLISHED[QWEN_30B]["tokens_per_second_per_gpu"]
@@ -229,3 +230,12 @@ def test_the_page_has_the_verdict_first_and_a_logs_text_stays_text(suite, cli):
     assert sorted(order, key=page.index) == order
     assert PUBLISHED[QWEN_30B]["source"] in page
     assert "<img" not in page
+
+
+def test_a_run_whose_only_logged_time_holds_its_first_step_is_unjudged(suite, report, cli):
+    (folder,) = suite(QWEN_30B, "logger.log_interval=50")
+    add_log(folder, step_lines(50, 24.0))
+    assert states(report()) == ["unjudged"]
+    alone = cli("report", folder, "--min-ratio", 0.5)
+    assert "UNJUDGED" in alone.stdout
+    assert alone.exit_code == 1

@@ -13,16 +13,20 @@ from two_nodes import NODES
 # Stands in for the nodes' Python, and runs the job's script with one node made faulty.
 FAULTY_PYTHON = """\
 #!{python}
-import os, runpy, signal, sys, time
+import os, resource, runpy, signal, sys, time
 if os.path.exists("node_check.json") and os.environ["SLURMD_NODENAME"] == "{node}":
     import torch
     def delayed(function, seconds):
         return lambda *arguments, **options: (time.sleep(seconds), function(*arguments, **options))[1]
     {fault}
+if os.path.exists("node_check.json"):  # Too few files for the store, until the check asks for more.
+    import torch.distributed, multiprocessing, concurrent.futures.thread
+    resource.setrlimit(resource.RLIMIT_NOFILE, (10, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 sys.argv = sys.argv[1:]
 sys.path.insert(0, os.getcwd())
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
+ALLOW_CPUS = "--env=PERF_RECIPES_CHECK_CPUS=1"
 SLOW = "torch.matmul = delayed(torch.matmul, 0.02); torch.Tensor.copy_ = delayed(torch.Tensor.copy_, 0.02)"
 HUNG = "torch.matmul = delayed(torch.matmul, 1000)"
 DEAD = "os.kill(os.getpid(), signal.SIGKILL)"
@@ -70,7 +74,7 @@ def test_a_suite_runs_in_apptainer_and_the_node_check_names_the_slowed_node(
     python = faulty_python("bin", NODES[1], SLOW)
     words = ["accept", "--suite", "tiny", "--gpu", "h100", "--gpus", "1,2", "--out", "suite"]
     words += ["--container", thin_image.path, *thin_image.mounts, "--mount", f"{python.parent}:ro"]
-    words += ["--python", python, "--submit", "--json"]
+    words += ["--python", python, ALLOW_CPUS, "--submit", "--json"]
     for name in ("OMP_NUM_THREADS", "PYTHONPATH"):
         words.append(f"--env={name}={container.environment(container.TRAINING)[name]}")
 
@@ -112,7 +116,7 @@ def test_a_suite_runs_in_apptainer_and_the_node_check_names_the_slowed_node(
 def test_the_node_check_outlives_a_node_and_names_it(slurm, cli, tmp_path, node, fault, code):
     words = [tiny.LLAMA_8B, "--gpus-per-node", 2, "--nodes", ",".join(NODES)]
     words += ["--python", faulty_python(tmp_path, node, fault), "--no-container"]
-    result = cli("accept", *words, "--node-check", "only", "--out", "suite")
+    result = cli("accept", *words, ALLOW_CPUS, "--node-check", "only", "--out", "suite")
     assert result.exit_code == 0, result.output
     settings = Path("suite/node-check/node_check.json")
     short = {"start_seconds": 6, "test_seconds": 8}

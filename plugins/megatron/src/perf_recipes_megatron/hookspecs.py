@@ -9,6 +9,7 @@ from perf_recipes import Suite, hookspec
 
 if TYPE_CHECKING:
     from perf_recipes_megatron.launching.job import Job
+    from perf_recipes_megatron.launching.site import Site
 
 
 @attrs.frozen
@@ -77,6 +78,8 @@ class Launcher:
     """Return the `submit_command` for a job that waits until the job with this id has ended."""
     queued_jobs: Callable[[], dict[str, str]] | None = None
     """Return the folder of each job that is waiting or running, by its id."""
+    excluded_nodes: Callable[["Site"], list[str]] | None = None
+    """Return the lists of hosts, such as "n[1-2]", that the site's options keep jobs off."""
     log_name: Callable[["Job", str], str] | None = None
     """Return the name of the log in the folder's logs/, given the job and its id."""
 

@@ -31,7 +31,6 @@ from perf_recipes_megatron.launching.installed import Launchers
 from perf_recipes_megatron.launching.job import RECORD_FILE
 from perf_recipes_megatron.launching.options import JOB, site_options
 from perf_recipes_megatron.launching.site import Site
-from perf_recipes_megatron.reporting.runs import MAX_RATIO
 from perf_recipes_megatron.short_jobs import without_interruption
 from perf_recipes_megatron.sweep.folder import is_sweep
 from perf_recipes_preflight import RELEASES
@@ -85,7 +84,7 @@ _OPTIONS: dict[tuple[str, ...], dict[str, Any]] = {
         "help": "Run the node check before the workloads, alone, or not at all. Default: first.",
     },
     ("--min-ratio",): {
-        "type": Number(0, MAX_RATIO),
+        "type": Number(0, 2),
         "metavar": "RATIO",
         "help": "Pass a job at this share of the published speed. Default: 0.95.",
     },

@@ -23,7 +23,14 @@ class Fleet(NamedTuple):
     def groups(self, each: str) -> dict[str, list[str]]:
         if each == "node":
             return {node: [node] for node in self.nodes}
-        return {f"rack{number}": rack for number, rack in enumerate(self.racks, 1)}
+        return {f"rack{number}": rack for number, rack in enumerate(self.racks, 1) if rack}
+
+    def without(self, excluded: set[str]) -> "Fleet":
+        """The racks keep their numbers, and their other nodes."""
+        racks = [[node for node in rack if node not in excluded] for rack in self.racks]
+        if self.racks and not any(racks):
+            raise RecipeError("every node of --nodes is excluded")
+        return self._replace(racks=racks)
 
     def segments(self, size: int) -> list[list[str]]:
         """Return runs of this many nodes, none of which crosses from one rack to the next."""

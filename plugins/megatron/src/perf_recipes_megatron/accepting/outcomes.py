@@ -12,6 +12,7 @@ from perf_recipes_megatron.accepting.node_check.results import read_results, rea
 from perf_recipes_megatron.accepting.node_check.verdict import NodeVerdict
 from perf_recipes_megatron.launching.folder import read_record
 from perf_recipes_megatron.launching.job import CONFIG_FILE
+from perf_recipes_megatron.reporting.facts import ONLY_FIRST_STEPS
 from perf_recipes_megatron.reporting.folder import PREDATES, JobFolder, NotRunError
 from perf_recipes_megatron.reporting.record import Report
 from perf_recipes_megatron.reporting.runs import report_on
@@ -36,7 +37,11 @@ class Outcome:
     @property
     def speed(self) -> float | None:
         """In tokens/s a GPU. Only a run that finished has one."""
-        if self.report and self.report.status == "finished":
+        if (
+            self.report
+            and self.report.status == "finished"
+            and not self.report.has_only_first_steps
+        ):
             return self.report.tokens_per_second_per_gpu
         return None
 
@@ -97,6 +102,8 @@ class Judge:
             return "failed", f"{error.code}: {error.message}"
         if report.status != "finished":
             return "unfinished", "it is still running, or has stopped early"
+        if report.has_only_first_steps:
+            return "unjudged", ONLY_FIRST_STEPS
         if report.reference is None or report.ratio is None:
             return "unjudged", "it has no published result and no estimate"
         if report.reference.band:

@@ -12,6 +12,7 @@ import attrs
 from perf_recipes import RecipeError
 from perf_recipes_megatron.accepting.fleet import Fleet, fleet_of
 from perf_recipes_megatron.accepting.folder import NODE_CHECK_FOLDER, Entry, LeftOut, Selection
+from perf_recipes_megatron.accepting.hosts import compress_hosts, expand_hosts
 from perf_recipes_megatron.accepting.node_check import job as node_check
 from perf_recipes_megatron.accepting.rows import short_name
 from perf_recipes_megatron.accepting.workloads import Sized, Workload, workloads_of
@@ -22,6 +23,8 @@ from perf_recipes_preflight import ConfigError, Layout, segment_nodes
 
 MINUTES_TO_START = 5
 """What a job usually takes to start its container, build its model and warm up."""
+EVERY_TEST = "every test"
+"""The workload that is left out on excluded nodes."""
 _MOST_JOBS = 20_000
 _LONGEST_JOB_NAME = 48
 
@@ -59,12 +62,15 @@ class Planner:
         """The node check is as large as the largest job, be that one of the `earlier_jobs`."""
         selection = self.selection
         workloads = workloads_of(selection, self.site)
-        fleet = fleet_of(selection, workloads[0].config.cluster)
+        whole_fleet = fleet_of(selection, workloads[0].config.cluster)
+        fleet = self._without_excluded(whole_fleet, workloads[0].config.cluster.gpus_per_node)
         if selection.node_check == "only":
-            return Plan([], self._node_check_alone(workloads, fleet, earlier_jobs), [], [])
+            return Plan(
+                [], self._node_check_alone(workloads, fleet, earlier_jobs), self._left_out, []
+            )
         if selection.each:
             if not (selection.sources or selection.suites):
-                workloads = [self._smallest(workloads, fleet.groups(selection.each))]
+                workloads = [self._smallest(workloads, whole_fleet.groups(selection.each))]
             planned = self._on_each(workloads, fleet.groups(selection.each))
         else:
             planned = self._at_sizes(workloads, fleet)
@@ -82,6 +88,16 @@ class Planner:
         notices = [fleet.notice] if fleet.notice else []
         notices += _notes_of(workloads)
         return Plan(jobs, check, list(dict.fromkeys(self._left_out)), notices)
+
+    def _without_excluded(self, fleet: Fleet, gpus_per_node: int) -> Fleet:
+        """A scheduler refuses a job that both asks for a node and excludes it."""
+        read = self.site.launcher.excluded_nodes
+        lists = read(self.site) if read and fleet.racks else []
+        excluded = {host for text in lists for host in expand_hosts(text)} & set(fleet.nodes)
+        if excluded:
+            gpus, reason = len(excluded) * gpus_per_node, f"{compress_hosts(excluded)} excluded"
+            self._left_out.append(LeftOut(workload=EVERY_TEST, gpus=gpus, reason=reason))
+        return fleet.without(excluded)
 
     def _at_sizes(self, workloads: list[Workload], fleet: Fleet) -> Iterator[Planned]:
         # Each repeat comes after all of the first runs, so that those give an early verdict.
@@ -110,9 +126,7 @@ class Planner:
                 continue
             # A workload that cannot use a whole rack runs at both of its ends, to test every node.
             count = sized.job.num_nodes
-            parts = (
-                {"": nodes} if count == len(nodes) else {"a": nodes[:count], "b": nodes[-count:]}
-            )
+            parts = {"": nodes} if count == len(nodes) else {"": nodes[:count], "b": nodes[-count:]}
             for letter, part in parts.items():
                 entry = Entry(
                     name=f"{workload.name}.{group}{letter}.{repeat}",

@@ -15,7 +15,7 @@ from perf_recipes_megatron.accepting.folder import (
     write_suite,
 )
 from perf_recipes_megatron.accepting.node_check.results import is_node_check, read_settings
-from perf_recipes_megatron.accepting.planning import Plan, Planned
+from perf_recipes_megatron.accepting.planning import EVERY_TEST, Plan, Planned
 from perf_recipes_megatron.accepting.queueing import Queue
 from perf_recipes_megatron.launching.folder import read_record, require_room, write_folder
 from perf_recipes_megatron.launching.installed import Launchers
@@ -50,7 +50,7 @@ def items_of(
         so_far = assess([out], min_ratio=min_ratio, calibration=calibration)
         for outcome in so_far.outcomes:
             if outcome.state != "not run":
-                is_done = outcome.state in ("passed", "unjudged")
+                is_done = outcome.state in ("passed", "unjudged") and bool(outcome.speed)
                 standings[outcome.entry.name] = "done" if is_done else "again"
             if outcome.report and outcome.state != "unfinished":
                 ended.add(outcome.entry.name)
@@ -92,6 +92,10 @@ def other_set_up(items: list[Item]) -> str | None:
             return f"{item.folder} was written for another GPU type"
         if not record:
             continue
+        if item.planned.entry.group and f" on {item.planned.entry.gpus} x " not in str(
+            record.get("summary")
+        ):
+            continue  # Its rack has lost a node that is now excluded, or has got one back.
         key = (item.planned.entry.workload, item.planned.entry.gpus)
         planned_digest = digests[key] = digests.get(key) or digest(dumps(job.config))
         if record.get("config_sha256") != planned_digest:
@@ -126,10 +130,8 @@ def write(
         if item.planned is not plan.node_check and (item.is_due or item.folder.name not in jobs):
             jobs[item.folder.name] = item.planned.entry
     present = {(entry.workload, entry.gpus) for entry in jobs.values()}
-    reasons = {
-        (entry.workload, entry.gpus): entry
-        for entry in (*(earlier.left_out if earlier else ()), *plan.left_out)
-    }
+    before = [e for e in earlier.left_out if e.workload != EVERY_TEST] if earlier else []
+    reasons = {(entry.workload, entry.gpus): entry for entry in (*before, *plan.left_out)}
     suite = SuiteList(
         selection=selection,
         jobs=list(jobs.values()),

@@ -11,6 +11,7 @@ from perf_recipes_megatron.launchers import apptainer, resubmitting, slurm_optio
 from perf_recipes_megatron.launchers.scripts import render
 from perf_recipes_megatron.launching.job import LOG_FOLDER, Job
 from perf_recipes_megatron.launching.mounts import Mount
+from perf_recipes_megatron.launching.site import Site
 from perf_recipes_megatron.launching.stopping import warning_seconds
 from perf_recipes_preflight import Layout, segment_nodes
 
@@ -68,6 +69,7 @@ def perf_recipes_launchers() -> list[Launcher]:
         read_job_id=_read_job_id,
         submit_after=_submit_after,
         queued_jobs=slurm_queries.queued_jobs,
+        excluded_nodes=_excluded_nodes,
         log_name=_log_name,
         starts_container=True,
         can_resubmit=True,
@@ -172,6 +174,11 @@ def _segment(job: Job) -> int | None:
 def _keeps_nodes_together(job: Job, nodes: int) -> bool:
     """The script asks for the right segment, unless the user has asked for another."""
     return slurm_options.value_of(job.site["sbatch"], "--segment") in (None, str(nodes))
+
+
+def _excluded_nodes(site: Site) -> list[str]:
+    hosts = slurm_options.value_of(site["sbatch"], "--exclude", "-x")
+    return [hosts] if hosts else []
 
 
 def _log_name(job: Job, job_id: str) -> str:

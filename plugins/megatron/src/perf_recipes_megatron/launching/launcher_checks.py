@@ -34,6 +34,7 @@ _RETURN_TYPES: dict[str, Any] = {
     "read_job_id": str | None,
     "submit_after": list[str],
     "queued_jobs": dict[str, str],
+    "excluded_nodes": list[str],
     "log_name": str,
     "keeps_nodes_together": bool,
 }

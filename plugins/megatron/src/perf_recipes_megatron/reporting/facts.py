@@ -8,6 +8,11 @@ from perf_recipes_megatron.reporting.way_back import about_changes
 _MOST_LOGS_NAMED = 3
 _MOST_HOSTS_NAMED = 4
 
+ONLY_FIRST_STEPS = (
+    "the only time that was measured includes the first step, with its compiling. Lower "
+    "logger.log_interval, or run more steps"
+)
+
 
 def run_facts(report: Report) -> dict[str, str]:
     return {
@@ -25,6 +30,8 @@ def gate_sentence(report: Report) -> str:
     """Return PASS or FAIL with what that takes, or nothing without `min_ratio`."""
     if report.min_ratio is None:
         return ""
+    if report.status == "finished" and report.has_only_first_steps:
+        return f"UNJUDGED: {ONLY_FIRST_STEPS}."
     verdict = "PASS" if report.ok else "FAIL"
     is_estimate = report.reference and report.reference.kind == "estimated"
     doubt = " The reference is only an estimate." if is_estimate else ""

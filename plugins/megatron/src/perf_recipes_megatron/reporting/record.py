@@ -96,10 +96,18 @@ class Report:
         return self.measurement.tokens_per_second_per_gpu < self.reference.band[0]
 
     @property
+    def has_only_first_steps(self) -> bool:
+        """Whether every measured step includes a start, whose compiling hides the run's speed."""
+        measured = self.measurement
+        return measured is not None and all(step.is_first for step in measured.window)
+
+    @property
     def ok(self) -> bool:
         """Whether the run did not fail and, given `min_ratio`, finished at that ratio or above."""
         if self.min_ratio is None:
             return self.status != "failed"
+        if self.has_only_first_steps:
+            return False
         return self.status == "finished" and self.ratio is not None and self.ratio >= self.min_ratio
 
     def __repr__(self) -> str:

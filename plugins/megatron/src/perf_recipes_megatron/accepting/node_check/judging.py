@@ -26,6 +26,7 @@ _LEAST_SHORTFALL_ON_A_CPU = 0.5
 _OF_ONE_GPU = (figures.MATMUL, figures.MEMORY)
 _FEWEST_NODES_FOR_LINKS = 3
 _FEW_NODES = 6
+_ALLOWS_CPUS = "PERF_RECIPES_CHECK_CPUS"
 
 
 def judge_nodes(results: Results, settings: Settings) -> NodeVerdict:
@@ -43,6 +44,9 @@ def judge_nodes(results: Results, settings: Settings) -> NodeVerdict:
         *health.failed_tests(results, settings),
         *health.unhealthy_gpus(results),
     ]
+    if is_on_cpu and settings.environment.get(_ALLOWS_CPUS) != "1":
+        message = "PyTorch finds no GPU on any node, so suspect the container or the driver"
+        findings.append(Finding("no-gpu", None, message))
     summaries = []
     for metric in (*_OF_ONE_GPU, figures.ALL_REDUCE, figures.ALL_TO_ALL):
         speeds = {

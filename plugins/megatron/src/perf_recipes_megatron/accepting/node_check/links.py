@@ -15,6 +15,10 @@ from perf_recipes_megatron.accepting.node_check.verdict import Finding, Summary,
 from perf_recipes_megatron.accepting.outliers import norm_of
 
 _FEWEST_PARTNERS = 2
+_SLOW_ROUTE = 0.6
+"""A link below this share of what both of its NICs reach elsewhere is held back between them."""
+_FEWEST_SLOW_ROUTES = 3
+_ALIKE = 1.3
 
 
 def judge_links(
@@ -48,8 +52,20 @@ def judge_links(
         for nic in suspects
         if len(partners[nic]) >= _FEWEST_PARTNERS and partners[nic] - suspects
     }
+    slow_routes = {
+        link: speed
+        for link, speed in links.items()
+        if 0 < speed < _SLOW_ROUTE * min(best[link.one], best[link.other])
+    }
+    of_the_fabric = []
+    if len(slow_routes) >= max(_FEWEST_SLOW_ROUTES, len(links) / 100):
+        route_speed = statistics.median(slow_routes.values())
+        of_the_fabric.append(_slow_fabric(results, slow_routes, route_speed))
+        # A NIC at about that speed may have had nothing but such routes.
+        guilty = {nic for nic in guilty if not 1 / _ALIKE < best[nic] / route_speed < _ALIKE}
     failed = [link for link, speed in links.items() if not speed and not _touches(link, suspects)]
     findings = [
+        *of_the_fabric,
         *_bad_nics(results, {nic: best[nic] for nic in guilty}, typical),
         *_unresolved(results, {nic: best[nic] for nic in suspects - guilty}, typical),
         *_failed_links(results, failed),
@@ -58,8 +74,8 @@ def judge_links(
     summary = Summary(
         metric=LINK,
         speeds=working,
-        median=norm.median,
-        resolution=1 - limit / norm.median if can_blame else None,
+        median=typical,
+        resolution=1 - limit / typical if can_blame else None,
         published=published,
     )
     return findings, summary
@@ -88,6 +104,16 @@ def _unresolved(results: Results, best: dict[Place, float], typical: float) -> I
             "switch is: they had too few healthy partners"
         )
         yield Finding("slow-link", None, message)
+
+
+def _slow_fabric(results: Results, routes: dict[Link, float], speed: float) -> Finding:
+    first = min(routes)
+    message = (
+        f"{len(routes)} of {len(results.links)} links reached only about {with_unit(speed, LINK)}, "
+        "between NICs that were each fast with another partner, so suspect a switch or an uplink. "
+        f"One was between {results.name(first.one.node)} and {results.name(first.other.node)}"
+    )
+    return Finding("slow-fabric", None, message)
 
 
 def _failed_links(results: Results, failed: list[Link]) -> Iterator[Finding]:

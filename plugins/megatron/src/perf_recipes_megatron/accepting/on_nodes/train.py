@@ -4,9 +4,11 @@ It trains nothing: the file has this name because every launcher starts train.py
 `perf-recipes report` judges the results.
 """
 
+import contextlib
 import json
 import multiprocessing
 import os
+import resource
 import sys
 import time
 from collections.abc import Callable
@@ -158,6 +160,13 @@ def _described(error: Exception) -> str:
     return f"{type(error).__name__}: {first_line}"[:_LONGEST_ERROR]
 
 
+def allow_many_sockets() -> None:
+    """The first rank's store has two for each rank, and a process usually gets only 1,024."""
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+
+
 def main() -> None:
     settings = json.loads(Path(__file__).with_name("node_check.json").read_text(encoding="utf-8"))
     if "--dry-run" in sys.argv:
@@ -165,6 +174,7 @@ def main() -> None:
         return
     for name, value in settings["environment"].items():
         os.environ.setdefault(name, value)
+    allow_many_sockets()
     Rank(settings).run()
     # A failure would make the launcher end the other ranks. A normal exit would wait for a
     # process that is stuck in the driver.

@@ -27,7 +27,7 @@ _COUNTED: dict[State, str] = {
     "slow": "too slow",
     "unfinished": "unfinished",
     "not run": "not run",
-    "unjudged": "without a reference",
+    "unjudged": "unjudged",
 }
 _MOST_SETTINGS_NAMED = 4
 
