@@ -53,8 +53,9 @@ def change_rates_after_loading(callbacks: Any, config: Any, saved: dict[str, Any
         optimizer, scheduler = context.state.cfg.optimizer, context.scheduler
         optimizer.lr, optimizer.min_lr = scheduler.max_lr, scheduler.min_lr = wanted
         for group in context.optimizer.param_groups:
-            if (group.get("max_lr"), group.get("min_lr")) == loaded:
-                group["max_lr"], group["min_lr"] = wanted
+            for name, old, new in zip(("max_lr", "min_lr"), loaded, wanted, strict=True):
+                if group.get(name) == old:  # A group can have a rate of its own.
+                    group[name] = new
         scheduler.step(increment=0)
 
     config.optimizer.lr, config.optimizer.min_lr = loaded
