@@ -84,9 +84,11 @@ class Site(SharedKeys):
 
     @property
     def given_keys(self) -> list[str]:
-        """The names of the keys that have another value than their default."""
+        """The names of the keys that were given, and that a saved config does not hold."""
         defaults = attrs.asdict(SharedKeys())
-        return [name for name, value in self.to_dict().items() if value != defaults.get(name)]
+        in_the_config = attrs.fields_dict(Profile).keys() - {"container"}
+        given = {name for name, value in self.to_dict().items() if value != defaults.get(name)}
+        return sorted(given - in_the_config)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the shared keys, and the launchers' keys that were given, as plain data."""
