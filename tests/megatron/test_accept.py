@@ -194,6 +194,10 @@ def test_repeats_take_turns_on_the_nodes_and_stay_inside_racks(accept):
         ([QWEN_30B, "--nodes", "n1", "--launcher", "torchrun"], "cannot choose nodes"),
         ([QWEN_30B, "--gpus", "16,many"], "numbers of GPUs"),
         ([QWEN_30B, "llama3_8b_pretrain_8gpu_gb200_fp8cs"], "one kind of node"),
+        ([QWEN_30B, "--min-ratio", 95], "for 95%, write --min-ratio 0.95"),
+        (["--gpu", "gb200", "--nodes", "g[01-17],g[19-36]", "--each", "rack"], "for each rack"),
+        (["--gpu", "gb200", "--nodes", "g[01-17,19-37]", "--each", "rack"], "skips a number"),
+        (["--gpu", "gb200", "--nodes", "g[01-17]", "--nodes", "g[19-53]"], "not whole NVLink"),
         (["no_such_recipe"], "no recipe"),
         (["missing.yaml"], "missing.yaml"),
     ],
@@ -251,6 +255,17 @@ def test_the_folder_alone_goes_on_with_the_same_jobs(accept, scheduler):
     accept(*SUITE)
     accept("--submit")
     assert len(scheduler.submitted) == 5
+
+
+def test_the_folder_alone_goes_on_with_the_same_site(cli, monkeypatch):
+    Path("ours.yaml").write_text("clusters: {hall: {gpu: h100, container: /a.sqsh, account: team}}")
+    words = ("--profiles", "ours.yaml", "--nodes", "n1", "--each", "node", "--env", "A=1")
+    assert cli("accept", *words, "--out", "suite").exit_code == 0
+    monkeypatch.chdir("suite")
+    result = cli("accept", "--out", ".", "--partition", "other")
+    assert result.exit_code == 0, result.output
+    assert directive("node-check", "account") == "team"
+    assert directive("node-check", "partition") == "other"
 
 
 def test_more_sizes_add_to_the_folder_and_enlarge_the_node_check(accept, scheduler):
@@ -327,9 +342,9 @@ def test_a_launcher_whose_key_clashes_is_set_aside_for_this_command(site, tmp_pa
     assert site.cli(*words).returncode == 0
 
 
-def test_a_folder_keeps_its_nodes(accept):
+def test_a_folder_keeps_its_nodes_without_force(accept):
     accept(QWEN_30B, "--nodes", "n[1-2]")
-    assert "another --nodes" in accept(QWEN_30B, "--nodes", "n[3-4]", "--force", exit_code=2).stderr
+    assert "another --nodes" in accept(QWEN_30B, "--nodes", "n[3-4]", exit_code=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -355,4 +370,4 @@ def test_an_excluded_node_leaves_its_rack_and_the_node_check(accept, scheduler):
     assert "n001 excluded" in accept(*words, "--sbatch=--exclude=n001").stdout
     lists = [directive(f"suite/{name}", "nodelist") for name in scheduler.submitted[3:]]
     assert lists == ["n000,n002,n003,n004,n005,n006,n007", "n000,n002", "n002,n003"]
-    assert len(jobs_in("suite")) == 3
+    assert len(jobs_in("suite")) == 4  # The job on the whole rack keeps its folder and its log.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from accepting import add_log, check_nodes, jobs_in, run_at, run_out_of_memory
+from accepting import Scheduler, add_log, check_nodes, jobs_in, run_at, run_out_of_memory
 from browser import chromium
 from logs import step_lines
 from reference import DATA, LLAMA_8B, PUBLISHED, QWEN_30B
@@ -163,7 +163,7 @@ def test_several_job_folders_give_the_same_table(suite, report, cli):
         run_at(out, share * SPEED)
 
     def table(*folders):
-        return [row | {"jobs": None} for row in report(*folders)["rows"]]
+        return [row | {"jobs": None, "changes": None} for row in report(*folders)["rows"]]
 
     assert table("a", "b", "c", "d") == table("suite")
     assert table(*Path("suite").glob("[!.]*")) == table("suite")
@@ -173,6 +173,7 @@ def test_several_job_folders_give_the_same_table(suite, report, cli):
     ("words", "reason"),
     [
         (["suite", "train.train_iters=5"], "as they ran"),
+        (["suite", "--min-ratio", 95], "write --min-ratio 0.95"),
         (["suite", "--plot", "a.png"], "as they ran"),
         (["suite", "suite/node-check"], "give it alone"),
         (["suite/node-check", "nowhere"], "nowhere is no folder"),
@@ -239,3 +240,199 @@ def test_a_run_whose_only_logged_time_holds_its_first_step_is_unjudged(suite, re
     alone = cli("report", folder, "--min-ratio", 0.5)
     assert "UNJUDGED" in alone.stdout
     assert alone.exit_code == 1
+
+
+def text_of_page(cli):
+    cli("report", "suite", "--html", "page.html")
+    body = Path("page.html").read_text().partition("<body>")[2]
+    return " ".join(re.sub("<[^>]*>", " ", body).split())
+
+
+def due(cli, *words):
+    result = cli("accept", *words, "--out", "suite", "--no-container", "--json")
+    assert result.exit_code == 0, result.output
+    data = json.loads(result.stdout)
+    jobs = filter(None, [data["node_check"], *data["jobs"]])
+    return [job for job in jobs if job["standing"] in ("new", "again")]
+
+
+def test_a_replaced_node_is_tested_and_the_other_racks_keep_their_passes(suite, report, cli):
+    each = (QWEN_30B, "--each", "rack", "--nodes", "n[000-001]")
+    suite(*each, "--nodes", "n[002-003]", "--nodes", "n[004-005]", shares=[1, 0.5, 1])
+    check, rack = due(cli, *each, "--nodes", "n[004-005]", "--nodes", "n002,spare", "--force")
+    assert check["name"] == "node-check"
+    assert rack["nodes"] == ["n002", "spare"]
+    assert rack["group"] == "rack2"
+    assert states(report()) == ["passed", "passed", "not run"]
+    run_at(rack["folder"], SPEED)
+    assert "has yet to test the other nodes" in report()["summary"]
+    assert not report()["ok"]
+    check_nodes("suite")
+    assert report()["ok"]
+    assert report()["without_nodes"] == ["n003"]
+
+
+def test_a_rack_that_passed_does_not_run_again_for_losing_a_node(suite, report, cli):
+    words = (QWEN_30B, "--nodes", "n[000-007]", "--each", "rack")
+    suite(*words, shares=[1, 1])
+    assert due(cli, *words, "--sbatch=--exclude=n001") == []
+    assert report()["ok"]
+
+
+def test_a_suite_passes_without_an_excluded_node_and_says_so(suite, report, cli):
+    words = (QWEN_30B, "--nodes", "n[000-005]", "--rack-size", 2, "--each", "rack")
+    suite(*words, shares=[1, 0.5, 1])
+    assert due(cli, *words, "--sbatch=--exclude=n[002-003]") == []
+    assert report()["ok"]
+    assert "does not cover n[002-003]" in report()["summary"]
+    assert "passed, without 2 nodes" in text_of_page(cli)
+    assert [job["group"] for job in due(cli, *words)] == ["rack2"]
+    assert report()["verdict"] == "FAIL"
+
+
+def test_asking_for_a_price_leaves_no_trace_after_the_next_command(suite, report, cli, monkeypatch):
+    Scheduler(monkeypatch)
+    suite(QWEN_30B, shares=[1])
+    before = report()
+    _, priced = due(cli, QWEN_30B, "--gpus", "24,128")
+    assert report()["verdict"] == "INCOMPLETE"
+    assert due(cli, QWEN_30B) == []
+    assert report() == before
+    assert not Path(priced["folder"]).exists()
+
+
+def test_asking_for_fewer_jobs_hides_no_failure_and_no_submitted_job(
+    suite, report, cli, monkeypatch
+):
+    scheduler = Scheduler(monkeypatch)
+    suite(QWEN_30B, "--repeats", 3, "--submit", shares=[1, 0.5])
+    scheduler.drain()
+    due(cli, QWEN_30B)
+    assert states(report()) == ["passed", "slow", "queued"]
+
+
+def test_a_dropped_jobs_folder_stays_if_the_user_has_added_to_it(suite, cli, monkeypatch):
+    Scheduler(monkeypatch)
+    _, second = suite(QWEN_30B, "--repeats", 2)
+    (second / "notes.txt").write_text("mine")
+    due(cli, QWEN_30B)
+    assert len(jobs_in("suite")) == 1
+    assert (second / "notes.txt").exists()
+
+
+def test_every_change_to_a_recipe_is_shown(suite, report, cli):
+    suite(QWEN_30B, "model.num_layers=4", "--gpus", 32, "--fabric", "efa", shares=[1])
+    assert report()["rows"][0]["changes"] == ["model.num_layers=4"]
+    assert "The recipes were changed: model.num_layers=4." in report()["summary"]
+    assert "bf16 (changed)" in cli("report", "suite").stdout
+    assert "bf16 differs from its recipe: model.num_layers=4" in text_of_page(cli)
+
+
+def test_a_doubt_about_a_jobs_speed_reaches_the_report(suite, cli):
+    (folder,) = suite(QWEN_30B, "train.train_iters=3")
+    run_at(folder, SPEED, steps=3)
+    log = folder / "logs/slurm.1.log"
+    log.write_text(re.sub(r"/ +50 ", "/       3 ", log.read_text()))
+    assert "unsettled: the window starts" in cli("report", "suite").stdout
+    assert "unsettled: the window starts" in text_of_page(cli)
+
+
+def test_an_impossible_speed_does_not_pass_or_make_its_peers_look_slow(suite, report, cli):
+    words = (QWEN_30B, "--nodes", "n[000-003]", "--rack-size", 2, "--each", "rack")
+    suite(*words, shares=[3, 1])
+    assert states(report()) == ["unjudged", "passed"]
+    assert report()["exclude"] == ""
+    assert [job["group"] for job in due(cli, *words)] == ["rack1"]
+
+
+ON_TWO_NODES = [
+    "perf-recipes: host n002 has ranks 0-7",
+    "perf-recipes: host n003 has ranks 8-15",
+]
+NODE_FAILURE = (
+    "slurmstepd: error: *** JOB 7 ON n002 CANCELLED AT 2026-01-01T00:00:00 DUE TO NODE FAILURE ***"
+)
+
+
+@pytest.mark.parametrize("words", [RACKS, (QWEN_30B, "--repeats", 6)], ids=["racks", "plain"])
+@pytest.mark.parametrize(
+    ("lines", "excluded"),
+    [
+        (["[rank9]: RuntimeError: CUDA error: uncorrectable ECC error encountered"], "n003"),
+        (["srun: error: Node failure on n003", NODE_FAILURE], "n003"),
+        ([NODE_FAILURE, "srun: error: Node failure on n003"], "n003"),
+        ([NODE_FAILURE], ""),
+        (["[rank9]: OSError: [Errno 28] No space left on device"], ""),
+        (["[rank9]: Watchdog caught collective operation timeout"], ""),
+    ],
+)
+def test_only_a_node_whose_hardware_the_log_blames_is_excluded(
+    suite, report, words, lines, excluded
+):
+    add_log(suite(*words, shares=[1] * 6)[1], [*ON_TWO_NODES, *lines])
+    data = report()
+    assert data["verdict"] == "FAIL"
+    assert data["exclude"] == excluded
+
+
+def test_a_slower_gpus_published_speed_is_a_floor(suite, report):
+    suite(QWEN_30B, "--gpu", "h200", "--repeats", 2, shares=[0.93, 1])
+    data = report()
+    assert states(data) == ["slow", "passed"]
+    assert "published for the slower H100" in data["jobs"][0]["reason"]
+    assert "are a floor" in data["summary"]
+
+
+def test_a_gpu_with_slower_links_has_no_floor(suite, report):
+    suite(QWEN_30B, "--gpu", "h800", shares=[0.93])
+    assert report()["rows"][0]["floor"] is None
+
+
+def test_a_near_miss_does_not_read_as_the_limit(suite, report, cli):
+    suite(QWEN_30B, shares=[0.9496])
+    assert report()["jobs"][0]["reason"] == "94.96% of the published speed, and it needs 95.00%"
+    assert re.search(r"94.96% +- +FAIL", cli("report", "suite").stdout)
+
+
+def test_queued_jobs_and_retries_are_told_from_those_never_submitted(
+    suite, report, cli, monkeypatch
+):
+    scheduler = Scheduler(monkeypatch)
+    (folder,) = suite(QWEN_30B, "--submit", nodes=False)
+    assert states(report()) == ["queued"]
+    assert "The node check is queued" in report()["summary"]
+    run_at(folder, 0.5 * SPEED)
+    scheduler.drain()
+    assert "retry" not in cli("report", "suite").stdout
+    due(cli, "--submit")
+    assert "1 job will run again" in report()["summary"]
+    assert "A retry is queued as job 104." in text_of_page(cli)
+
+
+def test_the_page_lists_each_rack(suite, cli):
+    suite(*RACKS, shares=[1, 1, 0.5, 1, 1, 1])
+    page = text_of_page(cli)
+    assert re.search(r"rack1 n\[000-001\] qwen3_30b_a3b bf16 13,01\d PASS", page)
+    assert re.search(r"rack3 n\[004-005\] qwen3_30b_a3b bf16 6,50\d FAIL", page)
+
+
+@pytest.mark.slow
+def test_very_many_groups_that_passed_share_a_line_of_the_page(suite, cli):
+    suite(QWEN_30B, "--nodes", "n[000-059]", *RACKS[3:], shares=[0.5] + [1] * 29)
+    page = text_of_page(cli)
+    assert "29 groups n[002-059]" in page
+    assert "rack1 n[000-001]" in page
+
+
+def test_the_page_of_a_node_check_claims_no_training(suite, cli):
+    suite(QWEN_30B, "--node-check", "only")
+    page = text_of_page(cli)
+    assert "PASS of the node check alone No training was run." in page
+    assert "every job" not in page
+
+
+def test_the_page_has_no_advice_on_commands(suite, cli):
+    suite(QWEN_30B, "--gpus", "16,24", shares=[1])
+    page = text_of_page(cli)
+    assert "does not divide 24" in page
+    assert "perf-recipes plan" not in page

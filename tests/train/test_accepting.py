@@ -31,11 +31,11 @@ SLOW = "torch.matmul = delayed(torch.matmul, 0.02); torch.Tensor.copy_ = delayed
 HUNG = "torch.matmul = delayed(torch.matmul, 1000)"
 DEAD = "os.kill(os.getpid(), signal.SIGKILL)"
 
-# A tiny recipe whose published speed a CPU can reach, in a third party's suite.
+# A tiny recipe in a third party's suite. A CPU's speed is not known, so any share of this passes.
 PLUGIN = f"""
 from perf_recipes import Published, Suite, hookimpl, parse_overrides, recipe, registry
 
-@recipe(published=Published(tokens_per_second_per_gpu=1, source="a test"))
+@recipe(published=Published(tokens_per_second_per_gpu=10**9, source="a test"))
 def tiny_pretrain_1gpu_h100_bf16_config():
     name, *overrides = {tiny.DENSE_WITHOUT_CP!r}
     config = registry.get(name)
@@ -74,7 +74,7 @@ def test_a_suite_runs_in_apptainer_and_the_node_check_names_the_slowed_node(
     python = faulty_python("bin", NODES[1], SLOW)
     words = ["accept", "--suite", "tiny", "--gpu", "h100", "--gpus", "1,2", "--out", "suite"]
     words += ["--container", thin_image.path, *thin_image.mounts, "--mount", f"{python.parent}:ro"]
-    words += ["--python", python, ALLOW_CPUS, "--submit", "--json"]
+    words += ["--python", python, ALLOW_CPUS, "--min-ratio", "0", "--submit", "--json"]
     for name in ("OMP_NUM_THREADS", "PYTHONPATH"):
         words.append(f"--env={name}={container.environment(container.TRAINING)[name]}")
 

@@ -37,11 +37,15 @@ def notices_of(plan: Plan, items: list[Item], queue: Queue) -> list[str]:
             f"{doubtful[0].folder}, may still be queued or running, and will not be submitted "
             "again. If one is not, start it in its folder."
         )
-    if plan.jobs and not any(job.is_published for job in plan.jobs):
+    for gpu in sorted({job.floor.gpu.upper() for job in plan.jobs if job.floor}):
+        lines.append(
+            f"These GPUs are no slower than {gpu}s, so the published speeds of those are a floor."
+        )
+    if plan.jobs and not any(job.is_published or job.floor for job in plan.jobs):
         lines.append(
             "warning: no job has a published result, so each is held only against an estimate."
         )
-    if not items[0].planned.job.site.launcher.runs_in_folder:
+    if items and not items[0].planned.job.site.launcher.runs_in_folder:
         lines.append("`report` reads the folder: save each job's log in its logs/.")
     return list(dict.fromkeys(lines))
 
@@ -54,6 +58,8 @@ def print_plan(plan: Plan, items: list[Item]) -> None:
     for (workload, gpus), alike in cells.items():
         first = alike[0].planned
         reference = "published" if first.is_published else "estimate" if first.minutes else "none"
+        if first.floor:
+            reference = f"{first.floor.gpu.upper()}'s"
         due = sum(item.is_due for item in alike)
         rows.append(
             (

@@ -17,11 +17,16 @@ from perf_recipes_megatron.accepting.folder import (
     read_suite,
 )
 from perf_recipes_megatron.accepting.groups import BadGroup, compare_groups
+from perf_recipes_megatron.accepting.node_check.history import settings_of_last_run
 from perf_recipes_megatron.accepting.node_check.results import is_node_check
 from perf_recipes_megatron.accepting.node_check.verdict import NodeVerdict
 from perf_recipes_megatron.accepting.outcomes import Judge, Outcome, node_verdict
+from perf_recipes_megatron.accepting.queueing import awaited_job
 from perf_recipes_megatron.accepting.rows import Row, rows_of
 from perf_recipes_megatron.launching.job import CONFIG_FILE, default_name
+
+_HIGHEST_MIN_RATIO = 1.25
+"""No faster job is believed."""
 
 
 @attrs.frozen(kw_only=True)
@@ -35,10 +40,21 @@ class Assessment:
     has_node_check: bool
     nodes: NodeVerdict | None
     """None if there is no node check, or it has not run."""
+    is_node_check_outdated: bool
+    """Whether the suite has been given nodes that the check's last run did not test."""
+    is_node_check_queued: bool
+    replaced: list[Outcome]
+    """The jobs that do not count, since the suite has gone on with other nodes."""
+    without_nodes: list[str]
+
+    @property
+    def passed_jobs(self) -> list[Entry]:
+        return [o.entry for o in (*self.outcomes, *self.replaced) if o.state == "passed"]
 
     @property
     def ok(self) -> bool:
         nodes_pass = not self.has_node_check or bool(self.nodes and self.nodes.ok)
+        nodes_pass = nodes_pass and not self.is_node_check_outdated
         has_anything = bool(self.outcomes) or self.has_node_check
         return has_anything and nodes_pass and all(o.state == "passed" for o in self.outcomes)
 
@@ -55,8 +71,9 @@ class Assessment:
     @property
     def excluded(self) -> set[str]:
         """A slow rack goes whole, unless a bad node in it explains it."""
-        named = self.bad_hosts
-        unexplained = [group.nodes for group in self.bad_groups if named.isdisjoint(group.nodes)]
+        named = self.bad_hosts.union(*(outcome.blamed_hosts for outcome in self.outcomes))
+        slow = [group.nodes for group in self.bad_groups if group.is_slow]
+        unexplained = [nodes for nodes in slow if named.isdisjoint(nodes)]
         return named.union(*unexplained)
 
     @property
@@ -84,6 +101,7 @@ def assess(
     suite = read_suite(folders[0]) if len(folders) == 1 and is_suite(folders[0]) else None
     if min_ratio is None:
         min_ratio = suite.selection.min_ratio if suite else DEFAULT_MIN_RATIO
+    require_share(min_ratio)
     judge = Judge(min_ratio=min_ratio, window=window, calibration=calibration)
     if suite:
         name = folders[0].resolve().name
@@ -93,7 +111,10 @@ def assess(
         job_folders, check = _sorted_out(folders)
         name = str(folders[0]) if len(folders) == 1 else f"{len(folders)} folders"
         jobs = [(_entry_of(folder, judge), folder) for folder in job_folders]
-    outcomes, bad_groups = compare_groups([judge.outcome(*job) for job in jobs])
+    judged = [judge.outcome(*job) for job in jobs]
+    outcomes, bad_groups = compare_groups([o for o in judged if not o.entry.is_replaced])
+    nodes = node_verdict(check) if check else None
+    asked = suite.node_check if suite else None
     return Assessment(
         name=name,
         min_ratio=min_ratio,
@@ -102,8 +123,31 @@ def assess(
         bad_groups=bad_groups,
         left_out=suite.left_out if suite else [],
         has_node_check=check is not None,
-        nodes=node_verdict(check) if check else None,
+        nodes=nodes,
+        is_node_check_outdated=bool(check and nodes and asked and not has_tested(check, asked)),
+        is_node_check_queued=bool(check and awaited_job(check)),
+        replaced=[outcome for outcome in judged if outcome.entry.is_replaced],
+        without_nodes=suite.without_nodes if suite else [],
     )
+
+
+def require_share(min_ratio: float) -> None:
+    if min_ratio > _HIGHEST_MIN_RATIO:
+        meant = (
+            min_ratio / 100 if 10 <= min_ratio <= 100 * _HIGHEST_MIN_RATIO else DEFAULT_MIN_RATIO
+        )
+        raise RecipeError(
+            f"--min-ratio {min_ratio:g} asks for {min_ratio:g} times the published speed. It is a "
+            f"share, of at most {_HIGHEST_MIN_RATIO}: for {100 * meant:g}%, write "
+            f"--min-ratio {meant:g}"
+        )
+
+
+def has_tested(check: Path, asked: Entry) -> bool:
+    """Whether the node check's last run was on all the nodes that are now asked for."""
+    ran = settings_of_last_run(check)
+    is_large_enough = ran.num_nodes * ran.gpus_per_node >= asked.gpus
+    return is_large_enough and set(asked.nodes) <= set(ran.nodes)
 
 
 def _sorted_out(folders: Sequence[Path]) -> tuple[list[Path], Path | None]:

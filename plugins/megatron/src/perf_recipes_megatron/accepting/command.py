@@ -22,10 +22,11 @@ from perf_recipes_cli import (
     option,
     output,
 )
-from perf_recipes_megatron.accepting import announcing, updating
+from perf_recipes_megatron.accepting import announcing, listing, remembering, updating
+from perf_recipes_megatron.accepting.assessment import assess, require_share
 from perf_recipes_megatron.accepting.folder import Selection, SuiteList, is_suite, read_suite
 from perf_recipes_megatron.accepting.planning import Planner
-from perf_recipes_megatron.accepting.queueing import Queue, submit
+from perf_recipes_megatron.accepting.queueing import Queue, submit, was_started
 from perf_recipes_megatron.accepting.updating import Item
 from perf_recipes_megatron.launching.installed import Launchers
 from perf_recipes_megatron.launching.job import RECORD_FILE
@@ -38,6 +39,7 @@ from perf_recipes_preflight import RELEASES
 _SUITE = "Suite"
 _LOCK = ".accept.lock"
 _MOST_REPEATS = 100
+_GO_WITH_THE_SAME_JOBS = {"gpu", "engine", "min_ratio", "node_check"}
 
 
 def _parse_sizes(context: click.Context, _: click.Parameter, given: tuple[str, ...]) -> list[int]:
@@ -84,7 +86,7 @@ _OPTIONS: dict[tuple[str, ...], dict[str, Any]] = {
         "help": "Run the node check before the workloads, alone, or not at all. Default: first.",
     },
     ("--min-ratio",): {
-        "type": Number(0, 2),
+        "type": Number(0),
         "metavar": "RATIO",
         "help": "Pass a job at this share of the published speed. Default: 0.95.",
     },
@@ -133,7 +135,13 @@ def make_accept_command(launchers: Launchers) -> click.Command:
 
 def _without_clashes(launchers: Launchers) -> Launchers:
     """Set aside, for this command alone, a launcher with a key such as `nodes`."""
-    taken = {"words", "given", *attrs.fields_dict(Selection), *(names[0] for names in _OPTIONS)}
+    taken = {
+        "words",
+        "given",
+        "typed",
+        *attrs.fields_dict(Selection),
+        *(names[0] for names in _OPTIONS),
+    }
     clashing = {
         name: f"`accept` cannot use the launcher {name}, whose {key.option} is its own option too"
         for name, launcher in launchers.usable.items()
@@ -145,7 +153,7 @@ def _without_clashes(launchers: Launchers) -> Launchers:
 
 
 def _selection_options(function: Callable[..., None]) -> Callable[..., None]:
-    """Give the command `given`: those fields of a Selection that the user has typed."""
+    """Give the command `given`, the typed fields of a Selection, and `typed`, the site's."""
 
     @functools.wraps(function)
     def with_selection(words: tuple[str, ...], **options: Any) -> None:
@@ -157,7 +165,12 @@ def _selection_options(function: Callable[..., None]) -> Callable[..., None]:
             values[name] = list(value) if isinstance(value, tuple) else value
         given = {name: value for name, value in values.items() if value not in (None, [])}
         request = ConfigRequest(source=None, overrides=tuple(overrides))
-        function(request=request, given=given, **options)
+        if given.keys() <= _GO_WITH_THE_SAME_JOBS and is_suite(out := options["out"]):
+            if earlier := remembering.still_holding(read_suite(out).site_options, options):
+                output.say(f"Going on with the site's options of {out}: {', '.join(earlier)}.")
+            options |= earlier
+        typed = remembering.typed_site_options(options)
+        function(request=request, given=given, typed=typed, **options)
 
     decorated = with_selection
     for names, settings in reversed(_OPTIONS.items()):
@@ -176,6 +189,7 @@ def _accept(
     launchers: Launchers,
     *,
     given: dict[str, Any],
+    typed: dict[str, Any],
     site: Site,
     out: Path,
     force: bool,
@@ -192,13 +206,18 @@ def _accept(
         out=out,
         trust_remote_code=trust_remote_code,
     )
-    plan = planner.plan(earlier.jobs if earlier else [])
+    plan = planner.plan([e for e in earlier.jobs if was_started(out / e.name)] if earlier else [])
     with _locked(out):
         earlier = read_suite(out) if is_suite(out) else None  # Another may have written meanwhile.
         if earlier:
-            updating.require_same_nodes(selection, earlier.selection, out)
+            updating.require_same_nodes(selection, earlier.selection, out, force=force)
         queue = Queue(site.launcher)
-        items = updating.items_of(plan, out, queue, selection.min_ratio, site.calibration)
+        so_far = earlier and assess(
+            [out], min_ratio=selection.min_ratio, calibration=site.calibration
+        )
+        passed = so_far.passed_jobs if so_far else []
+        plan = listing.without_covered_jobs(plan, passed)
+        items = updating.items_of(plan, out, queue, so_far)
         if difference := updating.other_set_up(items):
             if not force:
                 raise RecipeError(
@@ -207,7 +226,22 @@ def _accept(
                 )
             output.say(f"warning: {difference}. Jobs that passed or are queued stay as they are.")
         notices = announcing.notices_of(plan, items, queue)  # These can still refuse a job.
-        updating.write(out, items, plan, selection, earlier, launchers)
+        suite = updating.next_list(
+            out,
+            items,
+            plan,
+            queue,
+            selection=selection,
+            site_options=typed,
+            earlier=earlier,
+            passed=passed,
+        )
+        updating.write(out, items, suite, launchers)
+        if earlier and (dropped := {e.name for e in earlier.jobs} - {e.name for e in suite.jobs}):
+            output.say(f"Dropped {output.counted(len(dropped), 'job')} that nobody had submitted.")
+            # Without the scheduler's list, one may have been started by hand.
+            for name in dropped if queue.is_known else ():
+                updating.remove_unused(out / name, launchers)
         for notice in notices:
             output.say(notice)
         if as_json:
@@ -233,11 +267,12 @@ def _require_own_folder(out: Path, *, force: bool) -> None:
 def _selection(given: dict[str, Any], earlier: SuiteList | None, site: Site) -> Selection:
     """A suite that exists goes on with what it was last given, unless other jobs are asked for."""
     selection = Selection()
-    if earlier and given.keys() <= {"gpu", "engine", "min_ratio", "node_check"}:
+    if earlier and given.keys() <= _GO_WITH_THE_SAME_JOBS:
         selection = earlier.selection
         if selection.node_check == "only":
             selection = attrs.evolve(selection, node_check="first")
     selection = attrs.evolve(selection, **given)
+    require_share(selection.min_ratio)
     if selection.each and not selection.nodes:
         raise RecipeError("--each needs --nodes, such as --nodes 'gb[001-144]'")
     if selection.rack_size and not selection.nodes:

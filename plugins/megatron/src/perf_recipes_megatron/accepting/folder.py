@@ -12,6 +12,8 @@ SUITE_FILE = "suite.json"
 NODE_CHECK_FOLDER = "node-check"
 DEFAULT_MIN_RATIO = 0.95
 """What NVIDIA's Exemplar validation asks for."""
+EVERY_TEST = "every test"
+"""The workload that is left out on excluded nodes."""
 _FORMAT_VERSION = 1
 
 _Record = TypeVar("_Record")
@@ -47,6 +49,12 @@ class Entry:
     group: str | None = None
     """With `--each`: the rack or the node that it tests."""
     nodes: list[str] = attrs.Factory(list)
+    is_replaced: bool = False
+    """Whether the suite has gone on with other nodes, so that this job does not count."""
+
+    @property
+    def repeat(self) -> str:
+        return self.name.rpartition(".")[2]
 
 
 @attrs.frozen(kw_only=True)
@@ -64,6 +72,12 @@ class SuiteList(NamedTuple):
     jobs: list[Entry]
     left_out: list[LeftOut]
     has_node_check: bool
+    node_check: Entry | None
+    """The nodes that the check was last asked to test."""
+    without_nodes: list[str]
+    """The nodes that the verdict does not cover, such as those that are excluded."""
+    site_options: dict[str, Any]
+    """Those that were last typed, by their names in a profile."""
 
 
 def is_suite(folder: Path) -> bool:
@@ -75,6 +89,9 @@ def write_suite(folder: Path, suite: SuiteList) -> None:
         "suite_version": _FORMAT_VERSION,
         "selection": attrs.asdict(suite.selection),
         "has_node_check": suite.has_node_check,
+        "node_check": suite.node_check and attrs.asdict(suite.node_check),
+        "without_nodes": suite.without_nodes,
+        "site_options": suite.site_options,
         "jobs": [attrs.asdict(entry) for entry in suite.jobs],
         "left_out": [attrs.asdict(entry) for entry in suite.left_out],
     }
@@ -89,7 +106,11 @@ def read_suite(folder: Path) -> SuiteList:
             raise RecipeError("it is no list of a suite's jobs, as `accept` writes one")
         if convert("suite_version", int, data["suite_version"]) > _FORMAT_VERSION:
             raise RecipeError("its format is too new; upgrade perf-recipes")
+        check = data.get("node_check")
         suite = SuiteList(
+            node_check=None if check is None else read_fields(Entry, check),
+            without_nodes=convert("without_nodes", list[str], data.get("without_nodes", [])),
+            site_options=convert("site_options", dict[str, Any], data.get("site_options", {})),
             selection=read_fields(Selection, data.get("selection")),
             jobs=[read_fields(Entry, entry) for entry in _list(data, "jobs")],
             left_out=[read_fields(LeftOut, entry) for entry in _list(data, "left_out")],
@@ -108,7 +129,8 @@ def read_fields(kind: type[_Record], data: object) -> _Record:
     if not isinstance(data, dict):
         raise RecipeError(f"expected a mapping, not {data!r}")
     fields: Any = attrs.fields(kind)  # type: ignore[arg-type]
-    return kind(**{f.name: convert(f.name, f.type, data.get(f.name)) for f in fields})
+    needed = [f for f in fields if f.name in data or f.default is attrs.NOTHING]
+    return kind(**{f.name: convert(f.name, f.type, data.get(f.name)) for f in needed})
 
 
 def _list(data: dict[str, Any], key: str) -> list[Any]:

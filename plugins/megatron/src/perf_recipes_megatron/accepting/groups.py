@@ -6,19 +6,23 @@ from typing import NamedTuple
 
 import attrs
 
-from perf_recipes_megatron.accepting.outcomes import Outcome
+from perf_recipes_megatron.accepting.outcomes import HARDWARE_ENDINGS, Outcome
 from perf_recipes_megatron.accepting.outliers import norm_of
+from perf_recipes_megatron.reporting.causes import LOST_CONTACT
 
 _LEAST_SHORTFALL = 0.05
 _PLAIN_SHORTFALL = 0.10
 """Whole runs differ less than single GPUs do."""
 _FEWEST_PEERS = 3
+_PERHAPS_HARDWARE = (*HARDWARE_ENDINGS, *LOST_CONTACT, "cuda-error", "gpu-busy")
 
 
 class BadGroup(NamedTuple):
     name: str
     nodes: list[str]
     message: str
+    is_slow: bool
+    """Otherwise its job failed, and the log blames no node."""
 
 
 def compare_groups(outcomes: list[Outcome]) -> tuple[list[Outcome], list[BadGroup]]:
@@ -33,9 +37,11 @@ def compare_groups(outcomes: list[Outcome]) -> tuple[list[Outcome], list[BadGrou
         by_nodes = collections.defaultdict(list)
         for outcome in peers:
             by_nodes[tuple(outcome.entry.nodes)].append(outcome)
-        messages = _slow(by_nodes) | _crashed(by_nodes)
+        slow_groups = _slow(by_nodes)
+        messages = slow_groups | _crashed(by_nodes)
         for nodes, message in messages.items():
-            bad.append(BadGroup(by_nodes[nodes][0].entry.group or "", list(nodes), message))
+            name = by_nodes[nodes][0].entry.group or ""
+            bad.append(BadGroup(name, list(nodes), message, is_slow=nodes in slow_groups))
             for outcome in by_nodes[nodes]:
                 if outcome.state in ("passed", "unjudged"):
                     slow = attrs.evolve(outcome, state="slow", reason=message)
@@ -46,7 +52,7 @@ def compare_groups(outcomes: list[Outcome]) -> tuple[list[Outcome], list[BadGrou
 def _slow(by_nodes: dict[tuple[str, ...], list[Outcome]]) -> dict[tuple[str, ...], str]:
     speeds = {}
     for nodes, repeats in by_nodes.items():
-        if measured := [outcome.speed for outcome in repeats if outcome.speed]:
+        if measured := [o.speed for o in repeats if o.speed and not o.is_too_fast]:
             speeds[nodes] = statistics.median_high(measured)
     if len(speeds) < 2:
         return {}
@@ -68,7 +74,13 @@ def _crashed(by_nodes: dict[tuple[str, ...], list[Outcome]]) -> dict[tuple[str, 
     if len(by_nodes) < _FEWEST_PEERS or 2 * len(working) <= len(by_nodes):
         return {}
     return {
-        nodes: f"its job failed ({repeats[0].report.ending}) where most others finished"
+        nodes: f"its job failed ({repeats[0].report.ending}) where most others finished. The log "
+        "blames no node, so none is excluded"
         for nodes, repeats in by_nodes.items()
-        if repeats[0].report and all(outcome.has_crashed for outcome in repeats)
+        if repeats[0].report and all(map(_is_unexplained, repeats))
     }
+
+
+def _is_unexplained(outcome: Outcome) -> bool:
+    ending = outcome.report.ending if outcome.report else None
+    return ending in _PERHAPS_HARDWARE and not outcome.blamed_hosts

@@ -11,7 +11,14 @@ import attrs
 
 from perf_recipes import RecipeError
 from perf_recipes_megatron.accepting.fleet import Fleet, fleet_of
-from perf_recipes_megatron.accepting.folder import NODE_CHECK_FOLDER, Entry, LeftOut, Selection
+from perf_recipes_megatron.accepting.floors import Floor
+from perf_recipes_megatron.accepting.folder import (
+    EVERY_TEST,
+    NODE_CHECK_FOLDER,
+    Entry,
+    LeftOut,
+    Selection,
+)
 from perf_recipes_megatron.accepting.hosts import compress_hosts, expand_hosts
 from perf_recipes_megatron.accepting.node_check import job as node_check
 from perf_recipes_megatron.accepting.rows import short_name
@@ -23,8 +30,6 @@ from perf_recipes_preflight import ConfigError, Layout, segment_nodes
 
 MINUTES_TO_START = 5
 """What a job usually takes to start its container, build its model and warm up."""
-EVERY_TEST = "every test"
-"""The workload that is left out on excluded nodes."""
 _MOST_JOBS = 20_000
 _LONGEST_JOB_NAME = 48
 
@@ -35,6 +40,7 @@ class Planned(NamedTuple):
     minutes: float | None
     """How long it is expected to hold its GPUs."""
     is_published: bool = False
+    floor: Floor | None = None
 
     @property
     def gpu_hours(self) -> float:
@@ -46,6 +52,8 @@ class Plan(NamedTuple):
     node_check: Planned | None
     left_out: list[LeftOut]
     notices: list[str]
+    nodes: set[str]
+    """Those of --nodes that are not excluded."""
 
 
 @attrs.define(kw_only=True)
@@ -59,19 +67,22 @@ class Planner:
     """Each workload at each size that was tried, or the reason why it cannot run at that size."""
 
     def plan(self, earlier_jobs: list[Entry]) -> Plan:
-        """The node check is as large as the largest job, be that one of the `earlier_jobs`."""
+        """`earlier_jobs` have been started. The node check is as large as the largest of all."""
         selection = self.selection
         workloads = workloads_of(selection, self.site)
         whole_fleet = fleet_of(selection, workloads[0].config.cluster)
         fleet = self._without_excluded(whole_fleet, workloads[0].config.cluster.gpus_per_node)
         if selection.node_check == "only":
-            return Plan(
-                [], self._node_check_alone(workloads, fleet, earlier_jobs), self._left_out, []
-            )
+            alone = self._node_check_alone(workloads, fleet, earlier_jobs)
+            return Plan([], alone, self._left_out, [], set(fleet.nodes))
         if selection.each:
             if not (selection.sources or selection.suites):
-                workloads = [self._smallest(workloads, whole_fleet.groups(selection.each))]
-            planned = self._on_each(workloads, fleet.groups(selection.each))
+                # The suite keeps its workload, though another may suit the racks that are left.
+                names = {entry.workload for entry in earlier_jobs}
+                choices = [each for each in workloads if each.name in names] or workloads
+                workloads = [self._smallest(choices, whole_fleet.groups(selection.each, []))]
+            groups = fleet.groups(selection.each, earlier_jobs)
+            planned = self._on_each(workloads, groups, earlier_jobs)
         else:
             planned = self._at_sizes(workloads, fleet)
         jobs = list(itertools.islice(planned, _MOST_JOBS + 1))
@@ -87,7 +98,7 @@ class Planner:
             check = self._node_check(jobs[0].job, fleet, largest)
         notices = [fleet.notice] if fleet.notice else []
         notices += _notes_of(workloads)
-        return Plan(jobs, check, list(dict.fromkeys(self._left_out)), notices)
+        return Plan(jobs, check, list(dict.fromkeys(self._left_out)), notices, set(fleet.nodes))
 
     def _without_excluded(self, fleet: Fleet, gpus_per_node: int) -> Fleet:
         """A scheduler refuses a job that both asks for a node and excludes it."""
@@ -115,21 +126,26 @@ class Planner:
                 yield self._planned(entry, sized)
 
     def _on_each(
-        self, workloads: list[Workload], groups: dict[str, list[str]]
+        self, workloads: list[Workload], groups: dict[str, list[str]], earlier_jobs: list[Entry]
     ) -> Iterator[Planned]:
+        earlier = {entry.name: set(entry.nodes) for entry in earlier_jobs}
         for repeat, workload, group in itertools.product(self._repeats(), workloads, groups):
             nodes = groups[group]
             sized = self._largest_on(workload, len(nodes))
             if isinstance(sized, str):
                 gpus = len(nodes) * workload.config.cluster.gpus_per_node
-                self._left_out.append(LeftOut(workload=workload.name, gpus=gpus, reason=sized))
+                reason = f"{compress_hosts(nodes)} cannot run it: {sized}"
+                self._left_out.append(LeftOut(workload=workload.name, gpus=gpus, reason=reason))
                 continue
             # A workload that cannot use a whole rack runs at both of its ends, to test every node.
             count = sized.job.num_nodes
             parts = {"": nodes} if count == len(nodes) else {"": nodes[:count], "b": nodes[-count:]}
             for letter, part in parts.items():
+                # Other nodes get another folder, so that no log is taken for theirs.
+                marks = (f"-{number}" if number > 1 else "" for number in itertools.count(1))
+                names = (f"{workload.name}.{group}{letter}{mark}.{repeat}" for mark in marks)
                 entry = Entry(
-                    name=f"{workload.name}.{group}{letter}.{repeat}",
+                    name=next(name for name in names if earlier.get(name) in (None, set(part))),
                     workload=workload.name,
                     gpus=sized.job.config.cluster.num_gpus,
                     group=group,
@@ -177,7 +193,7 @@ class Planner:
             sized.job, site=site, folder=sized.job.folder / entry.name, nodes=entry.nodes
         )
         minutes = MINUTES_TO_START + sized.seconds / 60 if sized.seconds else None
-        return Planned(entry, job, minutes, sized.is_published)
+        return Planned(entry, job, minutes, sized.is_published, sized.floor)
 
     def _node_check_alone(
         self, workloads: list[Workload], fleet: Fleet, earlier_jobs: list[Entry]

@@ -24,13 +24,21 @@ class Queue:
 
     def __init__(self, launcher: Launcher) -> None:
         self._folders: dict[str, str] | None = None
+        self.has_failed = False
         self.why_unknown = f"{launcher.title} does not list its jobs"
         if launcher.queued_jobs:
             try:
                 self._folders = dict(launcher.queued_jobs())
             except RecipeError as error:
-                self.why_unknown = str(error)
+                self.has_failed, self.why_unknown = True, str(error)
         self._ids = {folder: job_id for job_id, folder in (self._folders or {}).items()}
+
+    @property
+    def is_known(self) -> bool:
+        return self._folders is not None
+
+    def has_folder(self, folder: Path) -> bool:
+        return str(folder.resolve()) in self._ids
 
     def id_of(self, job: Job, folder: Path) -> str | None:
         """Return the id under which it is queued or running, even if it was submitted by hand."""
@@ -43,10 +51,7 @@ class Queue:
         """Without the scheduler's list: whether a job was started, and no log shows its end."""
         if self._folders is not None:
             return False
-        receipt, log_bytes = _read_receipt(folder), _log_bytes(folder)
-        if receipt and receipt.log_bytes == log_bytes:
-            return True
-        return log_bytes > 0 and not has_ended
+        return bool(awaited_job(folder)) or (_log_bytes(folder) > 0 and not has_ended)
 
 
 def submit(job: Job, folder: Path, after: str | None) -> Submission:
@@ -55,6 +60,17 @@ def submit(job: Job, folder: Path, after: str | None) -> Submission:
     receipt = _Receipt(submission.job_id, log_bytes)
     write_whole(folder / _RECEIPT, json.dumps(receipt._asdict()).encode())
     return submission
+
+
+def was_started(folder: Path) -> bool:
+    """Whether `accept` has ever submitted the job, or it has a log."""
+    return (folder / _RECEIPT).exists() or any((folder / LOG_FOLDER).glob("*"))
+
+
+def awaited_job(folder: Path) -> str | None:
+    """Return the id under which `accept` has submitted the job, if it has logged nothing since."""
+    receipt = _read_receipt(folder)
+    return receipt.job_id if receipt and receipt.log_bytes == _log_bytes(folder) else None
 
 
 def _read_receipt(folder: Path) -> _Receipt | None:

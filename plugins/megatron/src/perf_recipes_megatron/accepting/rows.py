@@ -8,6 +8,7 @@ import attrs
 
 from perf_recipes import RecipeName
 from perf_recipes_cli import output
+from perf_recipes_megatron.accepting.floors import Floor
 from perf_recipes_megatron.accepting.outcomes import Outcome, State
 from perf_recipes_megatron.reporting.record import Reference
 
@@ -40,6 +41,15 @@ class Row:
     def reference(self) -> Reference | None:
         reports = (outcome.report for outcome in self.outcomes if outcome.speed)
         return next((report.reference for report in reports if report), None)
+
+    @property
+    def floor(self) -> Floor | None:
+        return next((outcome.floor for outcome in self.outcomes if outcome.floor), None)
+
+    @property
+    def changes(self) -> list[str]:
+        """How its jobs differ from their recipe."""
+        return list(dict.fromkeys(change for run in self.outcomes for change in run.changes))
 
     @property
     def ratio(self) -> float | None:

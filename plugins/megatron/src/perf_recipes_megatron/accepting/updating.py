@@ -1,25 +1,29 @@
 """Bringing a suite's folder up to a plan, without touching a result or a job in the queue."""
 
+import shutil
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import attrs
 
 from perf_recipes import RecipeError, dumps
-from perf_recipes_megatron.accepting.assessment import assess
+from perf_recipes_megatron.accepting import listing
+from perf_recipes_megatron.accepting.assessment import Assessment, has_tested
 from perf_recipes_megatron.accepting.folder import (
     NODE_CHECK_FOLDER,
+    Entry,
     Selection,
     SuiteList,
-    is_suite,
     write_suite,
 )
+from perf_recipes_megatron.accepting.node_check.history import keep_settings_of_last_run
 from perf_recipes_megatron.accepting.node_check.results import is_node_check, read_settings
-from perf_recipes_megatron.accepting.planning import EVERY_TEST, Plan, Planned
-from perf_recipes_megatron.accepting.queueing import Queue
+from perf_recipes_megatron.accepting.planning import Plan, Planned
+from perf_recipes_megatron.accepting.queueing import Queue, was_started
 from perf_recipes_megatron.launching.folder import read_record, require_room, write_folder
 from perf_recipes_megatron.launching.installed import Launchers
 from perf_recipes_megatron.launching.job import CONFIG_FILE, digest
+from perf_recipes_megatron.launching.ownership import edited_files, our_files
 from perf_recipes_megatron.launching.writing import files_of
 from perf_recipes_megatron.short_jobs import without_interruption
 
@@ -40,24 +44,23 @@ class Item:
         return self.standing in ("new", "again")
 
 
-def items_of(
-    plan: Plan, out: Path, queue: Queue, min_ratio: float, calibration: str | None
-) -> list[Item]:
+def items_of(plan: Plan, out: Path, queue: Queue, so_far: Assessment | None) -> list[Item]:
     """Return the plan's jobs, with the node check first."""
     standings: dict[str, Standing] = {}
     ended = set()
-    if is_suite(out):
-        so_far = assess([out], min_ratio=min_ratio, calibration=calibration)
-        for outcome in so_far.outcomes:
-            if outcome.state != "not run":
-                is_done = outcome.state in ("passed", "unjudged") and bool(outcome.speed)
-                standings[outcome.entry.name] = "done" if is_done else "again"
+    if so_far:
+        for outcome in (*so_far.outcomes, *so_far.replaced):
+            if outcome.state not in ("not run", "queued"):
+                is_judged = outcome.state in ("passed", "unjudged") and not outcome.is_too_fast
+                standings[outcome.entry.name] = "done" if is_judged and outcome.speed else "again"
             if outcome.report and outcome.state != "unfinished":
                 ended.add(outcome.entry.name)
         if so_far.nodes and plan.node_check:
-            is_large_enough = so_far.nodes.num_nodes >= plan.node_check.job.num_nodes
-            is_done = so_far.nodes.ok and is_large_enough
-            standings[NODE_CHECK_FOLDER] = "done" if is_done else "again"
+            is_enough = has_tested(out / NODE_CHECK_FOLDER, plan.node_check.entry)
+            if so_far.nodes.ok:
+                standings[NODE_CHECK_FOLDER] = "done" if is_enough else "new"
+            else:
+                standings[NODE_CHECK_FOLDER] = "again"
             if so_far.nodes.is_complete:
                 ended.add(NODE_CHECK_FOLDER)
 
@@ -73,13 +76,17 @@ def items_of(
     return items
 
 
-def require_same_nodes(selection: Selection, earlier: Selection, out: Path) -> None:
-    """A group's name, and the node check, stand for the same nodes throughout one folder."""
-    for option in ("nodes", "each", "rack_size"):
-        if getattr(selection, option) != getattr(earlier, option):
+def require_same_nodes(selection: Selection, earlier: Selection, out: Path, *, force: bool) -> None:
+    if selection.each != earlier.each:
+        raise RecipeError(
+            f"{out} was written with another --each; give the same again, or another --out"
+        )
+    for option in ("nodes", "rack_size"):
+        if getattr(selection, option) != getattr(earlier, option) and not force:
             raise RecipeError(
                 f"{out} was written with another --{option.replace('_', '-')}; give the same "
-                "again, or another --out"
+                "again, or another --out. With --force, jobs that passed stay, and new nodes are "
+                "tested"
             )
 
 
@@ -112,34 +119,69 @@ def other_set_up(items: list[Item]) -> str | None:
     return None
 
 
-def write(
+def next_list(
     out: Path,
     items: list[Item],
     plan: Plan,
+    queue: Queue,
+    *,
     selection: Selection,
+    site_options: dict[str, Any],
     earlier: SuiteList | None,
-    launchers: Launchers,
-) -> None:
+    passed: list[Entry],
+) -> SuiteList:
+    """An earlier job that is no longer asked for stays only if it may have been started."""
+    planned = {item.folder.name: item for item in items if item.planned is not plan.node_check}
+    passed_names = {entry.name for entry in passed}
+
+    def may_have_started(name: str) -> bool:
+        return was_started(out / name) or queue.has_folder(out / name) or queue.has_failed
+
+    jobs: dict[str, Entry] = {}
+    for entry in earlier.jobs if earlier else ():
+        if entry.name in planned:
+            jobs[entry.name] = attrs.evolve(entry, is_replaced=False)
+        elif may_have_started(entry.name):
+            is_replaced = listing.is_replaced(entry, plan, has_passed=entry.name in passed_names)
+            jobs[entry.name] = attrs.evolve(entry, is_replaced=is_replaced)
+    for name, item in planned.items():
+        if item.is_due or name not in jobs:
+            jobs[name] = item.planned.entry
+
+    had_check = bool(earlier and earlier.has_node_check) and may_have_started(NODE_CHECK_FOLDER)
+    entries = list(jobs.values())
+    return SuiteList(
+        selection=selection,
+        jobs=entries,
+        left_out=listing.left_out_of(entries, earlier.left_out if earlier else [], plan),
+        has_node_check=bool(plan.node_check) or had_check,
+        node_check=plan.node_check.entry if plan.node_check else None,
+        without_nodes=listing.nodes_not_covered(entries, selection, plan),
+        site_options=site_options,
+    )
+
+
+def write(out: Path, items: list[Item], suite: SuiteList, launchers: Launchers) -> None:
     """Write the jobs that are due. All of them are checked before any is written."""
     due = [(item, files_of(item.planned.job, item.folder)) for item in items if item.is_due]
     for item, files in due:
         require_room(item.folder, files, launchers, force=True)
-
-    jobs = {entry.name: entry for entry in (earlier.jobs if earlier else ())}
-    for item in items:
-        if item.planned is not plan.node_check and (item.is_due or item.folder.name not in jobs):
-            jobs[item.folder.name] = item.planned.entry
-    present = {(entry.workload, entry.gpus) for entry in jobs.values()}
-    before = [e for e in earlier.left_out if e.workload != EVERY_TEST] if earlier else []
-    reasons = {(entry.workload, entry.gpus): entry for entry in (*before, *plan.left_out)}
-    suite = SuiteList(
-        selection=selection,
-        jobs=list(jobs.values()),
-        left_out=[entry for key, entry in reasons.items() if key not in present],
-        has_node_check=bool(plan.node_check or (earlier and earlier.has_node_check)),
-    )
     with without_interruption():
         # The list comes first: a job that it lacked would not be missed by `report`.
         write_suite(out, suite)
         for item, files in due:
+            keep_settings_of_last_run(item.folder)
             write_folder(item.folder, files, launchers, force=True)
+
+
+def remove_unused(folder: Path, launchers: Launchers) -> None:
+    """Remove a job's folder, unless the user has added to it or edited it."""
+    if not folder.is_dir() or folder.is_symlink():
+        return
+    ours = our_files(folder, launchers.usable.values())
+    files = {str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir()}
+    has_others = any(not name.startswith(".launch.") for name in files - ours)
+    config = (folder / CONFIG_FILE).read_text("utf-8") if CONFIG_FILE in ours else ""
+    is_same_config = digest(config) == read_record(folder).get("config_sha256")
+    if is_same_config and not has_others and not edited_files(folder, ours):
+        shutil.rmtree(folder)

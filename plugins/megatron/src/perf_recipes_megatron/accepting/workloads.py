@@ -11,6 +11,7 @@ import attrs
 
 from perf_recipes import ConfigContainer, RecipeError, registry
 from perf_recipes_cli import ConfigRequest
+from perf_recipes_megatron.accepting.floors import Floor, floor_of
 from perf_recipes_megatron.accepting.folder import Selection
 from perf_recipes_megatron.accepting.suites import DEFAULT_SUITES, SMALL_SUITE, recipes_for
 from perf_recipes_megatron.launching.downloads import downloads_of
@@ -30,6 +31,7 @@ class Sized(NamedTuple):
     seconds: float | None
     """How long its steps take, if a published result or an estimate says."""
     is_published: bool
+    floor: Floor | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -64,7 +66,8 @@ class Workload:
             return Sized(job, seconds=None, is_published=False)
         tokens = config.train.train_iters * Layout.of(config).tokens_per_gpu
         seconds = tokens / reference.tokens_per_second_per_gpu
-        return Sized(job, seconds, is_published=reference.kind == "published")
+        is_published = reference.kind == "published"
+        return Sized(job, seconds, is_published, None if is_published else floor_of(config))
 
     def _fits_at_its_own_size(self) -> bool:
         return all(problem.code != _DOES_NOT_FIT for problem in check_memory(self.config))

@@ -28,6 +28,7 @@ class NodeCheckJob(Job):
             gpus_per_node=self.gpus_per_node,
             is_usual_node=self.gpus_per_node == cluster.hardware.gpus_per_node,
             nic_gbit_per_second=cluster.nic_gbit_per_second or cluster.hardware.nic_gbit_per_second,
+            nodes=list(self.nodes),
             environment=self.environment,
         )
 

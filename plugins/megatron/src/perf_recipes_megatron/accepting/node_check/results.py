@@ -29,6 +29,8 @@ class Settings:
     gpus_per_node: Count
     is_usual_node: bool
     nic_gbit_per_second: float
+    nodes: list[str] = attrs.Factory(list)
+    """Those that the job asks for. Empty if the scheduler chooses."""
     environment: dict[str, str] = attrs.Factory(dict)
     start_seconds: float = 600
     """How long to wait for a node to start its container."""

@@ -2,12 +2,14 @@
 
 import collections
 import contextlib
+import re
 from datetime import date
 from pathlib import Path
 
 from perf_recipes_cli import Badge, Curve, Page, Plot, output
 from perf_recipes_megatron.accepting.assessment import Assessment
 from perf_recipes_megatron.accepting.comparison import Comparison
+from perf_recipes_megatron.accepting.hosts import compress_hosts
 from perf_recipes_megatron.accepting.node_check import figures
 from perf_recipes_megatron.accepting.node_check.verdict import NodeVerdict, with_unit
 from perf_recipes_megatron.accepting.rows import Row, short_name
@@ -18,6 +20,7 @@ _HEADLINES = {
     "FAIL": "FAIL: the cluster has not passed",
     "INCOMPLETE": "INCOMPLETE: there is no verdict yet",
 }
+_MOST_GROUPS_LISTED = 24
 _NODE_METHOD = (
     "The node check ran in the same container, with PyTorch alone. It loaded all GPUs at once with "
     "BF16 matmuls of random 8,192-square matrices for 30 seconds, copied 1 GiB of memory, and read "
@@ -37,13 +40,19 @@ _BLAME_METHOD = (
 
 def write_page(assessment: Assessment, comparison: Comparison | None, path: Path) -> None:
     page = Page(f"Cluster acceptance: {assessment.name}", _subtitle(assessment))
-    headline = wording.headline(assessment)
-    page.verdict(_HEADLINES[headline], _badge(headline).tone, wording.summary(assessment))
+    tone = _badge(wording.headline(assessment)).tone
+    page.verdict(_headline(assessment), tone, wording.summary(assessment))
     if assessment.rows:
         page.heading("Training speed")
-        rows = [[*wording.cells(row), _badge(wording.verdict_of(row))] for row in assessment.rows]
+        rows = [
+            [*wording.cells(row, assessment.min_ratio), _badge(wording.verdict_of(row))]
+            for row in assessment.rows
+        ]
         page.table([h[0].upper() + h[1:] for h in wording.HEADERS], rows, numbers=wording.NUMBERS)
         page.paragraph(wording.LEGEND)
+        for note in dict.fromkeys(wording.row_notes(assessment)):
+            page.paragraph(note)
+    _add_groups(page, assessment)
     if troubles := list(wording.node_troubles(assessment)):
         page.heading("Slow or faulty nodes and racks")
         page.table(("Where", "What"), troubles)
@@ -52,10 +61,15 @@ def write_page(assessment: Assessment, comparison: Comparison | None, path: Path
         page.code(exclude)
     if troubles := list(wording.job_troubles(assessment)):
         page.heading("Jobs that have not passed")
-        page.table(("Job", "Why"), troubles)
+        page.table(("Job", "Why"), [(name, _for_a_customer(why)) for name, why in troubles])
+    if warnings := list(wording.warnings(assessment)):
+        page.heading("Warnings")
+        page.table(("Job", "What"), [(name, _for_a_customer(what)) for name, what in warnings])
     if assessment.left_out:
         page.heading("Left out")
-        left_out = [(short_name(e.workload), e.gpus, e.reason) for e in assessment.left_out]
+        left_out = [
+            (short_name(e.workload), e.gpus, _for_a_customer(e.reason)) for e in assessment.left_out
+        ]
         page.table(("Workload", "GPUs", "Why"), left_out, numbers=".#.")
     if assessment.nodes:
         _add_node_check(page, assessment.nodes)
@@ -69,10 +83,54 @@ def write_page(assessment: Assessment, comparison: Comparison | None, path: Path
     output.say(f"Wrote {path}")
 
 
+def _headline(assessment: Assessment) -> str:
+    if not assessment.ok:
+        return _HEADLINES[wording.headline(assessment)]
+    headline = _HEADLINES["PASS"] if assessment.rows else "PASS of the node check alone"
+    if any(row.changes for row in assessment.rows):
+        headline += ", with changed recipes"
+    if assessment.without_nodes:
+        headline += f", without {output.counted(len(assessment.without_nodes), 'node')}"
+    return headline
+
+
+def _for_a_customer(text: str) -> str:
+    """Leave out the sentences that tell an operator which command to run."""
+    first, *others = re.split(r"(?<=\.) (?=[A-Z`])", text)
+    kept = [sentence for sentence in others if "`perf-recipes " not in sentence]
+    return " ".join([first, *kept]).replace("`", "")
+
+
+def _add_groups(page: Page, assessment: Assessment) -> None:
+    """List each rack or node. Of very many, those with the same verdict share a line."""
+    jobs = collections.defaultdict(list)
+    for row in assessment.rows:
+        for outcome in row.outcomes:
+            if outcome.entry.group:
+                jobs[row.label, outcome.entry.group].append(outcome)
+    lines = collections.defaultdict(list)
+    for (label, name), outcomes in jobs.items():
+        group = Row(workload=name, label=label, gpus=0, outcomes=outcomes)
+        verdict = wording.verdict_of(group)
+        stands_alone = len(jobs) <= _MOST_GROUPS_LISTED or verdict == "FAIL"
+        lines[label, verdict, name if stands_alone else ""].append(group)
+    rows = []
+    for (label, verdict, name), groups in lines.items():
+        nodes = [node for group in groups for run in group.outcomes for node in run.entry.nodes]
+        speeds = sorted(group.speed for group in groups if group.speed)
+        span = dict.fromkeys(f"{speed:,.0f}" for speed in (*speeds[:1], *speeds[-1:]))
+        where = (name or output.counted(len(groups), "group"), compress_hosts(nodes))
+        rows.append((*where, label, " to ".join(span) or "-", _badge(verdict)))
+    if rows:
+        page.heading("Each rack or node")
+        rows.sort(key=lambda row: row[1])
+        page.table(("Group", "Nodes", "Workload", "Speed", "Verdict"), rows, numbers="...#.")
+
+
 def _badge(verdict: str) -> Badge:
     if verdict == "PASS":
         return Badge(verdict, "good")
-    return Badge(verdict, "bad" if verdict == "FAIL" else "doubtful")
+    return Badge(verdict, "bad" if verdict.startswith("FAIL") else "doubtful")
 
 
 def _subtitle(assessment: Assessment) -> str:
@@ -99,11 +157,13 @@ def _add_node_check(page: Page, nodes: NodeVerdict) -> None:
             "Lowest and limit are shares of the median. A part below the limit is named."
         )
     for note in nodes.notes:
-        page.paragraph(note)
+        page.paragraph(_for_a_customer(note))
     for summary in nodes.summaries:
         if summary.metric in (figures.MATMUL, figures.LINK) and summary.resolution is not None:
             count, limit = len(summary.speeds), summary.median * (1 - summary.resolution)
             slow = sorted(speed for speed in summary.speeds if speed < limit)
+            if not slow:  # The table says it all.
+                continue
             curves = [
                 Curve("measured", range(1, count + 1), sorted(summary.speeds), "line and dots"),
                 Curve("too slow", range(1, len(slow) + 1), slow, "dots"),
@@ -132,7 +192,7 @@ def _add_method(page: Page, assessment: Assessment) -> None:
         page.paragraph(
             f"A job passes if it finishes without an error, at {assessment.min_ratio:.1%} or more "
             "of the published speed for each GPU, which may have been measured at another size. "
-            "Where there is only an estimate, a job fails only below the estimate's band, which is "
+            "Where there is only an estimate, a job fails only below its band or a floor, which is "
             "a weaker test. A row passes if all of its jobs do."
         )
         measured = [(row.label, f"{row.gpus:,}", *_how_run(row)) for row in assessment.rows]

@@ -14,10 +14,16 @@ _MOST_LINES = 20
 
 def print_report(assessment: Assessment, comparison: Comparison | None) -> None:
     if assessment.rows:
-        rows = [[*wording.cells(row), wording.verdict_of(row)] for row in assessment.rows]
+        rows = [
+            [*wording.cells(row, assessment.min_ratio), wording.verdict_of(row)]
+            for row in assessment.rows
+        ]
         output.print_table(wording.HEADERS, rows, numbers=wording.NUMBERS, optional=["runs"])
         output.show(wording.LEGEND)
         _print_sizes_of_references(assessment)
+        for note in dict.fromkeys(wording.row_notes(assessment)):
+            output.show(note)
+    _print_section("Warnings", (f"{name}: {text}" for name, text in wording.warnings(assessment)))
     troubles = (f"{name}: {reason}" for name, reason in wording.job_troubles(assessment))
     _print_section("Jobs that have not passed", troubles)
     _print_section("Left out", map(wording.left_out_line, assessment.left_out))
@@ -52,7 +58,7 @@ def _print_sizes_of_references(assessment: Assessment) -> None:
     estimated = [
         f"{row.label} on {row.gpus} ({band[0]:,.0f} to {band[1]:,.0f})"
         for row in assessment.rows
-        if row.reference and (band := row.reference.band)
+        if row.reference and not row.floor and (band := row.reference.band)
     ]
     if estimated:
         output.show(f"An estimate fails a job only below its band: {', '.join(estimated)}.")
