@@ -436,3 +436,17 @@ def test_the_page_has_no_advice_on_commands(suite, cli):
     page = text_of_page(cli)
     assert "does not divide 24" in page
     assert "perf-recipes plan" not in page
+
+
+def test_a_rack_that_was_only_behind_its_peers_stays_replaced(suite, report, cli):
+    words = (QWEN_30B, "--nodes", "n[000-007]", "--each", "rack")
+    suite(*words, shares=[1, 1.2])
+    first = due(cli, *words, "--sbatch=--exclude=n001")
+    assert len(first) == 2
+    assert due(cli, *words, "--sbatch=--exclude=n001") == first
+    assert [job["state"] for job in report()["replaced_jobs"]] == ["slow"]
+
+
+def test_with_a_ratio_of_0_any_speed_passes(suite, report):
+    suite(QWEN_30B, "--min-ratio", 0, shares=[0.001])
+    assert report()["ok"]

@@ -126,7 +126,7 @@ def assess(
         nodes=nodes,
         is_node_check_outdated=bool(check and nodes and asked and not has_tested(check, asked)),
         is_node_check_queued=bool(check and awaited_job(check)),
-        replaced=[outcome for outcome in judged if outcome.entry.is_replaced],
+        replaced=[outcome for outcome in compare_groups(judged)[0] if outcome.entry.is_replaced],
         without_nodes=suite.without_nodes if suite else [],
     )
 
