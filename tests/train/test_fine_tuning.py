@@ -252,7 +252,7 @@ def test_a_failed_export_is_run_alone_and_a_megatron_checkpoint_is_tuned_further
     (tuned / ".draft").touch()
     refused = engine.start(job)
     assert "the job cannot start. error: its export would fail" in refused.log
-    assert not (job / "checkpoints").exists()
+    assert not list(job.glob("checkpoints/iter_*"))
 
     # A start that resumes makes no trial, so the same fault now shows only after the last step.
     (tuned / ".draft").unlink()

@@ -73,7 +73,7 @@ def test_it_saves_on_the_signal_and_report_judges_both_starts(pre_empted, slurm,
     )
     whole = verdict(cli)
     assert whole["ok"] is True, whole
-    assert whole["window"] == [1, STEPS], whole
+    assert whole["window"] == [2, STEPS], whole  # A start's first step is never timed.
     assert len(whole["logs"]) == 2, whole
 
 
@@ -83,7 +83,7 @@ def test_with_resubmit_it_starts_again_by_itself(pre_empted, cli):
     assert steps_in(log) == list(range(1, STEPS + 1))
     whole = verdict(cli)
     assert whole["ok"] is True, whole
-    assert whole["window"] == [1, STEPS], whole
+    assert whole["window"] == [2, STEPS], whole  # A start's first step is never timed.
     assert whole["codes"].isdisjoint({"cancelled", "pre-empted", "several-runs"})
 
 

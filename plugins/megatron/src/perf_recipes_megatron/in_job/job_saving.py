@@ -13,6 +13,7 @@ from typing import Any
 _HOST_BYTES_A_PARAMETER = 16
 _HOST_BYTES_OF_A_BUCKET = 8
 _USABLE_SHARE_OF_HOST = 0.8
+_IN_PIECES = "a speed switch fuses weights that a checkpoint holds apart"
 
 
 def async_problems(settings: dict[str, Any], release: str) -> Iterator[str]:
@@ -64,8 +65,8 @@ def gather_with_padding() -> None:
     DistributedOptimizer.get_parameter_state_dp_zero = gathering
 
 
-def reshard_only_with_room(callbacks: Any) -> Any:
-    """Add a callback that goes back to the engine's usual format if any rank lacks the memory.
+def reshard_only_if_possible(callbacks: Any) -> Any:
+    """Add a callback that goes back to the engine's usual format if any rank cannot save this one.
 
     It looks after the first step, when the optimizer has its state, and again once CUDA graphs
     have been captured, since they keep their memory.
@@ -84,11 +85,25 @@ def reshard_only_with_room(callbacks: Any) -> Any:
             parts = getattr(context.optimizer, "chained_optimizers", [context.optimizer])
             buffers = [buffer for part in parts for buffer in getattr(part, "buffers", [])]
             faults = _lacking_memory(buffers, is_async=config.checkpoint.async_save)
+            faults[_IN_PIECES] = not _saves_each_parameter_whole(context.model, buffers)
             _fall_back_on_any(faults, config.checkpoint)
 
     callbacks = callbacks or CallbackManager()
     callbacks.register("on_train_step_end", look)
     return callbacks
+
+
+def _saves_each_parameter_whole(model: Any, buffers: list[Any]) -> bool:
+    """The engine files a parameter's state under the entry that holds that very parameter."""
+    from megatron.core.dist_checkpointing.dict_utils import nested_values
+    from megatron.core.utils import unwrap_model
+
+    entries = [
+        e for chunk in unwrap_model(model) for e in nested_values(chunk.sharded_state_dict())
+    ]
+    tensors = [getattr(entry, "data", None) for entry in entries]
+    saved = {getattr(tensor, "_checkpoint_parameter_id", id(tensor)) for tensor in tensors}
+    return all(id(parameter) in saved for buffer in buffers for parameter in buffer.param_index_map)
 
 
 def _lacking_memory(buffers: list[Any], *, is_async: bool) -> dict[str, bool]:

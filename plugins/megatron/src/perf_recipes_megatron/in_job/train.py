@@ -124,7 +124,7 @@ def main() -> None:
         if config.checkpoint.dist_ckpt_optim_fully_reshardable and installed_release(job) == "0.6":
             job_saving.gather_with_padding()
         if job["reshards_if_it_can"]:
-            callbacks = job_saving.reshard_only_with_room(callbacks)
+            callbacks = job_saving.reshard_only_if_possible(callbacks)
         try:
             with (
                 orderly_stop(settings, job["unfinished_file"] if is_first_rank else None),
@@ -157,7 +157,7 @@ def resume(job: Any, arguments: argparse.Namespace, *, is_first_rank: bool) -> d
         refuse(filter(None, [resumption.problem()]))
         for remark in resumption.remarks():
             print(f"perf-recipes: {remark}", flush=True)
-        if not arguments.dry_run:
+        if not (arguments.dry_run or arguments.export or resumption.is_finished):
             resumption.write_record()
     overlap = settings["comm_overlap"]
     overlap["bucket_size"] = resumption.bucket_size or overlap["bucket_size"]
