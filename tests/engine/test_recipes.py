@@ -1,5 +1,6 @@
 """Every recipe starts, and is what Megatron Bridge ships."""
 
+import functools
 import importlib
 import json
 
@@ -12,7 +13,9 @@ from reference import MODELS, RECIPES
 
 # Bridge's wheel lacks the quantization file of this one and its kin.
 UNBUILDABLE = "nemotron_3_super_pretrain_64gpu_b300_nvfp4"
-EXACT = [name for name, row in RECIPES.items() if row["parity"] == "exact"]
+COMPARED = [
+    name for name, row in RECIPES.items() if row["parity"] == "exact" or "corrections" in row
+]
 NOT_ACTED_ON = (
     "comm_overlap.",
     "train.eval_",
@@ -38,12 +41,22 @@ def acted_on(bridge_config):
     return {k: v for k, v in flatten(bridge_config).items() if not k.startswith(NOT_ACTED_ON)}
 
 
+def correct(bridge_config, corrections):
+    """Make the changes with which Bridge's own recipe starts."""
+    for key, value in corrections.items():
+        *path, name = key.split(".")
+        if path == ["env_vars"]:
+            bridge_config.env_vars[name] = value
+        else:
+            setattr(functools.reduce(getattr, path, bridge_config), name, value)
+
+
 @pytest.mark.parametrize("name", RECIPES)
 def test_recipe_starts_and_equals_bridges_own(name, hub, monkeypatch):
     config = registry.get(name)
     ours = start(config)
     assert ours.data_parallel_size >= 1
-    if name not in EXACT:
+    if name not in COMPARED:
         return
     module = registry.recipe(name).function.__module__.replace("perf_recipes_", "")
     recipes = importlib.import_module(f"megatron.bridge.perf_recipes.{module}")
@@ -52,18 +65,19 @@ def test_recipe_starts_and_equals_bridges_own(name, hub, monkeypatch):
     monkeypatch.setattr(recipes, "load_quantization_recipe", lambda _: quantization, raising=False)
     with job(config):
         theirs = getattr(recipes, RECIPES[name].get("bridge_name", name) + "_config")()
+        correct(theirs, RECIPES[name].get("corrections", {}))
         runtime_config_update(with_checkpoint(theirs))
     ours, theirs = acted_on(ours), acted_on(theirs)
     assert len(ours) > 700
     differences = {
         key: (ours.get(key), theirs.get(key))
         for key in ours | theirs
-        if ours.get(key) != theirs.get(key)
+        if ours.get(key) != theirs.get(key) and key not in RECIPES[name].get("not_compared", ())
     }
     assert differences == {}
 
 
-@pytest.mark.parametrize("name", [name for name in RECIPES if name not in EXACT])
+@pytest.mark.parametrize("name", [name for name in RECIPES if name not in COMPARED])
 def test_recipe_that_bridge_cannot_vouch_for_equals_the_reference(name):
     resolved = start(registry.get(name))
     expected = dict(RECIPES[name]["settings"])

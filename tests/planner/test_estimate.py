@@ -34,7 +34,7 @@ TOO_LARGE = "qwen35_vl_35b_a3b_pretrain_8gpu_b300_bf16"
 def test_parameters_and_flops(name):
     config, row = registry.get(name), RECIPES[name]
     result, model = estimate(config), config.model
-    # One recipe trains a smaller vocabulary than its model card has.
+    # Some recipes train a smaller vocabulary than their model card has.
     card_vocabulary = model.hf_config.get("text_config", model.hf_config)["vocab_size"]
     unused = 2 * (card_vocabulary - config.vocab_size) * model.hidden_size
     if row["model"] in PARAMETERS and not name.endswith("_proxy"):

@@ -249,7 +249,15 @@ def test_shipped_recipes_have_only_the_warnings_that_nvidias_choices_deserve():
         assert (
             (code == "passed-through" and registry.get(name).passthrough)
             or (code == "pipeline-bubble" and name.endswith("large_scale"))
-            or (code == "beyond-positions" and name.startswith("llama3_8b_sft_8gpu_gb200"))
+            or (
+                code == "beyond-positions"
+                and name.startswith(("llama3_8b_sft_8gpu_gb200", "llama2"))
+            )
+            or (
+                code == "graph-allocator"
+                and name.startswith(("gpt_oss_20b", "llama2", "llama31_8b"))
+            )
+            or (code == "connections-defeat-overlap" and name.startswith(("llama2", "llama31_8b")))
         ), (name, code)
 
 

@@ -12,7 +12,7 @@ from perf_recipes import (
     recipes_by_gpu,
 )
 
-_GPUS = ("h100", "b200", "b300", "gb200", "gb300")
+_GPUS = ("h100", "b200", "b300", "gb200", "gb300", "vrnvl72")
 _MODULES = {"deepseek_v3_": "deepseek_v3"}
 
 

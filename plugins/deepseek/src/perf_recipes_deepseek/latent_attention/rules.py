@@ -100,6 +100,13 @@ RULES = LayerRules(
     refused_recompute=_refused_recompute,
 )
 SWITCHES = [
+    Switch.of_settings(
+        "fused RoPE and quantization of keys",
+        {"+model.use_fused_mla_kv_rope_quant": None},
+        right_with=(),
+        evidence="core/transformer/multi_latent_attention.py: use_fused_mla_kv_rope_quant",
+        does="Rotates and quantizes latent attention's keys and values in one kernel.",
+    ),
     Switch(
         name="fused down projections",
         is_on=lambda cfg: NAME in cfg.model.kinds and settings_of(cfg.model).mla_down_proj_fusion,
@@ -108,5 +115,6 @@ SWITCHES = [
         harms=(Harm(("weights", "export"), "Hugging Face's models have no such weight"),),
         evidence=TRAINED,
         keys=("model.mla_down_proj_fusion",),
-    )
+        does="Runs the query's and the key-value's down projections as one matmul.",
+    ),
 ]
