@@ -17,7 +17,9 @@ def test_every_recipe_shrinks_to_one_gpu_with_its_kinds_of_layer(launch, name):
     assert small.cluster.num_gpus == 1
     assert small.model.num_layers == 4
     assert small.train.train_iters == 10
-    assert {p.code for p in check(small)} - {"passed-through"} == set()
+    # NVIDIA's MLPerf recipes have these two warnings at their full size too.
+    inherited = {p.code for p in check(real)} & {"beyond-positions", "graph-allocator"}
+    assert {p.code for p in check(small)} - {"passed-through", *inherited} == set()
     assert estimate(small).verdict == "fits"
     assert set(small.model.layers) == set(real.model.layers)
     assert small.dataset == real.dataset

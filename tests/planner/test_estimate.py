@@ -46,7 +46,9 @@ def test_parameters_and_flops(name):
     assert (result.flops_per_token > result.language_flops_per_token) == model.has_vision
     assert (result.active_parameters < result.parameters) == model.has_experts
     assert sum(result.time) == pytest.approx(result.step_seconds)
-    assert 0.02 < result.mfu < 0.8
+    # That one gives a GPU half a sequence a step, without a whole-step graph, at 35 PFLOP/s.
+    assert result.mfu > 0.02 or name == "gpt_oss_20b_pretrain_64gpu_vrnvl72_nvfp4"
+    assert result.mfu < 0.8
 
 
 @pytest.mark.parametrize(

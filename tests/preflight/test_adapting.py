@@ -107,7 +107,9 @@ def test_a_balanced_split_is_valid_and_loses_no_layer(name):
     virtual = [None, 2, 3] if model.supports_virtual_stages else [None]
     for pp, vp, relief in itertools.product((2, 3, 5, 7), virtual, (0, 2)):
         split = balanced_split(model, pp, vp, relief=relief)
-        layout = own._replace(num_gpus=pp * 256, global_batch=pp * 4096, pp=pp, vp=vp, **split)
+        layout = own._replace(
+            num_gpus=pp * 256, global_batch=pp * 4096 * own.micro_batch, pp=pp, vp=vp, **split
+        )
         sizes = chunk_sizes(model, layout)
         assert layout_is_valid(model, layout)
         assert (sum(sizes), len(sizes)) == (model.num_layers, pp * (vp or 1))
