@@ -43,6 +43,7 @@ def refusals_on_a_gpu(config, gpu):
         "window-with-cp": cp > 1 and model.window_size and exchange not in ("a2a", "all_gather"),
         "sink-kernel": cp > 1 and model.softmax_type != "vanilla" and exchange != "a2a",
         "cp-exchange": exchange == "a2a"
+        and not getattr(model, "csa_compress_ratios", None)  # It has an exchange of its own.
         and max(1, model.num_query_groups // model.tensor_model_parallel_size) % cp,
         # Megatron Core: MoEFlexTokenDispatcher, TEGroupedMLP._is_fused_impl_supported,
         # MultiTokenPredictionLayer._checkpointed_forward and TECudaGraphHelper.
@@ -64,6 +65,10 @@ def refusals_on_a_gpu(config, gpu):
         "graph-registration": model.cuda_graph_impl == "transformer_engine"
         and "expandable_segments:True" in allocator
         and config.env_vars.get("NCCL_GRAPH_REGISTER") != "0",
+        # Megatron Core: CompressedSparseAttention.forward.
+        "compressed-packs": getattr(model, "csa_compress_ratios", None)
+        and getattr(config.dataset, "enable_offline_packing", False)
+        and model.dsa_kernel_backend != "cudnn",
         # A model whose experts are in no layer starts, and is not the model that was meant.
         "expert-layers": has_experts
         and isinstance(model.moe_layer_freq, list)

@@ -28,6 +28,13 @@ from reference import one_recipe_per_model
 RELEASE = engine_facts.RELEASE
 PARSER = arguments.add_megatron_arguments(argparse.ArgumentParser(allow_abbrev=False))
 NAMES = registry.names() if RELEASE == "0.8" else one_recipe_per_model()
+# `import` names a dataset provider without keeping it, and 0.6 has no compressed attention.
+NAMES = [
+    name
+    for name, config in zip(NAMES, map(registry.get, NAMES), strict=True)
+    if "dataset.provider" not in config.passthrough
+    and (RELEASE == "0.8" or not config.model.csa_compress_ratios)
+]
 # Our own bookkeeping, Hugging Face values that build nothing, and what the file has no values for.
 NOT_IN_THE_FILE = (
     "comm_overlap.", "train.eval_", "train.manual_gc_eval", "model.hf_text_config.", "model.quant_recipe",
@@ -74,6 +81,8 @@ def through_bridges_file(config, folder):
         folder, config.cluster.gpu, None if original.comm_overlap else config.cluster.num_gpus
     )
     assert_same_run(config, again)
+    # Bridge turns this on by itself for packs, and its file does not say who did.
+    again.passthrough.pop("model.moe_hybridep_pad_uneven_dispatch_inputs", None)
     assert again.passthrough.keys() <= config.passthrough.keys()
     assert bool(again.model.not_imported) == bool(config.mixed_precision.quant_recipe)
     again.env_vars.update(
@@ -151,7 +160,8 @@ def test_out_and_back(name, tmp_path):
         registry.from_hf(HF_CONFIGS[name]) if name in HF_CONFIGS else registry.get(name), RELEASE
     )
     bridge_config = through_bridges_file(config, tmp_path)
-    if config.task == "pretrain" and not config.model.has_vision:
+    has_flags = not config.model.has_vision and config.model.architecture.split_by == "layout"
+    if config.task == "pretrain" and has_flags:
         through_megatron_lm(config, bridge_config, tmp_path)
 
 

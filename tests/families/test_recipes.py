@@ -56,6 +56,8 @@ def test_a_model_has_its_published_values(name):
     ours = leaves(hf_values(model.to_dict()))
     if model.hybrid_layer_pattern:
         ours["hybrid_override_pattern"] = model.hybrid_layer_pattern.replace("|", "")
+    if "model.rotary_scaling_factor" in registry.get(name).passthrough:
+        del ours["compress_rope_theta"]  # NVIDIA's benchmark has another RoPE.
     assert len(ours) > 10
     given = {key: value for key, value in ours.items() if key in published}
     assert given == {key: published[key] for key in given}

@@ -18,6 +18,9 @@ def randomise(model):
     for name, tensor in model.state_dict().items():
         if name.endswith("e_score_correction_bias"):
             tensor.normal_(0, 0.02)
+        elif not tensor.is_floating_point():  # A table of each token's experts.
+            experts = model.config.n_routed_experts
+            tensor.copy_(torch.rand(len(tensor), experts).argsort()[:, : tensor.shape[1]])
         elif tensor.dim() > 1:
             tensor.normal_(0, 0.02 if "patch_embed" in name else 0.12)
         else:
@@ -52,7 +55,15 @@ def prediction_layer(tensors, values):
         f"{own}shared_head.head.weight": tensors["lm_head.weight"].clone(),
     }
     norms = (f"{own}enorm", f"{own}hnorm", f"{own}shared_head.norm")
-    return copied(last, own) | shared | ends(f"{own}eh_proj", *norms)
+    # A prediction layer has an indexer, also where the last layer reuses an earlier one.
+    indexer = {name: tensor for name, tensor in copied(0, own).items() if ".indexer." in name}
+    return indexer | copied(last, own) | shared | ends(f"{own}eh_proj", *norms)
+
+
+def as_deepseek_names_it(name):
+    """Transformers loads the published names, but does not restore all of them when it saves."""
+    name = name.removeprefix("model.").replace("embed_tokens", "embed")
+    return name.replace("hc_head.hc_", "hc_head_").replace(".attn.norm.", ".attn.kv_norm.")
 
 
 for name, values in json.loads(Path("configs.json").read_text()).items():
@@ -67,6 +78,8 @@ for name, values in json.loads(Path("configs.json").read_text()).items():
     Path(name, "config.json").write_text(json.dumps(values))
     tensors = load_file(f"{name}/model.safetensors")
     tensors |= prediction_layer(tensors, values)
+    if values["model_type"] == "deepseek_v4":
+        tensors = {as_deepseek_names_it(name): tensor for name, tensor in tensors.items()}
     save_file(tensors, f"{name}/model.safetensors", metadata={"format": "pt"})
     (processor if sees else processor.tokenizer).save_pretrained(name)
 print("RESULT null")

@@ -90,7 +90,8 @@ def _head_widths(model: Model) -> dict[str, int]:
 
 
 def _refused_recompute(model: Model) -> dict[str, str]:
-    return {} if NAME in model.kinds else {"mla_up_proj": "without latent attention"}
+    is_latent = settings_of(model).multi_latent_attention or NAME in model.kinds
+    return {} if is_latent else {"mla_up_proj": "without latent attention"}
 
 
 RULES = LayerRules(
@@ -109,7 +110,7 @@ SWITCHES = [
     ),
     Switch(
         name="fused down projections",
-        is_on=lambda cfg: NAME in cfg.model.kinds and settings_of(cfg.model).mla_down_proj_fusion,
+        is_on=lambda cfg: settings_of(cfg.model).mla_down_proj_fusion,
         off=lambda cfg: {"model.mla_down_proj_fusion": False},
         right_with=("data", "packs"),
         harms=(Harm(("weights", "export"), "Hugging Face's models have no such weight"),),

@@ -252,7 +252,7 @@ def release_of(config: ConfigContainer) -> Release:
 
 
 def is_built_as_hybrid(config: ConfigContainer) -> bool:
-    """Whether the config's release builds the model from a pattern of layer types."""
+    """Return whether the config's release builds the model from a pattern of layer types."""
     model = config.model
     return model.hybrid_layer_pattern is not None or (
         model.is_hybrid and release_of(config).counts_two_positions
