@@ -39,6 +39,7 @@ NAMES = [
 NOT_IN_THE_FILE = (
     "comm_overlap.", "train.eval_", "train.manual_gc_eval", "model.hf_text_config.", "model.quant_recipe",
     "model.language_max_sequence_length", "model.vocab_size", "model.expert_tensor_parallel_num_weight_shards", "model.make_vocab_size_divisible_by",
+    "checkpoint.async_strategy",
 )  # fmt: skip
 # One of the two sets these later in its start-up, or to a value that means the same.
 NOT_COMPARABLE = (
@@ -119,6 +120,10 @@ def through_megatron_lm(config, bridge_config, folder):
         "linear_attention_freq",
     ]  # In the pattern, or as a list.
     idle += [] if model.graphs_by_layer else ["cuda_graph_modules", "cuda_graph_scope"]
+    idle += [] if model.cpu_offloading else ["cpu_offloading_num_layers"]
+    idle += [] if model.pipeline_model_parallel_size > 1 else ["overlap_p2p_comm"]
+    # Megatron-LM has no flag for PyTorch's name, and gets the FP32 that NVIDIA's recipe meant.
+    idle += ["moe_router_dtype"] * (config.passthrough.get("model.moe_router_dtype") == "float32")
     ignored = (*NOT_COMPARABLE, *lacking, *idle)
     assert (
         differences(
@@ -159,6 +164,8 @@ def test_out_and_back(name, tmp_path):
     config = for_engine(
         registry.from_hf(HF_CONFIGS[name]) if name in HF_CONFIGS else registry.get(name), RELEASE
     )
+    # With MLPerf's plain RoPE, GPT-OSS 20B is rightly imported as a model of no family.
+    config.passthrough.pop("model.position_embedding_type", None)
     bridge_config = through_bridges_file(config, tmp_path)
     has_flags = not config.model.has_vision and config.model.architecture.split_by == "layout"
     if config.task == "pretrain" and has_flags:

@@ -80,7 +80,12 @@ def test_recipe_starts_and_equals_bridges_own(name, hub, monkeypatch):
     recipes = importlib.import_module(f"megatron.bridge.perf_recipes.{module}")
     monkeypatch.chdir(hub)
     quantization = ours.model.quant_recipe
-    monkeypatch.setattr(recipes, "load_quantization_recipe", lambda _: quantization, raising=False)
+    # Vera Rubin's recipe calls GB300's, which reads the file.
+    parent = importlib.import_module(
+        recipes.__name__.replace("nemotronh.vrnvl72", "nemotronh.gb300")
+    )
+    for user in (recipes, parent):
+        monkeypatch.setattr(user, "load_quantization_recipe", lambda _: quantization, raising=False)
     with job(config):
         theirs = getattr(recipes, RECIPES[name].get("bridge_name", name) + "_config")()
         correct(theirs, RECIPES[name].get("corrections", {}))

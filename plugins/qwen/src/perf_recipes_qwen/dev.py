@@ -40,7 +40,7 @@ def _tune(cfg: ConfigContainer, *, positions: int) -> None:
     cfg.update(
         {
             # The engine knows only the name "fp32", so with this value it routes in BF16.
-            "+model.moe_router_dtype": "torch.float32",
+            "+model.moe_router_dtype": "float32",
             "+model.make_vocab_size_divisible_by": 1187,
             "+model.yarn_original_max_position_embeddings": positions,
         }

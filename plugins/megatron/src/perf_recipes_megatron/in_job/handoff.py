@@ -466,15 +466,10 @@ def _set(target: Any, key: str, value: Any, known: set[str]) -> None:
         if value not in type(current).__members__:
             raise HandoffError(f"{key} must be one of {', '.join(type(current).__members__)}")
         value = type(current)[value]
-    elif isinstance(value, str) and name.endswith("dtype") and _names_a_torch_dtype(name, value):
+    elif isinstance(value, str) and name.endswith("dtype"):
         dtype = getattr(torch, value.removeprefix("torch."), None)
         value = dtype if isinstance(dtype, torch.dtype) else value
     setattr(target, name, tuple(value) if isinstance(current, tuple) and value else value)
-
-
-def _names_a_torch_dtype(name: str, value: str) -> bool:
-    """The router's dtype is a name of the engine's own, unless it is spelled as PyTorch's."""
-    return name != "moe_router_dtype" or value.startswith("torch.")
 
 
 def _pass_through(config: Any, key: str, value: Any, settings: Settings) -> None:

@@ -116,7 +116,7 @@ SWITCHES = [
     Switch.of_settings(
         "a router in BF16",
         {"+model.moe_router_dtype": None},
-        on=("bf16", "torch.float32"),  # The engine takes any name but its own as BF16.
+        on=("bf16", "float32"),  # The engine's name for FP32 is "fp32"; any other means BF16.
         right_with=(),  # Rounding changes which experts a token gets.
         evidence="core/transformer/moe/router.py: moe_router_dtype",
         does="Computes the router's scores in BF16 and not in FP32.",
