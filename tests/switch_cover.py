@@ -29,7 +29,7 @@ SWITCHES = {switch.name: switch for switch in known_switches(ConfigContainer())}
 GPU_ONLY = {name: s.evidence for name, s in SWITCHES.items() if s.evidence != TRAINED} | {
     "a quantized precision": "core/fp8_utils.py: get_fp8_context",
     "packs in compressed attention": (
-        "core/transformer/experimental_attention_variant/csa.py: Packed DSv4 attention requires"
+        "core/transformer/experimental_attention_variant/csa_utils/cp_utils.py: Packed DSv4"
     ),
     "Muon": "core/optimizer/emerging_optimizers.py: TensorParallelMuon",
 }

@@ -65,7 +65,7 @@ def refusals_on_a_gpu(config, gpu):
         "graph-registration": model.cuda_graph_impl == "transformer_engine"
         and "expandable_segments:True" in allocator
         and config.env_vars.get("NCCL_GRAPH_REGISTER") != "0",
-        # Megatron Core: CompressedSparseAttention.forward.
+        # Megatron Core: csa_utils/cp_utils.py.
         "compressed-packs": getattr(model, "csa_compress_ratios", None)
         and getattr(config.dataset, "enable_offline_packing", False)
         and model.dsa_kernel_backend != "cudnn",

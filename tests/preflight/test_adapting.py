@@ -76,7 +76,10 @@ def test_moving_replaces_what_the_new_gpu_cannot_use_unless_it_is_kept():
 
 @pytest.mark.parametrize("name", registry.names())
 def test_a_real_training_run_has_no_problem_left(name):
-    assert not new_codes(for_training(registry.get(name), "/data/text"), name)
+    config = registry.get(name)
+    # Only packs let compressed attention use CP, and pretraining on real text has none.
+    left = {"compressed-with-cp"} if "dataset.provider" in config.passthrough else set()
+    assert new_codes(for_training(config, "/data/text"), name) == left
 
 
 def test_a_real_training_run_drops_what_suits_only_a_benchmark():
@@ -113,4 +116,7 @@ def test_a_balanced_split_is_valid_and_loses_no_layer(name):
         sizes = chunk_sizes(model, layout)
         assert layout_is_valid(model, layout)
         assert (sum(sizes), len(sizes)) == (model.num_layers, pp * (vp or 1))
-        assert max(sizes) - min(sizes[:-1] if relief else sizes) <= 1
+        # Layers that share an indexer stay together. Otherwise this allows a difference of 1.
+        assert (
+            max(sizes) - min(sizes[:-1] if relief else sizes) <= 2 * model.dsa_indexer_topk_freq - 1
+        )

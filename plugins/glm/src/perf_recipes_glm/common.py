@@ -9,6 +9,8 @@ __all__ = ["ConfigContainer", "long_sft", "pretrain"]
 def pretrain(model: Model, num_gpus: int, gpu: str, precision: str) -> ConfigContainer:
     """As DeepSeek's, without the kernels and the recompute that a model lacks."""
     cfg = deepseek.pretrain(model, num_gpus, gpu, precision)
+    # Bridge leaves these off for GLM-4.7-Flash.
+    cfg.model.cross_entropy_loss_fusion = cfg.model.gradient_accumulation_fusion = True
     if "attention" in model.kinds:
         cfg.model.recompute_granularity = cfg.model.recompute_modules = None
     else:

@@ -65,7 +65,8 @@ GLM_47_FLASH = Architecture(
     assumes=_LATENT_ASSUMES,
     harmless_keys=("n_shared_experts", "mlp_layer_types"),
     kinds=("latent_attention", "mlp", "experts"),
-    builds=_LATENT | {"mtp_loss_scaling_factor": 0.3, "attention_softmax_in_fp32": True},
+    builds=_LATENT
+    | {"mtp_loss_scaling_factor": 0.3, "attention_softmax_in_fp32": True, "kv_channels": 64},
     hf_keys=_HF_KEYS | {"kv_channels": None},
     merge_only_targets={"experts": None},
     recognised_by={

@@ -8,7 +8,7 @@ SWITCHES = [
         {"+model.persist_layer_norm": None},
         does="Asks for Apex's persistent LayerNorm, which Transformer Engine's norms do not use.",
         right_with=EVERY_TRAIT,
-        evidence="core/fusions/fused_layer_norm.py: persist_layer_norm",
+        evidence="core/ops/norm/fused_layer_norm.py: persist_layer_norm",
     ),
     Switch.of_settings(
         "a shared name for packed data",

@@ -45,7 +45,10 @@ ARCHITECTURE = Architecture(
             "moe_shared_expert_intermediate_size", "moe_aux_loss_coeff",
         )),
     },
-    merge_only_targets={"experts": None},
+    # Bridge names the adapters as DeepSeek names the weights, and Transformers has other names.
+    merge_only_targets=dict.fromkeys((
+        "experts", "linear_q_down_proj", "linear_q_up_proj", "linear_kv_proj", "linear_proj",
+    )),
     ropes={
         "yarn": {
             "rope_type": "yarn",

@@ -71,6 +71,7 @@ SWITCHES = [
         "model.cuda_graph_thd_max_packed_sequences",
         does="Makes packs of one random sequence in memory, so that CP and graphs can be used.",
         right_with=(),
+        needs_several_gpus=True,  # Their sizes are those of a CP rank.
         harms=(Harm(("data", "packs"), "they would take the place of the data"),),
         evidence="bridge/models/deepseek/deepseek_v4_data.py: FixedTHDMockDatasetConfig",
     ),
