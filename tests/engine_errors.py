@@ -9,6 +9,7 @@ _CODES = {
     "moe_num_hash_layers=.* exceeds": "hash-layers",
     "core attention is not supported in DSv4": "recompute-modules",
     "Layer-wise optimizers do not support overlap_param_gather_with": "optimizer-step-overlap",
+    "nonempty pattern segment|preserve complete attention|with get_gpt_decoder_layer_specs, but got .*dsa": "sparse-stages",
     "non-VPP execution": "virtual-stages",
     "not supported for DSAttention|cp_comm_type=allgather only|only works with YARN": "sparse-switches",
     "only supports TP size 1": "compressed-with-tp",

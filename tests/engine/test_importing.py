@@ -82,6 +82,9 @@ def through_bridges_file(config, folder):
         folder, config.cluster.gpu, None if original.comm_overlap else config.cluster.num_gpus
     )
     assert_same_run(config, again)
+    if RELEASE == "0.6" and config.model.dsa_indexer_topk:  # It has other defaults for GLM-5.
+        again.passthrough.pop("model.bias_dropout_fusion", None)
+        assert again.passthrough.pop("model.moe_router_bias_update_rate") == 1e-3
     # Bridge turns this on by itself for packs, and its file does not say who did.
     again.passthrough.pop("model.moe_hybridep_pad_uneven_dispatch_inputs", None)
     assert again.passthrough.keys() <= config.passthrough.keys()

@@ -118,6 +118,7 @@ def test_deepseek_v4_is_read_in_the_keys_that_transformers_saves():
     ("recipe", "words", "code"),
     [
         (GLM, f"{CHUNKS}=null", "chunk-start"),
+        (GLM, f"{CHUNKS}=Et*14|(t*16|)*4,mL", "sparse-stages"),
         (GLM, "model.dsa_indexer_n_heads=null", "sparse-settings"),
         (GLM, "model.apply_rope_fusion=true", "sparse-switches"),
         (GLM, "model.cp_comm_type=p2p", "sparse-switches"),

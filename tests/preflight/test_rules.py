@@ -41,6 +41,7 @@ FULL = "model.recompute_granularity=full model.recompute_method=uniform model.re
 
 REAL = "dataset.data_path=/corpus checkpoint.save=/run"
 EXAMPLES = {
+    "chunk-start": ("glm52_sft_192gpu_gb200_bf16", f"{CHUNKS}=null"),
     "harmful-switch": (QWEN_30B, REAL),
     "unproven-switch": (LLAMA_8B, REAL),
     "setting-ignored": (LLAMA_8B, "+train.rampup_batch_size=[8,8,1000]"),

@@ -35,7 +35,9 @@ OF_BENCHMARKS_ONLY = {
     "+dataset.return_padding_mask", "+logger.logging_level", "+model.embedding_init_method_std",
     "+model.make_vocab_size_divisible_by", "+model.moe_aux_loss_coeff",
     "+model.position_embedding_type", "+model.yarn_original_max_position_embeddings",
-    "+optimizer.adam_eps", "+validation.eval_global_batch_size",
+    "+optimizer.adam_eps", "+validation.eval_global_batch_size", "+checkpoint.save_optim",
+    "+model.is_hybrid_model", "+model.moe_hybridep_routing_map_mode",
+    "+model.moe_router_load_balancing_type", "+scheduler.lr_warmup_init",
 }  # fmt: skip
 
 

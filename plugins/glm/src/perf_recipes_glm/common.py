@@ -35,7 +35,8 @@ def long_sft(model: Model, num_gpus: int, gpu: str) -> ConfigContainer:
     cfg.optimizer.adam_beta2 = 0.98
     cfg.rng.seed = 5678
     cfg.model.moe_flex_dispatcher_num_sms = 16
-    cfg.model.bias_activation_fusion = True
+    cfg.model.bias_activation_fusion = cfg.model.gradient_accumulation_fusion = True
+    cfg.model.cross_entropy_loss_fusion = True
     cfg.model.offload_modules = []
     tuning.overlap_data_parallel(cfg, False)
     cfg.comm_overlap.tp_comm_overlap = None

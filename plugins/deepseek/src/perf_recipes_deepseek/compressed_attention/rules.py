@@ -118,7 +118,7 @@ def compressed_with_cp(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 @error
 def compressed_packs(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """Only cuDNN's kernels keep packed samples apart in compressed attention."""
-    if not _is_packed(cfg) or settings_of(cfg.model).dsa_kernel_backend in (None, "cudnn"):
+    if not _is_packed(cfg) or settings_of(cfg.model).dsa_kernel_backend == "cudnn":
         return None
     return Finding(
         "compressed attention takes packs only with cuDNN's kernels.",

@@ -11,8 +11,10 @@ from perf_recipes_preflight import (
     Matmul,
     Switch,
     architecture_of,
+    chunk_sizes,
     error,
     is_built_as_hybrid,
+    layout_error,
     warning,
 )
 
@@ -82,6 +84,14 @@ def sparse_recompute(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     )
 
 
+@layout_error
+def sparse_stages(model: Model, layout: Layout) -> Finding | None:
+    """With sparse attention, every pipeline stage needs at least one layer."""
+    if layout.pp == 1 or all(chunk_sizes(model, layout)):
+        return None
+    return Finding("a stage has no layer, which sparse attention needs.", vary=["split", "pp"])
+
+
 @warning
 def sparse_kernel(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """Without fused kernels, sparse attention keeps every score, which the estimate leaves out."""
@@ -110,6 +120,7 @@ RULES = [
             sparse_switches,
             sparse_precision,
             sparse_recompute,
+            sparse_stages,
             sparse_kernel,
         ],
     ),

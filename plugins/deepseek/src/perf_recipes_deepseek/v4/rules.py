@@ -17,7 +17,7 @@ def _limit(cfg: ConfigContainer) -> Any:
 
 
 def _passed(name: str, *keys: str, restored: Mapping[str, Any] = {}, **known: Any) -> Switch:
-    """A record of pass-throughs, which is on whatever value the first of them has."""
+    """A record of pass-throughs. It is on if a model with compressed attention has the first."""
 
     def is_on(cfg: ConfigContainer) -> bool:
         return cfg.passthrough.get(keys[0]) is not None and NAME in cfg.model.kinds
@@ -40,27 +40,13 @@ SWITCHES = [
         keys=(f"+{_CLAMP}",),
     ),
     _passed(
-        "the reference run's RoPE and router",
+        "the reference run's RoPE",
         "model.rotary_scaling_factor",
-        "model.moe_router_load_balancing_type",
-        "model.moe_aux_loss_coeff",
-        "model.is_hybrid_model",
-        "model.moe_hybridep_routing_map_mode",
         restored={"model.csa_compress_rotary_base": FLASH["compress_rope_theta"]},
-        does="Sets RoPE and the router as in Core's reference run, not as in the published model.",
+        does="Sets RoPE as in Core's reference run, not as in the published model.",
         right_with=(),
         harms=(Harm(("weights", "export"), "the published model has another RoPE"),),
         evidence=f"{_TRANSFORMER}: rotary_scaling_factor",
-    ),
-    _passed(
-        "checkpoints without the optimizer",
-        "checkpoint.save_optim",
-        "checkpoint.load_optim",
-        "checkpoint.load_rng",
-        does="Leaves the optimizer's state out of checkpoints.",
-        right_with=(),
-        harms=(Harm(("data",), "the run could not resume where it stopped"),),
-        evidence="bridge/training/checkpointing.py: save_optim",
     ),
     _passed(
         "mock packs of one sequence",
@@ -76,18 +62,10 @@ SWITCHES = [
         evidence="bridge/models/deepseek/deepseek_v4_data.py: FixedTHDMockDatasetConfig",
     ),
     _passed(
-        "DeepSeek's epsilon for Adam",
-        "optimizer.adam_eps",
-        does="Gives Adam a smaller epsilon, which changes what is learnt and not the speed.",
-        right_with=EVERY_TRAIT,
-        evidence="core/optimizer/optimizer_config.py: adam_eps",
-    ),
-    _passed(
         "DeepSeek's iterations for Muon",
         "optimizer.muon_coefficient_type",
         "optimizer.muon_num_ns_steps",
         "optimizer.use_layer_wise_param_layout",
-        "scheduler.lr_warmup_init",
         does="Orthogonalizes Muon's updates in ten steps, in place of five.",
         right_with=EVERY_TRAIT,
         evidence="core/optimizer/optimizer_config.py: muon_coefficient_type",
