@@ -6,6 +6,7 @@ import pytest
 from perf_recipes import RecipeError, registry
 from perf_recipes.testing import assert_recipes_match_names
 from perf_recipes_megatron.in_job.handoff import hf_values
+from perf_recipes_preflight import check, for_engine
 from reference import MODELS, PUBLISHED, QWEN35, RECIPES, one_recipe_per_model, recipes_of
 
 # Settings that are constants of the hand-off, or that count Qwen3.5's layers twice.
@@ -112,3 +113,10 @@ def test_imports_differ_from_bridges_only_in_their_prefix():
 def test_an_unknown_architecture_is_refused_by_name():
     with pytest.raises(RecipeError, match="MixtralForCausalLM"):
         registry.from_hf({"architectures": ["MixtralForCausalLM"], "model_type": "mixtral"})
+
+
+def test_moving_to_bridge_0_6_turns_off_a_fusion_that_it_lacks():
+    config = registry.get("deepseek_v3_pretrain_256gpu_vrnvl72_fp8mx")
+    assert for_engine(config, "0.6").passthrough.get("model.use_fused_mla_kv_rope_quant") is None
+    config.cluster.engine = "0.6"
+    assert "latent-fusion-release" in {problem.code for problem in check(config)}

@@ -45,7 +45,7 @@ def show_command(
 ) -> None:
     """Show a config, as a summary or in full.
 
-    CONFIG is a recipe, a config file or a job folder. A model's name, such as llama3_70b, gives
+    CONFIG is a recipe, a config file or a job folder. A model's name, as `list` has it, gives
     one table of its recipes, by GPU and precision.
     """
     if names_a_model(request.source):

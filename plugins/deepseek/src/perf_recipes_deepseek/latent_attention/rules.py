@@ -81,6 +81,15 @@ def latent_lora(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     return Finding(message, {"model.mla_down_proj_fusion": False})
 
 
+@error
+def latent_fusion_release(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Megatron Bridge 0.6 lacks the kernel that fuses RoPE with the quantization of keys."""
+    name = "model.use_fused_mla_kv_rope_quant"
+    if cfg.cluster.engine != "0.6" or cfg.passthrough.get(name) is None:
+        return None
+    return Finding(f"Megatron Bridge 0.6 lacks +{name}.", {f"+{name}": None})
+
+
 def _head_widths(model: Model) -> dict[str, int]:
     latent = settings_of(model)
     return {
@@ -97,7 +106,7 @@ def _refused_recompute(model: Model) -> dict[str, str]:
 RULES = LayerRules(
     NAME,
     matmuls,
-    [latent_settings, latent_rope, latent_lora, *kernel_rules(_head_widths)],
+    [latent_settings, latent_rope, latent_lora, latent_fusion_release, *kernel_rules(_head_widths)],
     refused_recompute=_refused_recompute,
 )
 SWITCHES = [

@@ -128,7 +128,7 @@ _PASSED_ONLY_TO_0_8 = (
     "model.cuda_graph_pair_hybrid_layers", "model.gdn_kernel_backend", "model.mamba_kernel_backend",
     "model.gtp_remat_opt_in_modules", "model.moe_combine_bwd_dtype", "model.moe_dispatch_fwd_dtype",
     "model.moe_megakernel_backend_config", "model.moe_router_aux_loss_fusion",
-    "dataset.prefetch_factor", "model.use_fused_mla_kv_rope_quant",
+    "dataset.prefetch_factor",
 )  # fmt: skip
 NEWEST = Release(
     name="0.8", bridge_versions=("0.8.0",), core="0.21.0", image="26.12", image_is_inferred=True
