@@ -3,6 +3,8 @@
 Nothing here reads our config or our rules. Each entry names the source that it restates.
 """
 
+import importlib.metadata
+
 import cpu_engine
 
 
@@ -58,6 +60,11 @@ def refusals_on_a_gpu(config, gpu):
         "fused-experts": has_experts
         and model.use_transformer_engine_op_fuser
         and (etp > 1 or not (model.gated_linear_unit or model.use_fused_weighted_squared_relu)),
+        "engine-lacks": importlib.metadata.version("megatron-bridge").startswith("0.6")
+        and has_experts
+        and model.use_transformer_engine_op_fuser
+        and model.gated_linear_unit
+        and config.env_vars.get("NVTE_CUTEDSL_FUSED_GROUPED_MLP", "0") == "0",
         "recompute-depth": model.mtp_num_layers
         and not pattern
         and (model.recompute_granularity, model.recompute_method) == ("full", "uniform")

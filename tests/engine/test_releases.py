@@ -40,7 +40,7 @@ def test_every_recipe_starts_with_its_layout_and_depth(name):
         assert bool(re.search("ultra.*_b200|_hsdp|_mfsdpv2", name))
         return
     with warnings.catch_warnings():
-        warnings.filterwarnings("error", message=".*Megatron Bridge")
+        warnings.filterwarnings("error", ".*Megatron Bridge", UserWarning)
         model = start(config).model
     for key in ("num_layers", "hidden_size", "pipeline_model_parallel_size", "seq_length"):
         assert getattr(model, key) == getattr(config.model, key)

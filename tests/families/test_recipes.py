@@ -120,3 +120,8 @@ def test_moving_to_bridge_0_6_turns_off_a_fusion_that_it_lacks():
     assert for_engine(config, "0.6").passthrough.get("model.use_fused_mla_kv_rope_quant") is None
     config.cluster.engine = "0.6"
     assert "latent-fusion-release" in {problem.code for problem in check(config)}
+
+
+def test_moving_to_bridge_0_6_sets_the_variable_that_its_fused_experts_need():
+    moved = for_engine(registry.get("gpt_oss_20b_pretrain_8gpu_gb200_fp8mx"), "0.6")
+    assert moved.environment()["NVTE_CUTEDSL_FUSED_GROUPED_MLP"] == "1"

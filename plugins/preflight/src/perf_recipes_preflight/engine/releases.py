@@ -107,9 +107,17 @@ def _holds(condition: Condition, config: ConfigContainer) -> bool:
     return all(_has_value(config, key, wanted) for key, wanted in condition.items())
 
 
+def _value_of(config: ConfigContainer, key: str) -> Any:
+    if key.startswith("+"):
+        return config.passthrough.get(key.removeprefix("+"))
+    if key.startswith("env_vars."):
+        return config.env_vars.get(key.removeprefix("env_vars."))
+    return attrgetter(key)(config)
+
+
 def _has_value(config: ConfigContainer, key: str, wanted: tuple[Any, ...] | None) -> bool:
     is_passthrough = key.startswith("+")
-    value = config.passthrough.get(key[1:]) if is_passthrough else attrgetter(key)(config)
+    value = _value_of(config, key)
     if wanted is not None:
         items = value if isinstance(value, list) else [value]
         return any(item in wanted for item in items)
@@ -167,6 +175,16 @@ _BRIDGE_0_6 = Release(
             what="fused RoPE in a vision model",
             when={"model.apply_rope_fusion": None, "model.vision_num_layers": None},
             instead={"model.apply_rope_fusion": False},
+        ),
+        Gap(
+            what="the op fuser for gated experts without their CuTe kernel",
+            when={
+                "model.use_transformer_engine_op_fuser": None,
+                "model.num_moe_experts": None,
+                "model.hybrid_layer_pattern": (None,),
+                "env_vars.NVTE_CUTEDSL_FUSED_GROUPED_MLP": (None, 0),
+            },
+            instead={"env_vars.NVTE_CUTEDSL_FUSED_GROUPED_MLP": 1},
         ),
         Gap(what="FSDP version 2", when={"+ddp.megatron_fsdp_version": (2,)}, instead={}),
         Gap(
