@@ -56,7 +56,7 @@ _INDEXER = {"index_n_heads": 8, "index_head_dim": 32, "index_topk": 16}
 _SHARED_INDEXER = {"index_topk_freq": 2, "index_skip_topk_offset": 1, "qk_head_dim": 32}
 _COMPRESSED = {
     "num_key_value_heads": 1, "head_dim": 32, "o_groups": 2, "o_lora_rank": 32, "sliding_window": 8,
-    "compress_ratios": [0, 4, 128, 4, 0], "num_hash_layers": 1, "num_nextn_predict_layers": 0,
+    "compress_ratios": [0, 4, 128, 4, 0], "num_hash_layers": 1,
 }  # fmt: skip
 TINY_MODELS = {
     "llama": _text("meta-llama/Llama-3.2-1B"),

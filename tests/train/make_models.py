@@ -45,6 +45,15 @@ def prediction_layer(tensors, values):
         return copied(last, "mtp.layers.0.") | ends("mtp.fc", *norms)
     if not text.get("num_nextn_predict_layers"):
         return {}
+    if kind == "deepseek_v4":  # The first layer's window, and the last layer's router.
+        layer = {n: t for n, t in copied(0, "mtp.0.").items() if ".ffn." not in n}
+        layer |= {n: t for n, t in copied(last, "mtp.0.").items() if ".ffn." in n}
+        head = {f"mtp.0.{n}": t.clone() for n, t in tensors.items() if ".hc_head." in n}
+        layer |= {name.replace(".model.", "."): tensor for name, tensor in head.items()}
+        for name in ("e_proj", "h_proj"):
+            layer[f"mtp.0.{name}.weight"] = (0.1 * torch.randn(width, width)).bfloat16()
+        norms = ("enorm", "hnorm", "norm")
+        return layer | {f"mtp.0.{name}.weight": torch.ones(width).bfloat16() for name in norms}
     if kind == "nemotron_h":
         norms = ("mtp.layers.0.enorm", "mtp.layers.0.hnorm", "mtp.layers.1.final_layernorm")
         layers = copied(last - 1, "mtp.layers.0.") | copied(last, "mtp.layers.1.")
