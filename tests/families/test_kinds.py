@@ -153,7 +153,7 @@ def test_a_registry_has_its_own_gpus_and_precisions():
 
 def test_moving_and_planning_apply_a_plugins_remedy_and_obey_its_limit():
     def rules(config):
-        if config.cluster.gpu == "h300" and config.model.cuda_graph_impl != "none":
+        if config.cluster.gpu == "h200" and config.model.cuda_graph_impl != "none":
             yield Problem(
                 "error", "no-graphs", "not here.", remedies=({"model.cuda_graph_impl": "none"},)
             )
@@ -161,8 +161,8 @@ def test_moving_and_planning_apply_a_plugins_remedy_and_obey_its_limit():
             yield Problem("error", "no-pairs", "not TP=2.")
 
     config = with_llama(check=rules).get("llama3_8b_pretrain_8gpu_b300_bf16")
-    assert move(config, "h300").model.cuda_graph_impl == "none"
-    config.cluster.gpu = "h300"
+    assert move(config, "h200").model.cuda_graph_impl == "none"
+    config.cluster.gpu = "h200"
     models = [candidate.config.model for candidate in plan(config, top=20).candidates]
     assert {model.cuda_graph_impl for model in models} == {"none"}
     assert {model.tensor_model_parallel_size for model in models} == {1, 4, 8}
