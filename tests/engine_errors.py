@@ -18,7 +18,9 @@ _CODES = {
     "divisible by output_projection_groups": "compressed-shapes",
     "'mhc' and 'mlp'|'mhc' in recompute_modules \\+": "hyper-recompute",
     "'mhc' in recompute_modules requires": "recompute-modules",
-    "mHC (CUDA|TE) graphs|mhc_recompute_attn_cuda_graph_split": "hyper-graphs hash-overlap",
+    "mHC (CUDA|TE) graphs|mhc_recompute_attn_cuda_graph_split": (
+        "hyper-graphs hyper-graph-split hyper-graph-offload hyper-graph-experts hash-overlap"
+    ),
     "use_fused_mhc does not": "hyper-fusion",
     "mHC pipeline parallelism|does not support hash MoE": "hash-overlap",
     "both num_buckets and bucket_size": "bucket-count",

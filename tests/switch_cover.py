@@ -80,6 +80,8 @@ def features(config, case):
         case.release: True,
     }
     on = {name for name, switch in SWITCHES.items() if switch.is_on(config)}
+    if "mock packs of one sequence" in on:  # Its graphs work only with those, on a GPU.
+        on.discard("CUDA graphs of attention")
     return frozenset({*on, *model.kinds, *filter(further.get, further)})
 
 

@@ -47,6 +47,11 @@ def refusals_on_a_gpu(config, gpu):
         "cp-exchange": exchange == "a2a"
         and not getattr(model, "csa_compress_ratios", None)  # It has an exchange of its own.
         and max(1, model.num_query_groups // model.tensor_model_parallel_size) % cp,
+        # Megatron Core: get_layer_static_inputs, and CompressedSparseAttention.forward.
+        "compressed-graphs": getattr(model, "csa_compress_ratios", None)
+        and model.cuda_graph_impl == "transformer_engine"
+        and not model.sequence_packing_scheduler
+        and "attn" in ([module.name for module in model.cuda_graph_modules] or ["attn"]),
         # Megatron Core: MoEFlexTokenDispatcher, TEGroupedMLP._is_fused_impl_supported,
         # MultiTokenPredictionLayer._checkpointed_forward and TECudaGraphHelper.
         "dispatcher": flex

@@ -116,7 +116,7 @@ def test_a_file_opens_without_its_family_and_the_tools_say_that_they_cannot_judg
     save(registry.get(name), path := tmp_path / "job.yaml")
     save(load(path, registry=Registry({})), again := tmp_path / "again.yaml")
     assert again.read_text() == path.read_text()
-    blocked = {"PERF_RECIPES_BLOCK_PLUGINS": "deepseek,kimi,gpt_oss"}
+    blocked = {"PERF_RECIPES_BLOCK_PLUGINS": "deepseek,kimi,glm,gpt_oss"}
     problems = json.loads(site.cli("check", path, "--json", **blocked).stdout)["problems"]
     assert {problem["code"] for problem in problems} >= {"architecture-unchecked", "layer-unjudged"}
     assert {problem["severity"] for problem in problems} == {"warning"}

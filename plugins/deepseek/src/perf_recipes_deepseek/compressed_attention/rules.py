@@ -127,6 +127,25 @@ def compressed_packs(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     )
 
 
+@error
+def compressed_graphs(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """A graph of attention is captured with a mask, which compressed attention refuses."""
+    modules = cfg.model.cuda_graph_modules
+    is_graphed = cfg.model.cuda_graph_impl == "transformer_engine" and "attn" in (
+        modules or ["attn"]
+    )
+    if not is_graphed or cfg.passthrough.get("model.sequence_packing_scheduler"):
+        return None
+    remedy: Remedy = {"model.cuda_graph_modules": [name for name in modules if name != "attn"]}
+    if not remedy["model.cuda_graph_modules"]:
+        remedy = {"model.cuda_graph_impl": "none", "model.cuda_graph_modules": []}
+    return Finding(
+        "compressed attention can be graphed only with the engine's scheduler of packs; without "
+        "it, the run fails when the graphs are captured.",
+        remedy,
+    )
+
+
 def _is_packed(cfg: ConfigContainer) -> bool:
     return bool(cfg.dataset.enable_offline_packing or cfg.passthrough.get("dataset.provider"))
 
@@ -162,6 +181,7 @@ RULES = [
             compressed_with_tp,
             compressed_with_cp,
             compressed_packs,
+            compressed_graphs,
             compressed_switches,
             latent_rope,
             sparse_kernel,

@@ -48,28 +48,57 @@ def hyper_recompute(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     return None
 
 
+def _is_graphed(model: Model) -> bool:
+    return model.cuda_graph_impl == "transformer_engine" or model.graphs_whole_iteration
+
+
+def _can_split(model: Model) -> bool:
+    graphs_attention_alone = (
+        model.cuda_graph_impl == "transformer_engine" and model.cuda_graph_modules == ["attn"]
+    )
+    return graphs_attention_alone and set(model.recomputed_modules) - {"mla_up_proj"} == {"mhc"}
+
+
+@error
+def hyper_graph_split(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Only a graph of attention alone can be split from the recompute of hyper-connections."""
+    if not settings_of(cfg.model).mhc_recompute_attn_cuda_graph_split or _can_split(cfg.model):
+        return None
+    return Finding(
+        f"{_SPLIT} needs Transformer Engine's graphs of attn alone, and recompute of mhc with "
+        "at most mla_up_proj.",
+        {_SPLIT: False},
+    )
+
+
 @error
 def hyper_graphs(cfg: ConfigContainer, layout: Layout) -> Finding | None:
-    """With hyper-connections, CUDA graphs take no offload, and recompute only outside them."""
+    """Hyper-connections can be recomputed only outside a CUDA graph."""
     model = cfg.model
-    recomputed, modules = set(model.recomputed_modules), model.cuda_graph_modules
-    is_by_layer = model.cuda_graph_impl == "transformer_engine"
     is_split = settings_of(model).mhc_recompute_attn_cuda_graph_split
-    can_split = is_by_layer and modules == ["attn"] and recomputed - {"mla_up_proj"} == {"mhc"}
-    if is_split and not can_split:
-        return Finding(
-            f"{_SPLIT} needs Transformer Engine's graphs of attn alone, and recompute of mhc with "
-            "at most mla_up_proj.",
-            {_SPLIT: False},
-        )
-    if not (is_by_layer or model.graphs_whole_iteration):
+    if not _is_graphed(model) or "mhc" not in model.recomputed_modules or is_split:
         return None
-    if "mhc" in recomputed and not is_split:
-        remedies = [{_SPLIT: True}] if can_split else [_NO_GRAPHS, _not_recomputing(model, "mhc")]
-        return Finding("mhc cannot be recomputed inside a CUDA graph.", *remedies)
-    if model.fine_grained_activation_offloading or model.cpu_offloading:
+    if _can_split(model):
+        return Finding("mhc cannot be recomputed inside a CUDA graph.", {_SPLIT: True})
+    remedies = (_NO_GRAPHS, _not_recomputing(model, "mhc"))
+    return Finding("mhc cannot be recomputed inside a CUDA graph.", *remedies)
+
+
+@error
+def hyper_graph_offload(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """With hyper-connections, CUDA graphs take no offload."""
+    model = cfg.model
+    if _is_graphed(model) and (model.fine_grained_activation_offloading or model.cpu_offloading):
         return Finding("graphs of hyper-connections take no offload.", _NO_OFFLOAD, _NO_GRAPHS)
-    if is_by_layer and model.has_experts and (not modules or "moe" in modules):
+    return None
+
+
+@error
+def hyper_graph_experts(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """With hyper-connections, Transformer Engine's CUDA graphs cannot hold the experts."""
+    model, modules = cfg.model, cfg.model.cuda_graph_modules
+    holds_experts = model.has_experts and (not modules or "moe" in modules)
+    if model.cuda_graph_impl == "transformer_engine" and holds_experts:
         return Finding("graphs of hyper-connections cannot hold the experts.", _NO_GRAPHS)
     return None
 
@@ -94,7 +123,14 @@ def _refused_recompute(model: Model) -> dict[str, str]:
 RULES = LayerRules(
     NAME,
     matmuls,
-    [hyper_recompute, hyper_graphs, hyper_fusion],
+    [
+        hyper_recompute,
+        hyper_graph_split,
+        hyper_graphs,
+        hyper_graph_offload,
+        hyper_graph_experts,
+        hyper_fusion,
+    ],
     module="hyper_connection",
     refused_recompute=_refused_recompute,
     lora_targets=(),
