@@ -56,9 +56,12 @@ def test_a_count_that_the_layout_cannot_use_names_the_nearest(name, count, neare
 @pytest.mark.slow
 def test_every_recipe_moves_to_every_gpu_that_has_its_precision(gpu):
     lacking = {"a": ("fp8", "nvfp4"), "h": ("fp8mx", "nvfp4")}  # Ampere and Hopper.
+    generation = gpu.removeprefix("g")[0]
     for name in registry.names():
         codes = new_codes(move(registry.get(name), gpu), name)
-        lacks_precision = any(precision in name for precision in lacking.get(gpu[0], ()))
+        if generation == "a" and name.startswith(("deepseek_v4", "glm5")):
+            codes.discard("sparse-kernel")  # Ampere has no fused kernel for their attention.
+        lacks_precision = any(precision in name for precision in lacking.get(generation, ()))
         assert codes == ({"precision-gpu"} if lacks_precision else set()), name
 
 
