@@ -58,11 +58,21 @@ def test_every_recipe_moves_to_every_gpu_that_has_its_precision(gpu):
     lacking = {"a": ("fp8", "nvfp4"), "h": ("fp8mx", "nvfp4")}  # Ampere and Hopper.
     generation = gpu.removeprefix("g")[0]
     for name in registry.names():
-        codes = new_codes(move(registry.get(name), gpu), name)
+        config = registry.get(name)
+        codes, expected = new_codes(move(config, gpu), name), set()
+        if any(precision in name for precision in lacking.get(generation, ())):
+            expected.add("precision-gpu")
         if generation == "a" and name.startswith(("deepseek_v4", "glm5")):
-            codes.discard("sparse-kernel")  # Ampere has no fused kernel for their attention.
-        lacks_precision = any(precision in name for precision in lacking.get(generation, ()))
-        assert codes == ({"precision-gpu"} if lacks_precision else set()), name
+            # Ampere has no fused kernel for their attention, and their packs need one.
+            codes.discard("sparse-kernel")
+            if "dataset.provider" in config.passthrough:
+                expected.add("compressed-switches")
+        if gpu == "gh200":  # Its NVLink joins only four GPUs.
+            if config.model.tensor_model_parallel_size > 4:
+                expected.add("tp-across-nodes")
+            if "NVLINK_DOMAIN_SIZE" in config.env_vars:
+                codes.discard("hybridep-environment")
+        assert codes == expected, name
 
 
 def test_moving_replaces_what_the_new_gpu_cannot_use_unless_it_is_kept():
