@@ -145,7 +145,7 @@ def test_a_run_with_padded_buckets_resumes_unharmed(release, launch, engines, da
     words = dense(data, release, *words, pause_at(4))
     run = launch(*(str(word).replace("batch_size=8", "batch_size=6") for word in words))
     unbroken = engine.start(run)
-    assert ("would corrupt it" in unbroken.log) == (release == "0.6")
+    assert "of type fully_reshardable" in unbroken.log
 
     again = engine.start(launch(run, "+checkpoint.ckpt_step=2", "checkpoint.save=new", out="again"))
     assert again.losses == {3: unbroken.losses[3], 4: unbroken.losses[4]}

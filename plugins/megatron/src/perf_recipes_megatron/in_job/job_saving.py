@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 # To save in a format for any layout, each rank gathers its parameters' whole state on the host,
-# in FP32: the weights and two moments. One bucket at a time passes through the GPU and two copies.
-_HOST_BYTES_A_PARAMETER = 12
+# in FP32: the weights and two moments, and at times a copy of one. One bucket at a time passes
+# through the GPU and two copies.
+_HOST_BYTES_A_PARAMETER = 16
 _HOST_BYTES_OF_A_BUCKET = 8
 _USABLE_SHARE_OF_HOST = 0.8
-_SHIFTED = "Bridge 0.6 would corrupt it at this data-parallel size (a power of two usually works)"
 
 
 def async_problems(settings: dict[str, Any], release: str) -> Iterator[str]:
@@ -34,8 +34,38 @@ def _has_resiliency_extension() -> bool:
     return importlib.util.find_spec("nvidia_resiliency_ext") is not None
 
 
-def reshard_only_if_safe(callbacks: Any, release: str, *, checks_memory: bool) -> Any:
-    """Add a callback that goes back to the engine's usual format if any rank cannot save this one.
+def gather_with_padding() -> None:
+    """Keep release 0.6 from saving shifted weights in the format for any layout.
+
+    It gathers the buckets without the padding at their ends, and cuts the result as if with it.
+    """
+    import torch
+    from megatron.core.optimizer.distrib_optimizer import DistributedOptimizer
+
+    gather = DistributedOptimizer.get_parameter_state_dp_zero
+
+    def padded(whole: Any, buckets: list[Any]) -> Any:
+        result = whole.new_zeros(sum(bucket.grad_data.numel() for bucket in buckets))
+        places = result.split([bucket.grad_data.numel() for bucket in buckets])
+        pieces = whole.split([bucket.numel_unpadded for bucket in buckets])
+        for place, piece in zip(places, pieces, strict=True):
+            place[: len(piece)] = piece
+        return result
+
+    def gathering(optimizer: Any, *arguments: Any, **options: Any) -> Any:
+        state = gather(optimizer, *arguments, **options)
+        for index, buffer in enumerate(optimizer.buffers if state else ()):
+            if any(b.grad_data.numel() != b.numel_unpadded for b in buffer.buckets[:-1]):
+                for tensors in state[index].values():
+                    for name in [name for name, value in tensors.items() if torch.is_tensor(value)]:
+                        tensors[name] = padded(tensors[name], buffer.buckets)
+        return state
+
+    DistributedOptimizer.get_parameter_state_dp_zero = gathering
+
+
+def reshard_only_with_room(callbacks: Any) -> Any:
+    """Add a callback that goes back to the engine's usual format if any rank lacks the memory.
 
     It looks after the first step, when the optimizer has its state, and again once CUDA graphs
     have been captured, since they keep their memory.
@@ -53,20 +83,12 @@ def reshard_only_if_safe(callbacks: Any, release: str, *, checks_memory: bool) -
         ):
             parts = getattr(context.optimizer, "chained_optimizers", [context.optimizer])
             buffers = [buffer for part in parts for buffer in getattr(part, "buffers", [])]
-            faults = {_SHIFTED: release == "0.6" and _has_padded_buckets(buffers)}
-            if checks_memory:
-                faults |= _lacking_memory(buffers, is_async=config.checkpoint.async_save)
+            faults = _lacking_memory(buffers, is_async=config.checkpoint.async_save)
             _fall_back_on_any(faults, config.checkpoint)
 
     callbacks = callbacks or CallbackManager()
     callbacks.register("on_train_step_end", look)
     return callbacks
-
-
-def _has_padded_buckets(buffers: list[Any]) -> bool:
-    """Release 0.6 gathers the state without that padding, and then cuts it up as if with it."""
-    inner = [bucket for buffer in buffers for bucket in buffer.buckets[:-1]]
-    return any(bucket.grad_data.numel() != bucket.numel_unpadded for bucket in inner)
 
 
 def _lacking_memory(buffers: list[Any], *, is_async: bool) -> dict[str, bool]:

@@ -121,10 +121,10 @@ def main() -> None:
             job, config, stop_token, alone=arguments.export
         )
         callbacks = job_continuing.change_rates_after_loading(callbacks, config, saved)
-        if config.checkpoint.dist_ckpt_optim_fully_reshardable:
-            callbacks = job_saving.reshard_only_if_safe(
-                callbacks, installed_release(job), checks_memory=job["reshards_if_it_can"]
-            )
+        if config.checkpoint.dist_ckpt_optim_fully_reshardable and installed_release(job) == "0.6":
+            job_saving.gather_with_padding()
+        if job["reshards_if_it_can"]:
+            callbacks = job_saving.reshard_only_with_room(callbacks)
         try:
             with (
                 orderly_stop(settings, job["unfinished_file"] if is_first_rank else None),

@@ -118,8 +118,6 @@ def resume_obstacles(run: ConfigContainer, moved: ConfigContainer) -> list[str]:
     ]
     saved = next(filter(None, (job_checkpoints.read(Path(str(path))) for path in paths)), None)
     settings = (saved and saved.settings) or _by_key(run)
-    if not saved and run.cluster.engine == "0.6":  # There, only the job can tell which it saved.
-        settings[job_layouts.RESHARDS] = False
     obstacle = job_layouts.obstacle(settings, _by_key(moved))
     records = ({"training": training_of(config), "samples": {}} for config in (run, moved))
     changes = job_identity.between_records(*records)
