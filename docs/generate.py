@@ -37,8 +37,7 @@ def catalogue() -> str:
     page = (
         "# Recipe catalogue\n\nSettings and published results come from NVIDIA's Megatron Bridge. "
         "Speeds are tokens/s a GPU.\nThe last two columns are [estimates](estimating.md), not "
-        "measurements. Those for `vrnvl72` and `r100` rest on [provisional figures]"
-        "(calibration.md#hardware).\n"
+        "measurements.\n"
     )
     recipes = registry.find()
     for family in sorted({recipe.family for recipe in recipes}):
@@ -166,9 +165,6 @@ def calibration() -> str:
         "GPU", "GiB", "BF16 TFLOP/s", "FP8", "FP4", "HBM GB/s", "NVLink GB/s", "NVLink domain",
         "NIC Gbit/s", "GPUs a node", "Compute capability",
     )  # fmt: skip
-    figures = [
-        [value or "none" for value in attrs.astuple(gpu)[: len(hardware)]] for gpu in gpus.values()
-    ]
     return (
         "# Calibration\n\nHow far the estimates are from published runs. [Estimating]"
         "(estimating.md#calibration) has the method\nand its limits.\n\n## Error\n\n"
@@ -190,14 +186,9 @@ def calibration() -> str:
         )
         + "\n## Hardware\n\nPeaks (dense) and links follow NVIDIA/dgxc-benchmarking and NVIDIA's "
         "datasheets. Memory is what\nPyTorch reports in public logs.\n\n"
-        + table(hardware, figures)
-        + "\n- GH200 is from stas00/ml-engineering, in the node of Alps.\n"
-        "- H20 is from alibaba/InferSim. Its node is assumed, and its NIC can also be 400 Gbit/s:"
-        "\n  set `cluster.nic_gbit_per_second`. It takes H100's share of the peak, so with a peak "
-        "this low its\n  estimates are likely too slow.\n"
-        "- Vera Rubin (`vrnvl72`) has its memory, node and NIC from NVIDIA's system file in\n"
-        "  mlcommons/training_results_v6.1.\n"
-        + "".join(f"- {gpu.caveat}\n" for gpu in gpus.values() if gpu.provisional)
+        + table(
+            hardware, [[value or "none" for value in attrs.astuple(gpu)] for gpu in gpus.values()]
+        )
     )
 
 

@@ -37,7 +37,6 @@ FOR_PLUGIN_AUTHORS = {
     "perf_recipes.testing": "*",
     "perf_recipes_preflight": """
         error warning layout_error Finding rules_in LayerRules Matmul Switch Harm Trait TRAINED
-        is_built_as_hybrid
     """,
     "perf_recipes_planner": "LayerCost Block Saved block_of normed_input norm_and_residual_width",
     "perf_recipes_megatron": "Launcher ProfileKey Job Site Mount",

@@ -3,26 +3,6 @@
 import re
 
 _CODES = {
-    "starts on a DSA reuse layer|DSA top-k sharing|[Hh]ash MoE layers must|cross-pipeline|Cross-layer": "chunk-start hash-stage",
-    "GLM Hybrid training currently requires": "sparse-precision",
-    "GLM Hybrid selective core_attn": "sparse-recompute",
-    "moe_num_hash_layers=.* exceeds": "hash-layers",
-    "core attention is not supported in DSv4": "recompute-modules",
-    "Layer-wise optimizers do not support overlap_param_gather_with": "optimizer-step-overlap",
-    "nonempty pattern segment|preserve complete attention|with get_gpt_decoder_layer_specs, but got .*dsa": "sparse-stages",
-    "non-VPP execution": "virtual-stages",
-    "not supported for DSAttention|cp_comm_type=allgather only|only works with YARN": "sparse-switches",
-    "only supports TP size 1": "compressed-with-tp",
-    "DSv4 context parallelism": "compressed-with-cp",
-    "disabled for DSv4|dsv4_hybrid does not support": "compressed-switches",
-    "divisible by output_projection_groups": "compressed-shapes",
-    "'mhc' and 'mlp'|'mhc' in recompute_modules \\+": "hyper-recompute",
-    "'mhc' in recompute_modules requires": "recompute-modules",
-    "mHC (CUDA|TE) graphs|mhc_recompute_attn_cuda_graph_split": (
-        "hyper-graphs hyper-graph-split hyper-graph-offload hyper-graph-experts hash-overlap"
-    ),
-    "use_fused_mhc does not": "hyper-fusion",
-    "mHC pipeline parallelism|does not support hash MoE": "hash-overlap",
     "both num_buckets and bucket_size": "bucket-count",
     "^ValueError: MOK ": "expert-megakernel",
     "world size .* total_model_size": "dense-grid",

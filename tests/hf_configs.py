@@ -22,8 +22,5 @@ HF_CONFIGS = {
         "meta-llama/Llama-3.2-1B",
         "openai/gpt-oss-20b",
         "deepseek-ai/DeepSeek-V3",
-        "zai-org/GLM-4.5-Air",
-        "zai-org/GLM-4.7-Flash",
-        "zai-org/GLM-5.1",
     )
 } | {_ULTRA_ID: _ULTRA}

@@ -52,12 +52,6 @@ def _hybrid(name, pattern, **changes):
 _YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32}
 _PREDICTS = {"num_nextn_predict_layers": 1, "mtp_hybrid_override_pattern": "*E"}
 _LATENT = {"num_key_value_heads": 4}
-_INDEXER = {"index_n_heads": 8, "index_head_dim": 32, "index_topk": 16}
-_SHARED_INDEXER = {"index_topk_freq": 2, "index_skip_topk_offset": 1, "qk_head_dim": 32}
-_COMPRESSED = {
-    "num_key_value_heads": 1, "head_dim": 32, "o_groups": 2, "o_lora_rank": 32, "sliding_window": 8,
-    "compress_ratios": [0, 4, 128, 4, 0], "num_hash_layers": 1,
-}  # fmt: skip
 TINY_MODELS = {
     "llama": _text("meta-llama/Llama-3.2-1B"),
     "qwen2": _text("Qwen/Qwen2.5-7B"),
@@ -76,8 +70,4 @@ TINY_MODELS = {
     "deepseek_v3": _text("deepseek-ai/DeepSeek-V3", n_group=2, topk_group=1, **_LATENT),
     "kimi_k2": _text("moonshotai/Kimi-K2-Instruct", model_type="deepseek_v3", **_LATENT),
     "gpt_oss": _text("openai/gpt-oss-120b", sliding_window=8),
-    "glm4_moe": _text("zai-org/GLM-4.5-Air", use_qk_norm=True),
-    "glm4_moe_lite": _text("zai-org/GLM-4.7-Flash", **_LATENT),
-    "glm_moe_dsa": _text("zai-org/GLM-5.2", **_LATENT, **_INDEXER, **_SHARED_INDEXER),
-    "deepseek_v4": _text("deepseek-ai/DeepSeek-V4-Flash", **_INDEXER, **_COMPRESSED),
 }

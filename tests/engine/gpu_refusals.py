@@ -3,8 +3,6 @@
 Nothing here reads our config or our rules. Each entry names the source that it restates.
 """
 
-import importlib.metadata
-
 import cpu_engine
 
 
@@ -45,13 +43,7 @@ def refusals_on_a_gpu(config, gpu):
         "window-with-cp": cp > 1 and model.window_size and exchange not in ("a2a", "all_gather"),
         "sink-kernel": cp > 1 and model.softmax_type != "vanilla" and exchange != "a2a",
         "cp-exchange": exchange == "a2a"
-        and not getattr(model, "csa_compress_ratios", None)  # It has an exchange of its own.
         and max(1, model.num_query_groups // model.tensor_model_parallel_size) % cp,
-        # Megatron Core: get_layer_static_inputs, and CompressedSparseAttention.forward.
-        "compressed-graphs": getattr(model, "csa_compress_ratios", None)
-        and model.cuda_graph_impl == "transformer_engine"
-        and not model.sequence_packing_scheduler
-        and "attn" in ([module.name for module in model.cuda_graph_modules] or ["attn"]),
         # Megatron Core: MoEFlexTokenDispatcher, TEGroupedMLP._is_fused_impl_supported,
         # MultiTokenPredictionLayer._checkpointed_forward and TECudaGraphHelper.
         "dispatcher": flex
@@ -65,11 +57,6 @@ def refusals_on_a_gpu(config, gpu):
         "fused-experts": has_experts
         and model.use_transformer_engine_op_fuser
         and (etp > 1 or not (model.gated_linear_unit or model.use_fused_weighted_squared_relu)),
-        "engine-lacks": importlib.metadata.version("megatron-bridge").startswith("0.6")
-        and has_experts
-        and model.use_transformer_engine_op_fuser
-        and model.gated_linear_unit
-        and config.env_vars.get("NVTE_CUTEDSL_FUSED_GROUPED_MLP", "0") == "0",
         "recompute-depth": model.mtp_num_layers
         and not pattern
         and (model.recompute_granularity, model.recompute_method) == ("full", "uniform")
@@ -77,10 +64,6 @@ def refusals_on_a_gpu(config, gpu):
         "graph-registration": model.cuda_graph_impl == "transformer_engine"
         and "expandable_segments:True" in allocator
         and config.env_vars.get("NCCL_GRAPH_REGISTER") != "0",
-        # Megatron Core: csa_utils/cp_utils.py.
-        "compressed-packs": getattr(model, "csa_compress_ratios", None)
-        and getattr(config.dataset, "enable_offline_packing", False)
-        and model.dsa_kernel_backend != "cudnn",
         # A model whose experts are in no layer starts, and is not the model that was meant.
         "expert-layers": has_experts
         and isinstance(model.moe_layer_freq, list)

@@ -28,18 +28,10 @@ from reference import one_recipe_per_model
 RELEASE = engine_facts.RELEASE
 PARSER = arguments.add_megatron_arguments(argparse.ArgumentParser(allow_abbrev=False))
 NAMES = registry.names() if RELEASE == "0.8" else one_recipe_per_model()
-# `import` names a dataset provider without keeping it, and 0.6 has no compressed attention.
-NAMES = [
-    name
-    for name, config in zip(NAMES, map(registry.get, NAMES), strict=True)
-    if "dataset.provider" not in config.passthrough
-    and (RELEASE == "0.8" or not config.model.csa_compress_ratios)
-]
 # Our own bookkeeping, Hugging Face values that build nothing, and what the file has no values for.
 NOT_IN_THE_FILE = (
     "comm_overlap.", "train.eval_", "train.manual_gc_eval", "model.hf_text_config.", "model.quant_recipe",
     "model.language_max_sequence_length", "model.vocab_size", "model.expert_tensor_parallel_num_weight_shards", "model.make_vocab_size_divisible_by",
-    "checkpoint.async_strategy",
 )  # fmt: skip
 # One of the two sets these later in its start-up, or to a value that means the same.
 NOT_COMPARABLE = (
@@ -82,11 +74,6 @@ def through_bridges_file(config, folder):
         folder, config.cluster.gpu, None if original.comm_overlap else config.cluster.num_gpus
     )
     assert_same_run(config, again)
-    if RELEASE == "0.6" and config.model.dsa_indexer_topk:  # It has other defaults for GLM-5.
-        again.passthrough.pop("model.bias_dropout_fusion", None)
-        assert again.passthrough.pop("model.moe_router_bias_update_rate") == 1e-3
-    # Bridge turns this on by itself for packs, and its file does not say who did.
-    again.passthrough.pop("model.moe_hybridep_pad_uneven_dispatch_inputs", None)
     assert again.passthrough.keys() <= config.passthrough.keys()
     assert bool(again.model.not_imported) == bool(config.mixed_precision.quant_recipe)
     again.env_vars.update(
@@ -123,10 +110,6 @@ def through_megatron_lm(config, bridge_config, folder):
         "linear_attention_freq",
     ]  # In the pattern, or as a list.
     idle += [] if model.graphs_by_layer else ["cuda_graph_modules", "cuda_graph_scope"]
-    idle += [] if model.cpu_offloading else ["cpu_offloading_num_layers"]
-    idle += [] if model.pipeline_model_parallel_size > 1 else ["overlap_p2p_comm"]
-    # Megatron-LM has no flag for PyTorch's name, and gets the FP32 that NVIDIA's recipe meant.
-    idle += ["moe_router_dtype"] * (config.passthrough.get("model.moe_router_dtype") == "float32")
     ignored = (*NOT_COMPARABLE, *lacking, *idle)
     assert (
         differences(
@@ -167,11 +150,8 @@ def test_out_and_back(name, tmp_path):
     config = for_engine(
         registry.from_hf(HF_CONFIGS[name]) if name in HF_CONFIGS else registry.get(name), RELEASE
     )
-    # With MLPerf's plain RoPE, GPT-OSS 20B is rightly imported as a model of no family.
-    config.passthrough.pop("model.position_embedding_type", None)
     bridge_config = through_bridges_file(config, tmp_path)
-    has_flags = not config.model.has_vision and config.model.architecture.split_by == "layout"
-    if config.task == "pretrain" and has_flags:
+    if config.task == "pretrain" and not config.model.has_vision:
         through_megatron_lm(config, bridge_config, tmp_path)
 
 

@@ -32,15 +32,12 @@ def test_this_is_the_release_of_the_record():
 @pytest.mark.parametrize("name", registry.names())
 def test_every_recipe_starts_with_its_layout_and_depth(name):
     config = for_engine(registry.get(name), RELEASE)
-    if config.model.csa_compress_ratios:
-        assert "compressed-engine" in {problem.code for problem in check(config)}
-        return
     if errors := {problem.code for problem in check(config) if problem.is_error}:
         assert (errors) == ({"engine-lacks"})
         assert bool(re.search("ultra.*_b200|_hsdp|_mfsdpv2", name))
         return
     with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*Megatron Bridge", UserWarning)
+        warnings.filterwarnings("error", message=".*Megatron Bridge")
         model = start(config).model
     for key in ("num_layers", "hidden_size", "pipeline_model_parallel_size", "seq_length"):
         assert getattr(model, key) == getattr(config.model, key)
@@ -49,8 +46,6 @@ def test_every_recipe_starts_with_its_layout_and_depth(name):
 
 @pytest.mark.parametrize("name", one_recipe_per_model())
 def test_every_model_starts_as_a_real_training_run(name):
-    if RELEASE != "0.8" and registry.get(name).model.csa_compress_ratios:
-        pytest.skip("only Bridge 0.8 has compressed attention")
     config = for_engine(for_training(registry.get(name), f"{ANY_FOLDER}/on-the-cluster"), RELEASE)
     resolved = start(config)
     assert resolved.train.exit_signal_handler is resolved.ddp.grad_reduce_in_fp32 is True

@@ -34,7 +34,7 @@ TOO_LARGE = "qwen35_vl_35b_a3b_pretrain_8gpu_b300_bf16"
 def test_parameters_and_flops(name):
     config, row = registry.get(name), RECIPES[name]
     result, model = estimate(config), config.model
-    # Some recipes train a smaller vocabulary than their model card has.
+    # One recipe trains a smaller vocabulary than its model card has.
     card_vocabulary = model.hf_config.get("text_config", model.hf_config)["vocab_size"]
     unused = 2 * (card_vocabulary - config.vocab_size) * model.hidden_size
     if row["model"] in PARAMETERS and not name.endswith("_proxy"):
@@ -46,9 +46,7 @@ def test_parameters_and_flops(name):
     assert (result.flops_per_token > result.language_flops_per_token) == model.has_vision
     assert (result.active_parameters < result.parameters) == model.has_experts
     assert sum(result.time) == pytest.approx(result.step_seconds)
-    # That one gives a GPU half a sequence a step, without a whole-step graph, at 35 PFLOP/s.
-    assert result.mfu > 0.02 or name == "gpt_oss_20b_pretrain_64gpu_vrnvl72_nvfp4"
-    assert result.mfu < 0.8
+    assert 0.02 < result.mfu < 0.8
 
 
 @pytest.mark.parametrize(

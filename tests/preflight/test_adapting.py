@@ -56,23 +56,10 @@ def test_a_count_that_the_layout_cannot_use_names_the_nearest(name, count, neare
 @pytest.mark.slow
 def test_every_recipe_moves_to_every_gpu_that_has_its_precision(gpu):
     lacking = {"a": ("fp8", "nvfp4"), "h": ("fp8mx", "nvfp4")}  # Ampere and Hopper.
-    generation = gpu.removeprefix("g")[0]
     for name in registry.names():
-        config = registry.get(name)
-        codes, expected = new_codes(move(config, gpu), name), set()
-        if any(precision in name for precision in lacking.get(generation, ())):
-            expected.add("precision-gpu")
-        if generation == "a" and name.startswith(("deepseek_v4", "glm5")):
-            # Ampere has no fused kernel for their attention, and their packs need one.
-            codes.discard("sparse-kernel")
-            if "dataset.provider" in config.passthrough:
-                expected.add("compressed-switches")
-        if gpu == "gh200":  # Its NVLink joins only four GPUs.
-            if config.model.tensor_model_parallel_size > 4:
-                expected.add("tp-across-nodes")
-            if "NVLINK_DOMAIN_SIZE" in config.env_vars:
-                codes.discard("hybridep-environment")
-        assert codes == expected, name
+        codes = new_codes(move(registry.get(name), gpu), name)
+        lacks_precision = any(precision in name for precision in lacking.get(gpu[0], ()))
+        assert codes == ({"precision-gpu"} if lacks_precision else set()), name
 
 
 def test_moving_replaces_what_the_new_gpu_cannot_use_unless_it_is_kept():
@@ -89,10 +76,7 @@ def test_moving_replaces_what_the_new_gpu_cannot_use_unless_it_is_kept():
 
 @pytest.mark.parametrize("name", registry.names())
 def test_a_real_training_run_has_no_problem_left(name):
-    config = registry.get(name)
-    # Only packs let compressed attention use CP, and pretraining on real text has none.
-    left = {"compressed-with-cp"} if "dataset.provider" in config.passthrough else set()
-    assert new_codes(for_training(config, "/data/text"), name) == left
+    assert not new_codes(for_training(registry.get(name), "/data/text"), name)
 
 
 def test_a_real_training_run_drops_what_suits_only_a_benchmark():
@@ -123,13 +107,8 @@ def test_a_balanced_split_is_valid_and_loses_no_layer(name):
     virtual = [None, 2, 3] if model.supports_virtual_stages else [None]
     for pp, vp, relief in itertools.product((2, 3, 5, 7), virtual, (0, 2)):
         split = balanced_split(model, pp, vp, relief=relief)
-        layout = own._replace(
-            num_gpus=pp * 256, global_batch=pp * 4096 * own.micro_batch, pp=pp, vp=vp, **split
-        )
+        layout = own._replace(num_gpus=pp * 256, global_batch=pp * 4096, pp=pp, vp=vp, **split)
         sizes = chunk_sizes(model, layout)
         assert layout_is_valid(model, layout)
         assert (sum(sizes), len(sizes)) == (model.num_layers, pp * (vp or 1))
-        # Layers that share an indexer stay together. Otherwise this allows a difference of 1.
-        assert (
-            max(sizes) - min(sizes[:-1] if relief else sizes) <= 2 * model.dsa_indexer_topk_freq - 1
-        )
+        assert max(sizes) - min(sizes[:-1] if relief else sizes) <= 1

@@ -41,7 +41,6 @@ FULL = "model.recompute_granularity=full model.recompute_method=uniform model.re
 
 REAL = "dataset.data_path=/corpus checkpoint.save=/run"
 EXAMPLES = {
-    "chunk-start": ("glm52_sft_192gpu_gb200_bf16", f"{CHUNKS}=null"),
     "harmful-switch": (QWEN_30B, REAL),
     "unproven-switch": (LLAMA_8B, REAL),
     "setting-ignored": (LLAMA_8B, "+train.rampup_batch_size=[8,8,1000]"),
@@ -250,15 +249,7 @@ def test_shipped_recipes_have_only_the_warnings_that_nvidias_choices_deserve():
         assert (
             (code == "passed-through" and registry.get(name).passthrough)
             or (code == "pipeline-bubble" and name.endswith("large_scale"))
-            or (
-                code == "beyond-positions"
-                and name.startswith(("llama3_8b_sft_8gpu_gb200", "llama2"))
-            )
-            or (
-                code == "graph-allocator"
-                and name.startswith(("gpt_oss_20b", "llama2", "llama31_8b"))
-            )
-            or (code == "connections-defeat-overlap" and name.startswith(("llama2", "llama31_8b")))
+            or (code == "beyond-positions" and name.startswith("llama3_8b_sft_8gpu_gb200"))
         ), (name, code)
 
 

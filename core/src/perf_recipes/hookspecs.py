@@ -62,10 +62,7 @@ def perf_recipes_precisions() -> Iterable[Precision] | None:
 
 @hookspec
 def perf_recipes_expected_throughput(config: ConfigContainer) -> float | None:
-    """Return estimated tokens per second per GPU.
-
-    Fires in `show`, and when a report has no published result.
-    """
+    """Return estimated tokens per second per GPU. Fires when a report has no published result."""
 
 
 @hookspec

@@ -23,12 +23,6 @@ class RecipeName(NamedTuple):
     precision: str
     variant: str
 
-    @property
-    def is_dev_or_proxy(self) -> bool:
-        """Whether it is a developer's variant or a shrunken model, which `list` hides."""
-        variant = self.variant.split("_")
-        return "dev" in variant or "proxy" in (*variant, *self.model.split("_"))
-
     @classmethod
     def parse(cls, name: str) -> "RecipeName | None":
         """Return the parts of a name without "_config", or None if it has another form."""

@@ -44,7 +44,7 @@ def memory_warnings(config: ConfigContainer) -> list[Problem]:
             "does-not-fit",
             f"this config needs an estimated {result.peak_allocated_bytes / 2**30:,.0f} GiB a GPU, "
             f"and {config.cluster.gpu} has {result.capacity_bytes / 2**30:.0f}, "
-            f"of which CUDA and NCCL take 5 or more. {result.provisional}".strip(),
+            "of which CUDA and NCCL take 5 or more.",
             "`perf-recipes estimate` names the cheapest changes that make it fit",
         )
     ]

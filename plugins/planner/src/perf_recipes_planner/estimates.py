@@ -56,8 +56,6 @@ class Estimate:
     """What the fullest GPU offloads to its host's memory."""
     calibrated_on: int = 0
     """How many of the cluster's own runs have corrected the speed."""
-    provisional: str = ""
-    """A sentence that says so, if the GPU type's figures are provisional."""
 
     @property
     def fits(self) -> bool:
@@ -68,9 +66,7 @@ class Estimate:
     def summary(self) -> str:
         """The speed and the memory, on one line."""
         speed = f"{self.tokens_per_second_per_gpu:,.0f} tokens/s/GPU ±{self.speed_error:.0%}"
-        memory = f"{self.peak_allocated_bytes / 2**30:.1f} GiB ({self.verdict})"
-        basis = ", on provisional GPU figures" if self.provisional else ""
-        return f"an estimated {speed}, {memory}{basis}"
+        return f"an estimated {speed}, {self.peak_allocated_bytes / 2**30:.1f} GiB ({self.verdict})"
 
     def __repr__(self) -> str:
         return f"<Estimate: {self.summary}>"
@@ -124,7 +120,6 @@ def estimate(config: ConfigContainer, *, calibration: Calibration | None = None)
         host_bytes=float(np.max(costs.host_bytes)),
         calibrated_on=own_runs,
         unaccounted=unaccounted_for(config),
-        provisional=gpu.caveat,
     )
 
 

@@ -42,12 +42,7 @@ from perf_recipes_preflight.checks import (
 )
 from perf_recipes_preflight.engine.images import implied_engine, nemo_tag
 from perf_recipes_preflight.engine.presets import matching_preset
-from perf_recipes_preflight.engine.releases import (
-    NEMO_IMAGES,
-    RELEASES,
-    is_built_as_hybrid,
-    release_of,
-)
+from perf_recipes_preflight.engine.releases import NEMO_IMAGES, RELEASES, release_of
 from perf_recipes_preflight.hf_findings import unaccounted_keys, unconvertible_values
 from perf_recipes_preflight.hf_values import architecture_of, rope_of, text_values
 from perf_recipes_preflight.hookspecs import perf_recipes_check as check_hookspec
@@ -154,7 +149,6 @@ __all__ = [
     "holds_weights",
     "hookspecs",
     "implied_engine",
-    "is_built_as_hybrid",
     "is_real_run",
     "is_size",
     "keeps_its_batch",

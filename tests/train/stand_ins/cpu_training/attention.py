@@ -94,15 +94,6 @@ def apply_rotary_pos_emb(t, freqs, tensor_format, interleaved=False, cu_seqlens=
     return torch.cat([turned.to(t.dtype), t[..., width:]], -1)
 
 
-@kernel
-def hadamard_transform(x, scale=1.0):
-    """Multiplies by Sylvester's matrix. The width must be a power of 2."""
-    matrix = torch.ones(1, 1)
-    while len(matrix) < x.shape[-1]:
-        matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
-    return (x.float() @ matrix * scale).to(x.dtype)
-
-
 def _turn_pairs(t, cos, sin, cu_seqlens, cp_rank, cp_size):
     """Takes each pair side by side, and gives all first members and then all second ones."""
     bounds = [0, len(t) * cp_size] if cu_seqlens is None else cu_seqlens.tolist()
@@ -125,29 +116,9 @@ def _latent_rope_without_triton(module):
         key, value = kv.split([keys, values], -1)
         return torch.cat([key, turned.expand(*key.shape[:-1], -1)], -1), value.contiguous()
 
-    def for_shared_heads(
-        t,
-        cos,
-        sin,
-        plain,
-        rotary,
-        cu_seqlens_q=None,
-        cp_rank=0,
-        cp_size=1,
-        inverse=False,
-        **options,
-    ):
-        """The pairs stay side by side."""
-        assert options["remove_interleaving"], "cpu_training has no other order"
-        sin = -sin if inverse else sin
-        turned = _turn_pairs(t[..., plain:], cos, sin, cu_seqlens_q, cp_rank, cp_size)
-        return torch.cat([t[..., :plain], torch.stack(turned.chunk(2, -1), -1).flatten(-2)], -1)
-
-    module.fused_mla_rope_inplace = module.fused_mla_rope_out_of_place = for_shared_heads
     module.fused_apply_mla_rope_for_q, module.fused_apply_mla_rope_for_kv = for_queries, for_keys
 
 
 @patches("megatron.core.models.common.embeddings.yarn_rotary_pos_embedding")
-@patches("megatron.core.transformer.experimental_attention_variant.deepseek_v4_hybrid_attention")
-def _devices_are_the_cpu(module):
+def _yarn_on_the_cpu(module):
     module.torch = types.SimpleNamespace(**vars(torch) | {"device": lambda *_: torch.device("cpu")})

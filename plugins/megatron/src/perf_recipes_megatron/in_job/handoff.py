@@ -10,7 +10,6 @@ import dataclasses
 import enum
 import functools
 import importlib.metadata
-import itertools
 import re
 import warnings
 from typing import Any
@@ -145,8 +144,6 @@ def _container(settings: Settings, environment: dict[str, str]) -> Any:
         env_vars=dict(environment),
         **sections,
     )
-    if split := settings.get("pattern_split"):
-        _mark_pattern(config.model, split["chunks"], split["layout"])
     config.train.train_iters = settings["train"]["train_iters"]
     # Slurm signals every process of a job, and a data loader that dies takes its rank with it.
     config.train.exit_signal_handler_for_dataloader = config.train.exit_signal_handler
@@ -155,8 +152,6 @@ def _container(settings: Settings, environment: dict[str, str]) -> Any:
     if is_packed and uses_nccl_ep and "max_seq_length_per_sample" in _field_names(config.model):
         # That dispatcher sizes its buffers by this, and refuses a pack without it.
         config.model.max_seq_length_per_sample = settings["model"]["seq_length"]
-    if provider := settings["passthrough"].pop("dataset.provider", None):
-        config.dataset = _provided_dataset(provider, settings["model"]["seq_length"])
     for key, value in settings["passthrough"].items():
         _pass_through(config, key, value, settings)
     return config
@@ -248,20 +243,6 @@ def _model(settings: Settings, derived: list[str]) -> Any:
     return _fill("model", model, fields)
 
 
-def _mark_pattern(model: Any, chunks: list[int], layout: str | None) -> None:
-    """Put the pipeline's split into a pattern that has two letters for each layer."""
-    if not (letters := getattr(model, "hybrid_layer_pattern", None)):
-        return  # This release builds the model from whole layers.
-    bounds = itertools.pairwise(itertools.accumulate(chunks, initial=0))
-    model.hybrid_layer_pattern = "|".join(letters[2 * start : 2 * stop] for start, stop in bounds)
-    model.pipeline_model_parallel_layout = layout and layout.replace("t", "tt")
-    model.num_layers_in_first_pipeline_stage = model.num_layers_in_last_pipeline_stage = None
-    if model.recompute_method == "uniform" and model.recompute_num_layers == 2:
-        model.recompute_num_layers = 1  # As in Bridge's recipes, which recompute part by part.
-    if not model.mtp_num_layers:
-        model.mtp_hybrid_override_pattern = None
-
-
 def _baseline_model(values: Settings) -> Any:
     import transformers
     from megatron.bridge import AutoBridge
@@ -326,23 +307,6 @@ def _dataset(settings: Settings, model: Settings, columns: list[str] | None) -> 
     else:
         dataset = _vision_dataset(settings, length)
     return _fill("dataset", dataset, settings)
-
-
-def _provided_dataset(provider: Any, length: int) -> Any:
-    """Build one of Bridge's own dataset providers. `_target_` names its class, as in its files."""
-    arguments = dict(provider) if isinstance(provider, dict) else {}
-    module, _, name = str(arguments.pop("_target_", "")).rpartition(".")
-    if not module.startswith("megatron.bridge."):
-        raise HandoffError("+dataset.provider needs a _target_ that is a class in megatron.bridge")
-    from megatron.bridge.training.config import DatasetProvider
-
-    kind = getattr(importlib.import_module(module), name, None)
-    if not (isinstance(kind, type) and issubclass(kind, DatasetProvider)):
-        raise HandoffError(f"+dataset.provider: {module} has no dataset provider {name}")
-    try:
-        return kind(seq_length=length, **arguments)
-    except (TypeError, ValueError) as error:
-        raise HandoffError(f"+dataset.provider: {error}") from error
 
 
 def _vision_dataset(settings: Settings, length: int) -> Any:
@@ -466,7 +430,7 @@ def _set(target: Any, key: str, value: Any, known: set[str]) -> None:
         if value not in type(current).__members__:
             raise HandoffError(f"{key} must be one of {', '.join(type(current).__members__)}")
         value = type(current)[value]
-    elif isinstance(value, str) and name.endswith("dtype"):
+    elif isinstance(value, str) and name.endswith("dtype") and name != "moe_router_dtype":
         dtype = getattr(torch, value.removeprefix("torch."), None)
         value = dtype if isinstance(dtype, torch.dtype) else value
     setattr(target, name, tuple(value) if isinstance(current, tuple) and value else value)

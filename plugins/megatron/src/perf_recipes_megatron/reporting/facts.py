@@ -111,6 +111,4 @@ def _reference_facts(report: Report) -> dict[str, str]:
     else:
         estimate = "the calibrated estimate" if calibrated else "the planner's estimate"
         facts["Reference"] = f"{estimate}, not a measurement: this config has no published result"
-    if calibrated or not reference.published:
-        facts["Caveat"] = report.config.cluster.hardware.caveat
-    return {label: text for label, text in facts.items() if text}
+    return facts

@@ -170,5 +170,3 @@ def _print_table(trials: list[_PreparedTrial]) -> None:
     ]
     headers = ("trial", "layout", "recompute", "estimated tokens/s/GPU")
     output.print_table(headers, rows, numbers="...#")
-    if caveat := trials[0].full_config.cluster.hardware.caveat:
-        output.show(caveat)

@@ -28,7 +28,7 @@ def built_settings(config: ConfigContainer) -> dict[str, Any]:
     rope = rope_of(text)
     stated = {**text, **rope}
     built = {**USUAL, **architecture.builds}
-    for name, usual_key in (dict.fromkeys(architecture.builds) | HF_KEYS).items():
+    for name, usual_key in HF_KEYS.items():
         key = architecture.hf_keys.get(name, usual_key)
         if key and stated.get(key) is not None:
             built[name] = stated[key]

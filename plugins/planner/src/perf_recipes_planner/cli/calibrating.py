@@ -111,10 +111,6 @@ def calibrate_command(
         output.show("Tokens/s a GPU", bold=True)
         cells = [(name, *(f"{speed:,.0f}" for speed in speeds)) for name, *speeds in rows]
         output.print_table(headers, cells, numbers=".###")
-        for caveat in filter(
-            None, dict.fromkeys(run.config.cluster.hardware.caveat for run in runs)
-        ):
-            output.show(caveat)
     output.say(f"Saved {save_to}. Give it as --calibration, or as `calibration` in a profile.")
 
 

@@ -52,8 +52,6 @@ def band(estimate: Estimate) -> str:
         f"An estimate, not a measurement: speed +/-{estimate.speed_error:.0%} (nine runs in ten), "
         f"memory +/-{estimate.memory_error:.0%}."
     )
-    if estimate.provisional:
-        text += f"\n{estimate.provisional}"
     if runs := estimate.calibrated_on:
         text += f"\nThe speed is calibrated on {output.counted(runs, 'run')} of your own."
     if outside := "; ".join(estimate.uncalibrated):

@@ -63,9 +63,6 @@ def print_comparison(
     unaccounted = dict.fromkeys(
         key for candidate in best.values() for key in candidate.estimate.unaccounted
     )
-    for candidate in best.values():
-        if candidate.estimate.provisional:
-            output.show(candidate.estimate.provisional)
     if unaccounted:
         output.show(f"Not accounted for, so they may be wrong: {', '.join(unaccounted)}.")
     for gpu, found in plans.items():

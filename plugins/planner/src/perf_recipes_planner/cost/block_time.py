@@ -190,8 +190,7 @@ class BlockTimer:
         if block.attention_width != _TUNED_HEAD_WIDTH * self._model.num_attention_heads:
             rate = rate * self._constants.attention_other_heads
         # A ring cuts a sequence into 2 x CP pieces, and works on two at a time.
-        has_ring = not block.head_exchange_width and block.gathered_width is None
-        piece = where(shard.cp > 1, reach / shard.cp, reach) if has_ring else reach
+        piece = reach if block.head_exchange_width else where(shard.cp > 1, reach / shard.cp, reach)
         return flops / rate * (1 + self._constants.attention_half_speed_tokens / piece)
 
     def _scan_seconds(self, block: Block, tokens: Value) -> Value:

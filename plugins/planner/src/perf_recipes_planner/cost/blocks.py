@@ -52,12 +52,6 @@ class Block:
     """The width of the keys and values that CP passes round its ring."""
     head_exchange_width: int = 0
     """The width that CP exchanges if it splits the heads instead (a2a)."""
-    gathered_width: float | None = None
-    """The width that every CP rank gathers for the whole sequence, if there is no ring."""
-    residual_streams: int = 1
-    """How many hidden states a layer with this block hands to the next."""
-    replays_whole_chunk: bool = False
-    """Whether full recompute replays a pipeline chunk at once, in a hybrid model."""
     scan_width: int = 0
     scan_state: int = 0
     scan_solves: bool = False

@@ -137,7 +137,7 @@ class Constants:
         return self.attention_sm100 if gpu.compute_capability < 10.3 else self.attention_sm103
 
     def host_launch_seconds(self, gpu: Gpu) -> Value:
-        return self.launch_seconds_grace if gpu.has_nvlink_host else self.launch_seconds
+        return self.launch_seconds_grace if gpu.has_multi_node_nvlink else self.launch_seconds
 
 
 @functools.cache

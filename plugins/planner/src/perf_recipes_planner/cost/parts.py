@@ -12,7 +12,6 @@ from perf_recipes_planner.cost.blocks import BF16_BYTES, Block
 from perf_recipes_planner.cost.constants import Constants
 from perf_recipes_planner.cost.shard import Shard
 from perf_recipes_planner.cost.stack import PlacedBlock, Stack
-from perf_recipes_preflight import is_built_as_hybrid
 
 
 class Load(NamedTuple):
@@ -80,15 +79,11 @@ class PartCosts:
         self._model, self._stack = config.model, stack
         self._timer = BlockTimer(config, stack, constants)
         self._sizer = BlockSizer(config, stack, constants)
-        self._replays_whole_chunk = is_built_as_hybrid(config) and any(
-            block.replays_whole_chunk for block in stack.blocks.values()
-        )
 
     def parts(self, shard: Shard) -> Parts:
         model, stack = self._model, self._stack
         _, own_tokens = shard.tokens(model.seq_length, None)
-        streams = max(block.residual_streams for block in stack.blocks.values())
-        boundary_bytes = own_tokens * streams * model.hidden_size * BF16_BYTES
+        boundary_bytes = own_tokens * model.hidden_size * BF16_BYTES
         is_uniform = model.recompute_method == "uniform"
         layers_per_checkpoint = (model.recompute_num_layers or 1) if is_uniform else 1
         known_costs: dict[int, _BlockCost] = {}
@@ -107,8 +102,6 @@ class PartCosts:
             plain = _total(cost.plain for cost in costs)
             plain_layers.append(plain)
             layer_input = Load(activation_bytes=boundary_bytes / layers_per_checkpoint)
-            if self._replays_whole_chunk:  # One micro-batch then has all its activations again.
-                layer_input = layer_input._replace(loss_bytes=plain.activation_bytes)
             recomputed_layers.append(_total([layer_input, *(cost.recomputed for cost in costs)]))
             # Backward holds gradients as large as the activations, and remakes those dropped.
             gradient_bytes = sum(cost.whole_bytes for cost in costs)

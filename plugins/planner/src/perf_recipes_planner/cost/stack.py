@@ -151,9 +151,4 @@ def _prediction_layer(model: Model) -> tuple[str, ...]:
         kinds = tuple(kind for layer in model.layers_of(pattern) for kind in layer)
     else:
         kinds = model.layers[-1]
-    if model.positions_per_layer == 2 and "delta_net" in kinds:
-        kinds = ("attention", kinds[-1])
-    stated = {name: kind.in_prediction_layers for name, kind in model.kind_records.items()}
-    kept = [name for name in kinds if stated.get(name) is not False]
-    added = [name for name, is_there in stated.items() if is_there and name in model.kinds]
-    return (*kept, *(name for name in added if name not in kept))
+    return ("attention", kinds[-1]) if model.positions_per_layer == 2 else kinds

@@ -107,17 +107,9 @@ def _holds(condition: Condition, config: ConfigContainer) -> bool:
     return all(_has_value(config, key, wanted) for key, wanted in condition.items())
 
 
-def _value_of(config: ConfigContainer, key: str) -> Any:
-    if key.startswith("+"):
-        return config.passthrough.get(key.removeprefix("+"))
-    if key.startswith("env_vars."):
-        return config.env_vars.get(key.removeprefix("env_vars."))
-    return attrgetter(key)(config)
-
-
 def _has_value(config: ConfigContainer, key: str, wanted: tuple[Any, ...] | None) -> bool:
     is_passthrough = key.startswith("+")
-    value = _value_of(config, key)
+    value = config.passthrough.get(key[1:]) if is_passthrough else attrgetter(key)(config)
     if wanted is not None:
         items = value if isinstance(value, list) else [value]
         return any(item in wanted for item in items)
@@ -136,7 +128,6 @@ _PASSED_ONLY_TO_0_8 = (
     "model.cuda_graph_pair_hybrid_layers", "model.gdn_kernel_backend", "model.mamba_kernel_backend",
     "model.gtp_remat_opt_in_modules", "model.moe_combine_bwd_dtype", "model.moe_dispatch_fwd_dtype",
     "model.moe_megakernel_backend_config", "model.moe_router_aux_loss_fusion",
-    "dataset.prefetch_factor",
 )  # fmt: skip
 NEWEST = Release(
     name="0.8", bridge_versions=("0.8.0",), core="0.21.0", image="26.12", image_is_inferred=True
@@ -175,16 +166,6 @@ _BRIDGE_0_6 = Release(
             what="fused RoPE in a vision model",
             when={"model.apply_rope_fusion": None, "model.vision_num_layers": None},
             instead={"model.apply_rope_fusion": False},
-        ),
-        Gap(
-            what="the op fuser for gated experts without their CuTe kernel",
-            when={
-                "model.use_transformer_engine_op_fuser": None,
-                "model.num_moe_experts": None,
-                "model.hybrid_layer_pattern": (None,),
-                "env_vars.NVTE_CUTEDSL_FUSED_GROUPED_MLP": (None, 0),
-            },
-            instead={"env_vars.NVTE_CUTEDSL_FUSED_GROUPED_MLP": 1},
         ),
         Gap(what="FSDP version 2", when={"+ddp.megatron_fsdp_version": (2,)}, instead={}),
         Gap(
@@ -270,7 +251,7 @@ def release_of(config: ConfigContainer) -> Release:
 
 
 def is_built_as_hybrid(config: ConfigContainer) -> bool:
-    """Return whether the config's release builds the model from a pattern of layer types."""
+    """Whether the config's release builds the model from a pattern of layer types."""
     model = config.model
     return model.hybrid_layer_pattern is not None or (
         model.is_hybrid and release_of(config).counts_two_positions

@@ -57,7 +57,6 @@ SWITCHES = [
         right_with=all_but("packs"),
         harms=(_NO_BOUNDARIES,),
         evidence=TRAINED,
-        does="Replays attention as a CUDA graph, which saves the host its kernel launches.",
     ),
     Switch(
         name="CUDA graphs of attention with YaRN or multimodal RoPE",
@@ -71,23 +70,11 @@ SWITCHES = [
             Harm(("data", "weights"), "once it is captured, attention runs without positions"),
         ),
         evidence="core/transformer/cuda_graphs.py: get_rotary_pos_emb",
-        does="Replays attention as a CUDA graph, which here runs without its positions.",
     ),
     _graphs_of_modules(
-        "Mamba",
-        "mamba",
-        right_with=all_but("packs"),
-        harms=(_NO_BOUNDARIES,),
-        evidence=TRAINED,
-        does="Replays the Mamba mixers as CUDA graphs, which saves the host their kernel launches.",
+        "Mamba", "mamba", right_with=all_but("packs"), harms=(_NO_BOUNDARIES,), evidence=TRAINED
     ),
-    _graphs_of_modules(
-        "the MLP",
-        "mlp",
-        right_with=EVERY_TRAIT,
-        evidence=TRAINED,
-        does="Replays the dense MLPs as CUDA graphs, which saves the host their kernel launches.",
-    ),
+    _graphs_of_modules("the MLP", "mlp", right_with=EVERY_TRAIT, evidence=TRAINED),
     _graphs_of_modules(
         "the router",
         "moe_router",
@@ -95,7 +82,6 @@ SWITCHES = [
         right_with=EVERY_TRAIT,
         harms=(_NO_PADDING_MASK,),
         evidence=TRAINED,
-        does="Replays the router as a CUDA graph, which saves the host its many small launches.",
     ),
     # This graph needs fixed shapes, which take a capacity that drops tokens, or the megakernel.
     _graphs_of_modules(
@@ -104,7 +90,6 @@ SWITCHES = [
         right_with=all_but("packs", "adapters", "weights"),
         harms=(_NO_PADDING_MASK,),
         evidence="core/transformer/cuda_graphs.py: moe_megakernel_backend",
-        does="Replays whole expert layers as CUDA graphs, which needs fixed shapes.",
     ),
     Switch(
         name="CUDA graphs of whole layers",
@@ -113,7 +98,6 @@ SWITCHES = [
         right_with=all_but("packs", "images", "adapters"),
         harms=(_NO_BOUNDARIES,),
         evidence="core/transformer/cuda_graphs.py: _layer_is_graphable",
-        does="Replays each layer as one CUDA graph, which saves the host its kernel launches.",
     ),
     Switch(
         name="the engine's own CUDA graphs",
@@ -121,7 +105,6 @@ SWITCHES = [
         off=lambda cfg: NO_GRAPHS,
         right_with=all_but("packs", "images", "adapters"),
         evidence="core/transformer/cuda_graphs.py: CudaGraphManager",
-        does="Replays parts of each layer as CUDA graphs that Megatron Core captures.",
     ),
     Switch(
         name="the whole-step CUDA graph",
@@ -129,7 +112,6 @@ SWITCHES = [
         off=lambda cfg: NO_GRAPHS,
         right_with=all_but("packs", "images", "adapters"),
         evidence="core/full_cuda_graph.py: StaticBufferLoader",
-        does="Replays all forward and backward passes of a step as one CUDA graph.",
     ),
     Switch.of_settings(
         "CUDA graphs of the vision tower",
@@ -142,33 +124,24 @@ SWITCHES = [
         right_with=(),
         harms=(Harm(("images",), "an image with more patches than the graph holds ends the run"),),
         evidence="core/transformer/cuda_graphs.py: max_vision_cuda_graph_seq_length",
-        does="Replays the vision tower's layers as CUDA graphs, padded to a fixed number of "
-        "patches.",
     ),
     Switch.of_settings(
         "the optimizer's CUDA graph",
         {"+optimizer.optimizer_cuda_graph": None},
         right_with=(),
         evidence="core/optimizer/optimizer_cuda_graph.py: OptimizerCudaGraphWrapper",
-        does="Replays the optimizer's step as a CUDA graph.",
     ),
     Switch.of_settings(
         "graphs of pairs of layers",
         {"+model.cuda_graph_pair_hybrid_layers": None},
         right_with=all_but("packs", "images", "adapters"),
         evidence=TRAINED,
-        does="Captures a mixer and the router after it in one graph.",
     ),
     Switch.of_settings(
         "an earlier capture of graphs",
         {"+model.cuda_graph_warmup_steps": None},
         right_with=EVERY_TRAIT,
         evidence=TRAINED,
-        does="Sets how many steps run before the graphs are captured.",
     ),
-    always_right(
-        "Transformer Engine's random streams",
-        "rng.te_rng_tracker",
-        does="Draws random numbers from generators that a CUDA graph can capture.",
-    ),
+    always_right("Transformer Engine's random streams", "rng.te_rng_tracker"),
 ]

@@ -27,7 +27,6 @@ from perf_recipes_megatron.translate.importing.model_card import Values, count_a
 from perf_recipes_megatron.translate.importing.models import model_for
 from perf_recipes_megatron.translate.importing.remarks import remarks_on_speed
 from perf_recipes_megatron.translate.importing.run import Run, differs
-from perf_recipes_megatron.translate.names import name_of
 from perf_recipes_preflight import KEYS
 
 _REQUIRED_OF_MODEL = ("num_layers", "hidden_size", "num_attention_heads", "seq_length")
@@ -160,7 +159,7 @@ def _draft_model(run: Run, values: Values) -> Model:
     for kind in known_kinds().values():
         own_fields = set(kind.field_names) - fields
         given = own_fields & values.keys()
-        if any(_is_unusual(run, f"model.{name}", values[name]) for name in given):
+        if any(differs(values[name], run.defaults.get(f"model.{name}")) for name in given):
             fields |= own_fields
         else:
             for name in given:
@@ -170,10 +169,6 @@ def _draft_model(run: Run, values: Values) -> Model:
             with contextlib.suppress(RecipeError):  # `_set_fields` names it.
                 setattr(draft, name, value)
     return draft
-
-
-def _is_unusual(run: Run, key: str, value: Any) -> bool:
-    return differs(value, run.defaults.get(key)) and value not in name_of(key).usual_values
 
 
 def _assumed_vocabulary(run: Run) -> int | None:

@@ -44,8 +44,6 @@ def model_for(kinds: frozenset[str], values: Values, vocab_size: int) -> Model:
     for architecture in _tuned_architectures_first():
         if not kinds <= set(architecture.kinds):
             continue
-        if any(values.get(name) != value for name, value in architecture.recognised_by.items()):
-            continue
         if vision and not _is_tower_of(architecture, vision):
             continue
         with contextlib.suppress(RecipeError):  # Its family refuses these values.
@@ -70,11 +68,7 @@ def _tuned_architectures_first() -> list[Architecture]:
     def is_only_vouched_for(architecture: Architecture) -> bool:
         return plugins.owner_of(Architecture, architecture.name) not in families
 
-    # One that says how to recognise it has the better claim to the runs that it recognises.
-    return sorted(
-        registry.architectures.values(),
-        key=lambda each: (not each.recognised_by, is_only_vouched_for(each)),
-    )
+    return sorted(registry.architectures.values(), key=is_only_vouched_for)
 
 
 def _is_tower_of(architecture: Architecture, vision: object) -> bool:

@@ -1,1 +1,0 @@
-"""DeepSeek V4: its architecture, and what its recipes share."""

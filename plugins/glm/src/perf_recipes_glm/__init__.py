@@ -1,1 +1,0 @@
-"""Tuned recipes for GLM."""

@@ -1,1 +1,0 @@
-"""Recipes for GB200."""
