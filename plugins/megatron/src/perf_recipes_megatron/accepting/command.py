@@ -30,7 +30,7 @@ from perf_recipes_megatron.accepting.queueing import Queue, submit, was_started
 from perf_recipes_megatron.accepting.updating import Item
 from perf_recipes_megatron.launching.installed import Launchers
 from perf_recipes_megatron.launching.job import RECORD_FILE
-from perf_recipes_megatron.launching.options import JOB, site_options
+from perf_recipes_megatron.launching.options import out_option, site_options
 from perf_recipes_megatron.launching.site import Site
 from perf_recipes_megatron.short_jobs import without_interruption
 from perf_recipes_megatron.sweep.folder import is_sweep
@@ -103,14 +103,7 @@ def make_accept_command(launchers: Launchers) -> click.Command:
 
     @command("accept")
     @_selection_options
-    @option(
-        "--out",
-        group=JOB,
-        required=True,
-        type=click.Path(path_type=Path),
-        metavar="DIR",
-        help="Write the suite's jobs into this folder, or go on with the suite that is in it.",
-    )
+    @out_option("Write the suite's jobs into this folder, or go on with the suite that is in it.")
     # A suite's jobs save nothing, and always do without the tokenizer.
     @site_options(launchers, hide=["resubmit"])
     @calibration_option

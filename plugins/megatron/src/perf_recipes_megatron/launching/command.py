@@ -1,6 +1,5 @@
 """`perf-recipes launch`."""
 
-from pathlib import Path
 from typing import Any
 
 import attrs
@@ -18,7 +17,7 @@ from perf_recipes_cli import (
     say_changes,
 )
 from perf_recipes_megatron.launching.installed import Launchers
-from perf_recipes_megatron.launching.options import JOB, site_options
+from perf_recipes_megatron.launching.options import JOB, out_option, site_options
 from perf_recipes_megatron.launching.submitting import submit_job
 from perf_recipes_megatron.launching.tracing import TRACE_TOOLS
 from perf_recipes_megatron.launching.writing import JobRequest
@@ -29,14 +28,7 @@ def make_launch_command(launchers: Launchers) -> click.Command:
 
     @command("launch")
     @config_arguments()
-    @option(
-        "--out",
-        group=JOB,
-        required=True,
-        type=click.Path(path_type=Path),
-        metavar="DIR",
-        help="Write the job into this folder.",
-    )
+    @out_option("Write the job into this folder.")
     @option(
         "--rehearse", group=JOB, is_flag=True, help="Shrink the job to a short trial on one GPU."
     )

@@ -93,6 +93,12 @@ _SHARED_KEYS = {
 }
 
 
+def out_option(help_text: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Return the `--out DIR` option. The command receives the Path as `out`."""
+    folder = click.Path(path_type=Path)
+    return option("--out", group=JOB, required=True, type=folder, metavar="DIR", help=help_text)
+
+
 def site_options(launchers: Launchers, *, hide: Collection[str] = ()) -> Decorator:
     """Give a command an option for each key of a profile. `--help` omits the keys in `hide`.
 

@@ -20,7 +20,7 @@ from perf_recipes_megatron.launching.folder import require_room, write_folder
 from perf_recipes_megatron.launching.installed import Launchers
 from perf_recipes_megatron.launching.job import FULL_CONFIG_FILE, RECORD_FILE, Job
 from perf_recipes_megatron.launching.notices import notices
-from perf_recipes_megatron.launching.options import JOB, site_options
+from perf_recipes_megatron.launching.options import JOB, out_option, site_options
 from perf_recipes_megatron.launching.preparing import use_mock_tokenizer
 from perf_recipes_megatron.launching.rows import with_rows_checked
 from perf_recipes_megatron.launching.site import Site
@@ -44,14 +44,7 @@ def make_sweep_command(launchers: Launchers) -> click.Command:
 
     @command("sweep")
     @config_arguments()
-    @option(
-        "--out",
-        group=JOB,
-        required=True,
-        type=click.Path(path_type=Path),
-        metavar="DIR",
-        help="Write a job folder for each layout into this folder.",
-    )
+    @out_option("Write a job folder for each layout into this folder.")
     @option(
         "--top",
         group=JOB,
