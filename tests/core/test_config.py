@@ -38,7 +38,7 @@ def test_a_key_in_the_wrong_section_names_the_right_one():
         ("model.recompute_granularity", "some", "full or selective, or null"),
         ("model.recompute_modules", ["attention"], "a list of core_attn"),
         ("model.recompute_modules", "moe", "a list of"),
-        ("cluster.gpu", "v100", "h100, h200, b200"),
+        ("cluster.gpu", "v100", "h100, h200, gh200"),
         ("mixed_precision", "fp6", "bf16, fp16, fp8cs, fp8ds, fp8sc, fp8mx or nvfp4"),
         ("model.hybrid_layer_pattern", "MXE", "a pattern has only M"),
         ("train", 3, "a Train"),

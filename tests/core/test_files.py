@@ -179,3 +179,11 @@ def test_a_config_that_would_not_open_again_is_not_saved(tmp_path):
     config.model.cuda_graph_modules.append("everything")
     with pytest.raises(RecipeError, match="cuda_graph_modules"):
         save(config, tmp_path / "job.yaml")
+
+
+def test_a_config_with_too_many_values_to_open_is_not_saved(tmp_path):
+    config = registry.get("llama3_8b_pretrain_8gpu_h100_bf16")
+    config.dataset.data_path = ["a"] * 50_000
+    with pytest.raises(RecipeError, match="would not open again: more than 50,000 values"):
+        save(config, tmp_path / "job.yaml")
+    assert not (tmp_path / "job.yaml").exists()

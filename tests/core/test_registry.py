@@ -56,7 +56,7 @@ def test_find_applies_every_filter():
         ("qwen3_30b_pretrain_16gpu_h100_bf16", "did you mean qwen3_30b_a3b"),
         ("qwen3_30b_a3b_sft_16gpu_h100_bf16", "no task 'sft'; it has pretrain"),
         ("qwen3_30b_a3b_pretrain_24gpu_h100_bf16", "no GPU count 24; it has 8, 16, 32 or 64"),
-        ("qwen3_30b_a3b_pretrain_16gpu_b300_bf16", "no GPU 'b300'; it has h100"),
+        ("qwen3_30b_a3b_pretrain_16gpu_b300_bf16", "no GPU 'b300'; it has gb200 or h100"),
         ("qwen3_30b_a3b_pretrain_16gpu_h100_nvfp4", "no precision 'nvfp4'; it has bf16, fp8cs or fp8ds"),
         (f"{QWEN_30B}_fast", "no variant 'fast'"),
         ("llama3_70b_peft_8gpu_h100_nvfp4", "no precision 'nvfp4'"),

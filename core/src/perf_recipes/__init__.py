@@ -11,7 +11,7 @@ from perf_recipes.config.precision import MixedPrecision, Precision, known_preci
 from perf_recipes.config.repeats import expand_repeats
 from perf_recipes.config.spellings import OWNERS
 from perf_recipes.config.training import Lora
-from perf_recipes.config.values import MAX_COUNT, Count, Natural, convert
+from perf_recipes.config.values import MAX_COUNT, Count, Natural, Range, convert
 from perf_recipes.errors import PluginError, PluginWarning, RecipeError, blaming, nearest, one_of
 from perf_recipes.files import (
     MAX_FILE_BYTES,
@@ -54,6 +54,7 @@ __all__ = [
     "Plugins",
     "Precision",
     "Published",
+    "Range",
     "Recipe",
     "RecipeError",
     "RecipeName",

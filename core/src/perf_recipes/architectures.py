@@ -1,7 +1,7 @@
 """Hugging Face architectures that a plugin vouches for, having tested them against the engine."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
 
 from perf_recipes import hookspecs
 from perf_recipes.plugins import Plugin, Plugins
@@ -51,6 +51,21 @@ class Architecture(NamedTuple):
     `experts` stands for the MLP's targets in a model that has experts."""
     implies: Mapping[str, Any] = {}
     """Model fields that its config.json does not state, such as `qk_layernorm`."""
+    split_by: Literal["layout", "pattern", "both"] = "layout"
+    """Where the engine builds a layer as two positions of a pattern: whether it takes the
+    pipeline's split from the layout string, from marks in that pattern, or from both."""
+    recognised_by: Mapping[str, Any] = {}
+    """Engine settings that a run must have for `import` to take it for this architecture. They
+    tell it from others that have the same kinds of layer."""
+    suggested_by: Mapping[str, Any] = {}
+    """Engine settings with which `import` prefers it to a twin, and that a run need not have."""
+    has_own_layers: bool = False
+    """Whether Bridge builds it with code of its own, which Megatron-LM's flags cannot describe."""
+    settings_from_hf: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
+    """Given the language model's Hugging Face values, returns the engine settings that Bridge
+    works out from them, where `hf_keys` and `ropes` cannot say it."""
+    hf_from_settings: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
+    """The reverse, for `import`: given a run's engine settings, returns those values."""
 
 
 def known_architectures(plugins: Plugins) -> dict[str, Architecture]:

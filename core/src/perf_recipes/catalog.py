@@ -84,6 +84,11 @@ class Registry:
     def from_hf(self, hf_config: Mapping[str, Any]) -> ConfigContainer:
         """Return a config for the values of a `config.json`, if a plugin knows its architecture."""
         hook = hookspecs.perf_recipes_model_from_hf
+        if not hf_config.get("architectures"):
+            model_type = hf_config.get("model_type")
+            names = [a.name for a in self.architectures.values() if a.model_type == model_type]
+            if len(names) == 1:
+                hf_config = {**hf_config, "architectures": names}
         with using(self.plugins):
             for plugin, config in self.plugins.call(hook, may_refuse=True, hf_config={**hf_config}):
                 if isinstance(config, ConfigContainer):
@@ -94,11 +99,27 @@ class Registry:
                 config = tuning.benchmark(Model.from_hf(hf_config), 8, "h100", "bf16")
                 config.train.global_batch_size = 64
                 return config
-        asked = sorted(plugin.name for plugin, _ in self.plugins.implementations(hook))
-        raise RecipeError(
-            f"no installed family knows the architecture {hf_config.get('architectures')} "
-            f"(model_type {hf_config.get('model_type')!r}); asked {', '.join(asked) or 'none'}"
-        )
+        raise RecipeError(self._why_unknown(hf_config))
+
+    def _why_unknown(self, hf_config: Mapping[str, Any]) -> str:
+        names, model_type = hf_config.get("architectures"), hf_config.get("model_type")
+        refusal = f"no installed family knows the architecture {names} (model_type {model_type!r})."
+        if not (names or model_type):
+            return 'this config has neither "architectures" nor "model_type".'
+        if not names:
+            refusal = (
+                "this config names no architecture, and no installed family can tell it from the "
+                f"model_type {model_type!r}."
+            )
+        for known in self.architectures.values():
+            if names == [known.name] or (not names and model_type == known.model_type):
+                return (
+                    f"{refusal}\n  fix: if it is that model, give its config.json both "
+                    f'"architectures": ["{known.name}"] and "model_type": "{known.model_type}"'
+                )
+        hook = hookspecs.perf_recipes_explain_unknown_model
+        answers = self.plugins.call(hook, hf_config={**hf_config})
+        return " ".join([refusal, *(str(answer) for _, answer in answers)])
 
     def _load(self, name: str | None = None) -> dict[str, list[tuple[Plugin, Recipe]]]:
         """Load all recipes, or at least those of this name. Returns who claims each name."""

@@ -25,6 +25,10 @@ def dumps(config: ConfigContainer, *, as_json: bool = False) -> str:
     for key, value in config.settings().items():
         if not formats.is_unicode({key: value}):
             raise RecipeError(f"{key} holds a byte that is not UTF-8, and cannot be saved")
+    try:
+        formats.count_values(data)
+    except RecipeError as error:
+        raise RecipeError(f"this config would not open again: {error}") from None
     return formats.to_json(data) if as_json else formats.to_yaml(data)
 
 

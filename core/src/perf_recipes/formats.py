@@ -32,7 +32,7 @@ def parse_json(content: bytes) -> Any:
         raise
     except ValueError as error:
         raise InvalidValueError(f"not valid JSON: {error}") from None
-    _limit(data)
+    count_values(data)
     return data
 
 
@@ -52,7 +52,7 @@ def parse_yaml(content: bytes) -> Any:
     if len(documents) > 1:
         raise InvalidValueError(f"it holds {len(documents)} YAML documents, not one")
     data = documents[0] if documents else None
-    _limit(data)
+    count_values(data)
     return data
 
 
@@ -101,7 +101,7 @@ class _YamlBuilder:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise InvalidValueError(f"{line}: *{event.anchor} names no anchor; quote it")
-            self._count(_limit(self._anchors[event.anchor]))
+            self._count(count_values(self._anchors[event.anchor]))
             return self._anchors[event.anchor]
         if event.tag not in (None, "tag:yaml.org,2002:str", "tag:yaml.org,2002:set"):
             raise InvalidValueError(f"{line}: the tag {event.tag} is refused")
@@ -148,7 +148,7 @@ def _without_duplicates(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _limit(data: Any) -> int:
+def count_values(data: Any) -> int:
     """Return how many values `data` holds. Refuses too many, and too deep a nesting."""
     level, total = [data], 1
     for _ in range(MAX_DEPTH + 1):

@@ -46,6 +46,11 @@ def perf_recipes_model_from_hf(hf_config: dict[str, Any]) -> ConfigContainer | N
 
 
 @hookspec
+def perf_recipes_explain_unknown_model(hf_config: dict[str, Any]) -> str | None:
+    """Return what a user can do about a model. Fires when no plugin knows its `config.json`."""
+
+
+@hookspec
 def perf_recipes_layer_kinds() -> Iterable[LayerKind] | None:
     """Return your kinds of layer. Fires when a model is first made."""
 
@@ -62,7 +67,10 @@ def perf_recipes_precisions() -> Iterable[Precision] | None:
 
 @hookspec
 def perf_recipes_expected_throughput(config: ConfigContainer) -> float | None:
-    """Return estimated tokens per second per GPU. Fires when a report has no published result."""
+    """Return estimated tokens per second per GPU.
+
+    Fires in `show`, and when a report has no published result.
+    """
 
 
 @hookspec

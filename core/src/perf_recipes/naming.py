@@ -23,6 +23,12 @@ class RecipeName(NamedTuple):
     precision: str
     variant: str
 
+    @property
+    def is_dev_or_proxy(self) -> bool:
+        """Whether it is a developer's variant or a shrunken model, which `list` hides."""
+        variant = self.variant.split("_")
+        return "dev" in variant or "proxy" in (*variant, *self.model.split("_"))
+
     @classmethod
     def parse(cls, name: str) -> "RecipeName | None":
         """Return the parts of a name without "_config", or None if it has another form."""
@@ -59,7 +65,8 @@ def explain_unknown(name: str, known: dict[str, RecipeName], families: Collectio
         return f"a name has the form {FORM}. Did you mean {one_of(sorted(similar))}?"
     if wanted is None or wanted.model not in models:
         model = wanted.model if wanted else name
-        closest = nearest(model, models, cutoff=0.6)
+        longer = [other for other in models if other.startswith(f"{model}_")]
+        closest = one_of(longer) if longer else nearest(model, models, cutoff=0.6)
         return (
             f"unknown model {model!r}"
             + (f" (did you mean {closest}?)" if closest else "")

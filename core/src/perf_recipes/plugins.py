@@ -6,7 +6,7 @@ import sys
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from types import ModuleType
 from typing import Any, TypeVar
@@ -126,12 +126,14 @@ class Plugins:
         built_in: Iterable[Any] = (),
         *,
         claim: Callable[[Plugin, str], int] = lambda plugin, name: 0,
+        replaceable: Container[str] = (),
     ) -> dict[str, _Record]:
         """Return the records that a hook gives, by name. The hook is called only once.
 
-        A plugin cannot replace a built-in record. Of two plugins that give one name, the one with
-        the higher `claim` keeps it, and a tie is an error for `require_one_owner`. An exception in
-        a function that is a field of a plugin's record becomes a PluginError.
+        A plugin cannot replace a built-in record, unless its name is in `replaceable`. Of two
+        plugins that give one name, the one with the higher `claim` keeps it, and a tie is an error
+        for `require_one_owner`. An exception in a function that is a field of a plugin's record
+        becomes a PluginError.
         """
         found: dict[str, _Record] | None = self.cache.get(kind)
         if found is not None:
@@ -142,7 +144,7 @@ class Plugins:
                 return self._being_gathered[kind]
             found = self._being_gathered[kind] = {record.name: record for record in built_in}
             try:
-                self._gather(spec, kind, found, claim)
+                self._gather(spec, kind, found, claim, replaceable)
             finally:
                 del self._being_gathered[kind]
             self.cache[kind] = found
@@ -162,7 +164,12 @@ class Plugins:
         return any(other is plugin for other, _ in self.implementations(spec))
 
     def _gather(
-        self, spec: Spec, kind: type, found: dict[str, Any], claim: Callable[[Plugin, str], int]
+        self,
+        spec: Spec,
+        kind: type,
+        found: dict[str, Any],
+        claim: Callable[[Plugin, str], int],
+        replaceable: Container[str],
     ) -> None:
         given = dict(found)
         for plugin, record in self.collect(spec):
@@ -173,8 +180,12 @@ class Plugins:
                 plugin.report(f"{spec.__name__} gave a wrong {kind.__name__}: {fault}")
                 continue
             name = record.name  # type: ignore[attr-defined]
-            if name in given and (
-                given[name] == record or not self._takes_over(kind, name, plugin, claim)
+            owner = self.owner_of(kind, name)
+            gives_way = name in replaceable and owner is not None and owner.is_built_in
+            if (
+                name in given
+                and not gives_way
+                and (given[name] == record or not self._takes_over(kind, name, plugin, claim))
             ):
                 continue
             given[name], self._owners[kind, name] = record, plugin

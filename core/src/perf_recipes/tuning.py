@@ -203,6 +203,12 @@ def use_fused_expert_mlp(cfg: ConfigContainer) -> None:
     cfg.env_vars["NVTE_CUTEDSL_FUSED_GROUPED_MLP"] = 1
 
 
+def fuse_shared_expert(cfg: ConfigContainer) -> None:
+    """Run the shared expert through the routed experts' fused kernel, as a group of one."""
+    cfg.passthrough["model.use_grouped_gemm_for_shared_expert"] = True
+    cfg.passthrough["model.moe_shared_expert_glu_interleave_size"] = 32
+
+
 def graph_modules(cfg: ConfigContainer, *modules: GraphModule) -> None:
     """Replay parts of each layer as CUDA graphs, with the RNG tracker that a graph can capture."""
     cfg.model.cuda_graph_impl = "transformer_engine"
@@ -215,9 +221,14 @@ def graph_whole_iteration(cfg: ConfigContainer) -> None:
     cfg.model.cuda_graph_impl = "full_iteration"
     cfg.model.cuda_graph_modules = []
     cfg.rng.te_rng_tracker = True
-    cfg.env_vars.update(
-        PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True,graph_capture_record_stream_reuse:True",
-        TORCH_NCCL_AVOID_RECORD_STREAMS=0,
+    reuse_memory_in_graphs(cfg)
+    cfg.env_vars["TORCH_NCCL_AVOID_RECORD_STREAMS"] = 0
+
+
+def reuse_memory_in_graphs(cfg: ConfigContainer) -> None:
+    """Let the allocator reuse a freed block while a CUDA graph is still being captured."""
+    cfg.env_vars["PYTORCH_CUDA_ALLOC_CONF"] = (
+        "expandable_segments:True,graph_capture_record_stream_reuse:True"
     )
 
 

@@ -262,6 +262,15 @@ class Model(Vision, DeltaNet, Mamba, Experts, Mlp, Attention, ExtensibleSection)
         return len(self.vision_value("deepstack_visual_indexes", list[int]()))
 
     @property
+    def vision_pooled_tokens(self) -> int:
+        """The tokens that an image becomes, if the tower takes one size and pools it; or else 0.
+
+        The engine runs Transformers' own module for such a tower, whole on each TP rank.
+        """
+        tokens = self.hf_config.get("mm_tokens_per_image")
+        return tokens if isinstance(tokens, int) else 0
+
+    @property
     def has_experts(self) -> bool:
         return bool(self.num_moe_experts) and "E" in (self.hybrid_layer_pattern or "E")
 

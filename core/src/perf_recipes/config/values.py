@@ -16,6 +16,8 @@ _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: 
 
 
 class Range:
+    """The limits of a number in an annotation, as in `Annotated[float, Range(0, 1)]`."""
+
     def __init__(self, low: float, high: float) -> None:
         self.low, self.high = low, high
 

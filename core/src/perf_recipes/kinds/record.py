@@ -36,10 +36,19 @@ class LayerKind(NamedTuple):
     """The nested config that it reads, such as `vision_config`. None: the language model's."""
     precedes_layers: Callable[[Any], bool] | None = None
     """For a tower, in place of `places`: returns whether a model has it before its layers."""
+    in_prediction_layers: bool | None = None
+    """Whether a multi-token prediction layer has it. None: if the model's last layer does."""
+    needs_previous_layer: Callable[[Any], Sequence[object]] | None = None
+    """Given a model, returns whether each layer must share a pipeline chunk with the one before."""
 
     @property
     def _answer_types(self) -> Mapping[str, type]:
-        return {"describe": str, "read_hf": Mapping, "write_hf": Mapping}
+        return {
+            "describe": str,
+            "read_hf": Mapping,
+            "write_hf": Mapping,
+            "needs_previous_layer": Sequence,
+        }
 
     @property
     def field_names(self) -> tuple[str, ...]:

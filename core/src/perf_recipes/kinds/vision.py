@@ -20,7 +20,8 @@ class Vision(Settings):
 
 
 def _read_hf(values: dict[str, Any]) -> dict[str, Any]:
-    values["out_hidden_size"] = "${hidden_size}"  # The tower's output is the layers' input.
+    if "image_size" not in values:  # Such a tower has a projection outside it.
+        values["out_hidden_size"] = "${hidden_size}"  # The tower's output is the layers' input.
     return {}
 
 
@@ -31,9 +32,11 @@ KIND = LayerKind(
     hf_section="vision_config",
     hf_keys={
         "depth": "vision_num_layers",
+        "num_hidden_layers": "vision_num_layers",
         "hidden_size": "vision_hidden_size",
         "intermediate_size": "vision_ffn_hidden_size",
         "num_heads": "vision_num_attention_heads",
+        "num_attention_heads": "vision_num_attention_heads",
     },
     read_hf=_read_hf,
     precedes_layers=lambda model: model.vision_num_layers is not None,

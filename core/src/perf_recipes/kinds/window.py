@@ -5,6 +5,7 @@ from typing import Any
 
 from perf_recipes.config.declaring import Settings
 from perf_recipes.config.values import Count, Natural
+from perf_recipes.errors import InvalidValueError
 from perf_recipes.kinds.record import LayerKind
 
 
@@ -36,9 +37,12 @@ def _read_hf(values: dict[str, Any]) -> dict[str, Any]:
         # What is no number is left for the field to refuse.
         fields["window_size"] = [tokens - 1 if isinstance(tokens, int) else tokens, 0]
     if layer_types := values.pop("layer_types", None):
+        if not isinstance(layer_types, list):
+            raise InvalidValueError("layer_types must be a list")
         windowed = [int(name == "sliding_attention") for name in layer_types]
-        alternates = windowed == [1, 0] * (len(windowed) // 2)
-        fields["window_attn_skip_freq"] = 2 if alternates else windowed
+        every = [*windowed, 0].index(0) + 1
+        is_even = windowed == [int((number + 1) % every > 0) for number in range(len(windowed))]
+        fields["window_attn_skip_freq"] = every if is_even else windowed
     return fields
 
 
