@@ -116,6 +116,29 @@ def random_edit(config, rng):
                 else "model.moe_layer_freq": rng.choice([1, 2, [0, 1, 1]])
             },
         ]
-    return {
+    if config.model.dsa_indexer_topk:
+        kinds += [
+            lambda: {"model.apply_rope_fusion": rng.random() < 0.5},
+            lambda: {"model.mla_down_proj_fusion": True},
+            lambda: {"model.dsa_kernel_backend": rng.choice(["none", "tilelang"])},
+            lambda: {
+                "model.recompute_granularity": "selective",
+                "model.recompute_method": None,
+                "model.recompute_num_layers": None,
+                "model.recompute_modules": rng.sample(
+                    ["mhc", "mlp", "core_attn", "mla_up_proj"], 2
+                ),
+            },
+        ]
+    if config.model.csa_compress_ratios:
+        kinds += [
+            lambda: {"model.moe_num_hash_layers": rng.choice([0, 5, 12])},
+            lambda: {"model.output_projection_groups": rng.choice([4, 7])},
+            lambda: {"model.use_fused_mhc": rng.random() < 0.7},
+        ]
+    changes = {
         key: value for kind in rng.sample(kinds, rng.randint(1, 2)) for key, value in kind().items()
     }
+    if config.model.dsa_indexer_topk:  # The engine overwrites it in silence, and `check` refuses.
+        changes.pop("model.moe_layer_freq", None)
+    return changes

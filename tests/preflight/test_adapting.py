@@ -9,12 +9,16 @@ from perf_recipes_preflight import (
     balanced_split,
     check,
     chunk_sizes,
+    for_task,
     for_training,
     layout_is_valid,
     move,
     scale,
+    settle,
 )
 from reference import (
+    CP,
+    GPT_OSS,
     LLAMA_8B,
     LLAMA_70B,
     LORA,
@@ -32,7 +36,10 @@ def test_scaling_keeps_the_samples_per_replica(name):
     config = registry.get(name)
     scaled = scale(config, 3 * config.cluster.num_gpus)
     assert Layout.of(scaled).micro_batches == Layout.of(config).micro_batches
-    assert set(config.diff(scaled)) == {"cluster.num_gpus", "train.global_batch_size"}
+    changed = {"cluster.num_gpus", "train.global_batch_size"}
+    if "validation.eval_global_batch_size" in config.passthrough:
+        changed.add("+validation.eval_global_batch_size")
+    assert set(config.diff(scaled)) == changed
     assert (new_codes(scaled, name), config) == (set(), registry.get(name))
 
 
@@ -56,10 +63,26 @@ def test_a_count_that_the_layout_cannot_use_names_the_nearest(name, count, neare
 @pytest.mark.slow
 def test_every_recipe_moves_to_every_gpu_that_has_its_precision(gpu):
     lacking = {"a": ("fp8", "nvfp4"), "h": ("fp8mx", "nvfp4")}  # Ampere and Hopper.
+    generation = gpu.removeprefix("g")[0]
+    pinned_to_a_domain_of_8 = (
+        "deepseek_v3_pretrain_256gpu_b300_fp8mx_large_scale",
+        "deepseek_v4_flash_pretrain_128gpu_b200_fp8mx",
+    )
     for name in registry.names():
-        codes = new_codes(move(registry.get(name), gpu), name)
-        lacks_precision = any(precision in name for precision in lacking.get(gpu[0], ()))
-        assert codes == ({"precision-gpu"} if lacks_precision else set()), name
+        config = registry.get(name)
+        codes, expected = new_codes(move(config, gpu), name), set()
+        if any(precision in name for precision in lacking.get(generation, ())):
+            expected.add("precision-gpu")
+        if generation == "a" and name.startswith(("deepseek_v4", "glm5")):
+            expected.add("sparse-kernel")  # Ampere has no fused kernel for their attention.
+            if "dataset.provider" in config.passthrough:
+                expected.add("compressed-packs")
+        if gpu == "gh200":  # Its NVLink joins only four GPUs.
+            if config.model.tensor_model_parallel_size > 4:
+                expected.add("tp-across-nodes")
+            if name in pinned_to_a_domain_of_8:
+                expected.add("hybridep-environment")
+        assert codes == expected, name
 
 
 def test_moving_replaces_what_the_new_gpu_cannot_use_unless_it_is_kept():
@@ -76,7 +99,10 @@ def test_moving_replaces_what_the_new_gpu_cannot_use_unless_it_is_kept():
 
 @pytest.mark.parametrize("name", registry.names())
 def test_a_real_training_run_has_no_problem_left(name):
-    assert not new_codes(for_training(registry.get(name), "/data/text"), name)
+    config = registry.get(name)
+    # Only packs let compressed attention use CP, and pretraining on real text has none.
+    left = {"compressed-with-cp"} if "dataset.provider" in config.passthrough else set()
+    assert new_codes(for_training(config, "/data/text"), name) == left
 
 
 def test_a_real_training_run_drops_what_suits_only_a_benchmark():
@@ -107,8 +133,29 @@ def test_a_balanced_split_is_valid_and_loses_no_layer(name):
     virtual = [None, 2, 3] if model.supports_virtual_stages else [None]
     for pp, vp, relief in itertools.product((2, 3, 5, 7), virtual, (0, 2)):
         split = balanced_split(model, pp, vp, relief=relief)
-        layout = own._replace(num_gpus=pp * 256, global_batch=pp * 4096, pp=pp, vp=vp, **split)
+        layout = own._replace(
+            num_gpus=pp * 256, global_batch=pp * 4096 * own.micro_batch, pp=pp, vp=vp, **split
+        )
         sizes = chunk_sizes(model, layout)
         assert layout_is_valid(model, layout)
         assert (sum(sizes), len(sizes)) == (model.num_layers, pp * (vp or 1))
-        assert max(sizes) - min(sizes[:-1] if relief else sizes) <= 1
+        # Layers that share an indexer stay together. Otherwise this allows a difference of 1.
+        assert (
+            max(sizes) - min(sizes[:-1] if relief else sizes) <= 2 * model.dsa_indexer_topk_freq - 1
+        )
+
+
+def test_a_benchmarks_own_batch_for_evaluation_grows_with_its_gpus():
+    scaled = scale(registry.get("llama2_70b_lora_4gpu_gb200_fp8ds"), 16)
+    assert scaled.passthrough["validation.eval_global_batch_size"] == 16
+    assert not [problem for problem in check(scaled) if problem.is_error]
+
+
+@pytest.mark.parametrize("before", ["p2p", "a2a"])
+@pytest.mark.parametrize(("name", "kind"), [(LLAMA_8B, "p2p"), (GPT_OSS, "a2a")])
+def test_packs_leave_all_to_all_cp_unless_the_model_needs_it(name, kind, before):
+    config = for_task(registry.get(name), "sft")
+    config.update({CP: 2, "model.cp_comm_type": before})
+    settle(config)
+    assert config.model.cp_comm_type == kind
+    assert [problem.code for problem in check(config) if problem.is_error] == []

@@ -88,7 +88,9 @@ def test_every_recipe_moves_to_bridge_0_6_with_its_layout(name):
     needs_0_8 = name.endswith(("_hsdp", "_mfsdpv2")) or (
         config.model.hybrid_layer_pattern and config.model.virtual_pipeline_model_parallel_size
     )
-    assert new_codes(moved, name) == ({"engine-lacks"} if needs_0_8 else set())
+    expected = {"engine-lacks"} if needs_0_8 else set()
+    expected |= {"compressed-engine"} if config.model.csa_compress_ratios else set()
+    assert new_codes(moved, name) == expected
 
 
 def test_check_follows_the_release(cli):

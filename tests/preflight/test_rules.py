@@ -36,11 +36,24 @@ NEXT = "qwen3_next_80b_a3b_pretrain_64gpu_b300_bf16"
 LIGHTNING = "nemotron_3_5_lightning_pretrain_16gpu_h100_bf16"
 VL = "qwen3_vl_30b_a3b_pretrain_16gpu_h100_bf16"
 FSDP = "llama31_405b_pretrain_128gpu_b300_bf16"
+LONG_V4 = "deepseek_v4_pro_pretrain_256gpu_gb300_fp8mx"
+PADDING = "+model.moe_hybridep_pad_uneven_dispatch_inputs"
 FIRST, LAST = (f"model.num_layers_in_{end}_pipeline_stage" for end in ("first", "last"))
 FULL = "model.recompute_granularity=full model.recompute_method=uniform model.recompute_num_layers"
 
 REAL = "dataset.data_path=/corpus checkpoint.save=/run"
 EXAMPLES = {
+    "hybridep-with-scheduled-packs": (LONG_V4, "model.moe_megakernel_backend=null"),
+    "megakernel-untried": (LONG_V4, "cluster.gpu=b300"),
+    "hybridep-padding-in-graph": ("gpt_oss_20b_pretrain_8gpu_gb200_fp8mx", f"{PADDING}=true"),
+    "slow-packed-cp": (SFT, f"{CP}=2 model.cp_comm_type=a2a model.cuda_graph_impl=none"),
+    "slow-deterministic": (NEXT, "+model.deterministic_mode=true"),
+    "slow-tp": (QWEN_30B, f"{TP}=4 model.seq_length=2048"),
+    "odd-width": (LLAMA_8B, "model.ffn_hidden_size=14337"),
+    "odd-vocabulary": (LLAMA_8B, "model.vocab_size=128257"),
+    "evaluation-batch": (LLAMA_8B, "+validation.eval_global_batch_size=7"),
+    "chunk-start": ("glm52_sft_192gpu_gb200_bf16", f"{CHUNKS}=null"),
+    "experts-unbalanced": (QWEN_30B, f"{REAL} +model.moe_aux_loss_coeff=0"),
     "harmful-switch": (QWEN_30B, REAL),
     "unproven-switch": (LLAMA_8B, REAL),
     "setting-ignored": (LLAMA_8B, "+train.rampup_batch_size=[8,8,1000]"),
@@ -198,6 +211,9 @@ EXAMPLES = {
     "window-with-cp": (LLAMA_8B, f"model.window_size=[127,0] {CP}=2"),
 }
 ONLY_ADVICE = {
+    "slow-tp",
+    "odd-width",
+    "odd-vocabulary",
     "weights-unconvertible",
     "task-mixture",
     "layer-unjudged",
@@ -249,7 +265,15 @@ def test_shipped_recipes_have_only_the_warnings_that_nvidias_choices_deserve():
         assert (
             (code == "passed-through" and registry.get(name).passthrough)
             or (code == "pipeline-bubble" and name.endswith("large_scale"))
-            or (code == "beyond-positions" and name.startswith("llama3_8b_sft_8gpu_gb200"))
+            or (
+                code == "beyond-positions"
+                and name.startswith(("llama3_8b_sft_8gpu_gb200", "llama2"))
+            )
+            or (
+                code == "graph-allocator"
+                and name.startswith(("gpt_oss_20b", "llama2", "llama31_8b"))
+            )
+            or (code == "connections-defeat-overlap" and name.startswith(("llama2", "llama31_8b")))
         ), (name, code)
 
 
@@ -284,3 +308,25 @@ def test_all_problems_come_together_errors_first():
         "precision-gpu",
         "hybridep-on-efa",
     ]
+
+
+@pytest.mark.parametrize(
+    ("impl", "modules", "is_padded", "code"),
+    [
+        ("none", [], False, None),
+        ("none", [], True, None),
+        ("transformer_engine", ["attn"], False, "hybridep-with-scheduled-packs"),
+        ("transformer_engine", ["attn"], True, None),
+        ("transformer_engine", ["attn", "moe_router"], True, None),
+        ("transformer_engine", ["moe_router", "moe_preprocess"], True, "hybridep-padding-in-graph"),
+        ("transformer_engine", [], True, "hybridep-padding-in-graph"),
+        ("full_iteration", [], True, "hybridep-padding-in-graph"),
+    ],
+)
+def test_hybrideps_padding_must_be_asked_for_with_graphs_and_stay_outside_them(
+    impl, modules, is_padded, code
+):
+    graphs = {"model.cuda_graph_impl": impl, "model.cuda_graph_modules": modules}
+    config = edited(LONG_V4, {"model.moe_megakernel_backend": None, PADDING: is_padded} | graphs)
+    found = [problem.code for problem in check(config) if problem.code.startswith("hybridep-")]
+    assert found == ([code] if code else [])

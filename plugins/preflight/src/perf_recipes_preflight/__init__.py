@@ -22,7 +22,7 @@ from perf_recipes_preflight.adapt.real_runs import (
     use_training_numerics,
     with_paths,
 )
-from perf_recipes_preflight.adapt.stages import for_stage, holds_weights
+from perf_recipes_preflight.adapt.stages import for_stage, holds_weights, saved_step
 from perf_recipes_preflight.adapt.tasks import (
     TASKS,
     for_task,
@@ -42,11 +42,16 @@ from perf_recipes_preflight.checks import (
 )
 from perf_recipes_preflight.engine.images import implied_engine, nemo_tag
 from perf_recipes_preflight.engine.presets import matching_preset
-from perf_recipes_preflight.engine.releases import NEMO_IMAGES, RELEASES, release_of
+from perf_recipes_preflight.engine.releases import (
+    NEMO_IMAGES,
+    RELEASES,
+    is_built_as_hybrid,
+    release_of,
+)
 from perf_recipes_preflight.hf_findings import unaccounted_keys, unconvertible_values
 from perf_recipes_preflight.hf_values import architecture_of, rope_of, text_values
 from perf_recipes_preflight.hookspecs import perf_recipes_check as check_hookspec
-from perf_recipes_preflight.layers.attention import ATTENTION, kernel_rules
+from perf_recipes_preflight.layers.attention import ATTENTION, has_ordinary_attention, kernel_rules
 from perf_recipes_preflight.layers.kinds import (
     is_size,
     kinds_of,
@@ -57,7 +62,8 @@ from perf_recipes_preflight.layers.kinds import (
 )
 from perf_recipes_preflight.layers.record import LayerRules, Matmul
 from perf_recipes_preflight.layout import KEYS, SPLIT_FIELDS, Layout, as_settings
-from perf_recipes_preflight.origin import registry_of
+from perf_recipes_preflight.origin import recipe_of, registry_of
+from perf_recipes_preflight.passthroughs import follow_batch, own_evaluation_batch, retain_interval
 from perf_recipes_preflight.pipeline import (
     balanced_split,
     chunk_sizes,
@@ -135,6 +141,7 @@ __all__ = [
     "error",
     "export_problem",
     "fine_tuning_batch",
+    "follow_batch",
     "follow_tp_preset",
     "for_engine",
     "for_export",
@@ -142,6 +149,7 @@ __all__ = [
     "for_task",
     "for_training",
     "given_up",
+    "has_ordinary_attention",
     "has_processor",
     "has_task",
     "has_tokenizer",
@@ -149,6 +157,7 @@ __all__ = [
     "holds_weights",
     "hookspecs",
     "implied_engine",
+    "is_built_as_hybrid",
     "is_real_run",
     "is_size",
     "keeps_its_batch",
@@ -168,15 +177,19 @@ __all__ = [
     "nemo_tag",
     "nvlink_gpus",
     "overlaps_tp",
+    "own_evaluation_batch",
     "persists",
     "published_for",
     "published_match",
+    "recipe_of",
     "registry_of",
     "release_of",
     "require_no_errors",
+    "retain_interval",
     "rope_of",
     "rules_by_kind",
     "rules_in",
+    "saved_step",
     "scale",
     "segment_nodes",
     "set_epochs",

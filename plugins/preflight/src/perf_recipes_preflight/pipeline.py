@@ -6,9 +6,10 @@ A stage holds VP chunks. Chunks are listed in the order in which data flows thro
 
 import itertools
 import math
+from collections.abc import Mapping
 from typing import Any
 
-from perf_recipes import Model, expand_repeats
+from perf_recipes import Model, blaming, expand_repeats
 from perf_recipes_preflight.layout import Layout
 
 _LONGEST_SPELLED_RUN = 3
@@ -72,6 +73,10 @@ def balanced_split(
     counts = _trimmed_chunks(model.num_layers, chunks, size, spared)
     if sum(counts) != model.num_layers:
         return None
+    if any(start in tied_layers(model) for start in itertools.accumulate(counts)):
+        counts = _chunks_of_whole_groups(model, chunks, spared)
+        if not counts:
+            return None
 
     fields: dict[str, Any] = dict.fromkeys(("first_layers", "last_layers", "chunks", "pattern"))
     fields |= {"counts_embedding": False, "counts_loss": False}
@@ -88,6 +93,37 @@ def balanced_split(
     if counts == one_short_at_each_end and not model.is_hybrid:
         return fields | {"counts_embedding": True, "counts_loss": True}
     return fields | {"chunks": layout_string(counts, model.mtp_num_layers or 0)}
+
+
+def tied_layers(model: Model) -> Mapping[int, str]:
+    """Return the layers, from 0, that cannot begin a chunk, each with the kind that forbids it."""
+    return model.derived(_tied_layers) if model.layer_kinds else {}
+
+
+def _tied_layers(model: Model) -> dict[int, str]:
+    tied: dict[int, str] = {}
+    for name, kind in model.kind_records.items():
+        if kind.needs_previous_layer and name in model.kinds:
+            with blaming(f"needs_previous_layer of {name}"):
+                needs = kind.needs_previous_layer(model)[: model.num_layers]
+            tied |= {number: name for number, is_tied in enumerate(needs) if is_tied and number}
+    return tied
+
+
+def _chunks_of_whole_groups(model: Model, chunks: int, spare_last: int) -> list[int]:
+    """Return the most even chunks that part no tied layers, or none if the groups are too few."""
+    layers, tied = model.num_layers, tied_layers(model)
+    starts = [number for number in range(1, layers) if number not in tied]
+    if len(starts) < chunks - 1:
+        return []
+    bounds = [0]
+    for chunks_left in range(chunks, 1, -1):
+        ideal = bounds[-1] + (layers + spare_last - bounds[-1]) / chunks_left
+        leaving_enough = starts[: len(starts) - (chunks_left - 2)]
+        _, start = min((abs(number - ideal), number) for number in leaving_enough)
+        bounds.append(start)
+        starts = starts[starts.index(start) + 1 :]
+    return [stop - start for start, stop in itertools.pairwise([*bounds, layers])]
 
 
 def _trimmed_chunks(layers: int, chunks: int, size: int, spare_last: int) -> list[int]:

@@ -22,6 +22,7 @@ from perf_recipes_preflight.rules import (
     overlap,
     precision,
     shapes,
+    speed,
     splits,
     switches,
     tasks,
@@ -29,7 +30,7 @@ from perf_recipes_preflight.rules import (
 
 _GENERAL = rules_in(
     grids, shapes, splits, cluster, data, engine, environment, memory, dispatch, graphs, optimizer,
-    overlap, precision, alignment, architecture, tasks, switches,
+    overlap, precision, alignment, architecture, tasks, switches, speed,
 )  # fmt: skip
 _BUILT_IN = [*_GENERAL, *(rule for kind in BUILT_IN_KINDS for rule in kind.rules)]
 LAYOUT_RULES = [rule for rule in _BUILT_IN if rule.is_about_layout]

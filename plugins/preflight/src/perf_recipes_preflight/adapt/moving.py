@@ -7,6 +7,7 @@ from perf_recipes_preflight.checks import ConfigError, switch_problems
 from perf_recipes_preflight.engine.presets import matching_preset
 from perf_recipes_preflight.engine.releases import release_of
 from perf_recipes_preflight.layout import KEYS, Layout
+from perf_recipes_preflight.passthroughs import follow_batch
 from perf_recipes_preflight.problems import Problem, Remedy, apply_and_drop_passthroughs
 from perf_recipes_preflight.remedies import divisors, gpu_step, multiples_around
 from perf_recipes_preflight.rules.grids import dense_grid, expert_grid
@@ -14,7 +15,13 @@ from perf_recipes_preflight.switches.judging import drop_doubtful, is_real_run
 
 _NEVER_SETTLED = frozenset((*KEYS.values(), "mixed_precision"))
 """`settle` never changes the layout or the precision."""
-_SETTLED_WARNINGS = ("graph-with-dynamic-experts", "hybridep-on-efa", "tp-overlap-dropped")
+_SETTLED_WARNINGS = (
+    "graph-with-dynamic-experts",
+    "hybridep-on-efa",
+    "megakernel-untried",
+    "tp-overlap-dropped",
+    "slow-packed-cp",
+)
 
 
 def scale(
@@ -36,6 +43,8 @@ def scale(
         on_whole_nodes = multiples_around(num_gpus, gpu_step(layout, per_node))
         on_one_node = [n for n in multiples_around(num_gpus, gpu_step(layout, 1)) if n <= per_node]
         usable = sorted({*on_whole_nodes, *on_one_node})
+        if keeps_its_batch(config, keep_batch):
+            usable = _nearest_that_share_the_batch(layout, per_node) or usable
         reason = finding.message if finding else f"they are not whole nodes of {per_node}."
         raise ConfigError(
             f"this layout cannot use {num_gpus} GPUs: {reason} The nearest that it can use: "
@@ -48,6 +57,7 @@ def scale(
     if remainder:  # Only if the layout did not fit the old count either.
         batch = multiples_around(batch, layout.micro_batch * layout.dp)[-1]
     scaled.train.global_batch_size = batch
+    follow_batch(scaled, config)
     return scaled
 
 
@@ -58,25 +68,31 @@ def keeps_its_batch(config: ConfigContainer, keep_batch: bool | None = None) -> 
 
 def _micro_batch_that_divides(layout: Layout, per_node: int) -> int:
     """Return the largest micro-batch, up to the layout's own, that can run its global batch."""
-
-    def runs_the_batch(**changes: int) -> bool:
-        step = layout._replace(**changes).batch_step  # type: ignore[arg-type]
-        return bool(step) and layout.global_batch % step == 0
-
     for size in reversed(divisors(layout.micro_batch)):
-        if runs_the_batch(micro_batch=size):
+        if _runs_its_batch(layout._replace(micro_batch=size)):
             return size
-    step, most_replicas = gpu_step(layout, per_node), layout.global_batch
-    sizes = range(step, min(2 * layout.num_gpus, step * most_replicas) + 1, step)
-    usable = [size for size in sizes if runs_the_batch(num_gpus=size, micro_batch=1)]
-    fewer = [size for size in usable if size < layout.num_gpus][-1:]
-    more = [size for size in usable if size > layout.num_gpus][:1]
-    nearest = f" The nearest that can: {', '.join(map(str, fewer + more))}." if usable else ""
+    usable = _nearest_that_share_the_batch(layout, per_node)
+    nearest = f" The nearest that can: {', '.join(map(str, usable))}." if usable else ""
     raise ConfigError(
         f"a real run keeps its batch of {layout.global_batch}, and {layout.num_gpus} GPUs cannot "
         f"share that in this layout.{nearest} `perf-recipes plan` finds other layouts. "
         "To change the training instead, give train.global_batch_size."
     )
+
+
+def _nearest_that_share_the_batch(layout: Layout, per_node: int) -> list[int]:
+    """Return the next smaller and the next larger number of GPUs, where there is one."""
+    step, most_replicas = gpu_step(layout, per_node), layout.global_batch
+    sizes = range(step, min(2 * layout.num_gpus, step * most_replicas) + 1, step)
+    usable = [n for n in sizes if _runs_its_batch(layout._replace(num_gpus=n, micro_batch=1))]
+    fewer = [size for size in usable if size < layout.num_gpus]
+    more = [size for size in usable if size > layout.num_gpus]
+    return fewer[-1:] + more[:1]
+
+
+def _runs_its_batch(layout: Layout) -> bool:
+    step = layout.batch_step
+    return bool(step) and layout.global_batch % step == 0
 
 
 def move(config: ConfigContainer, gpu: str, *, keep: Collection[str] = ()) -> ConfigContainer:
@@ -135,12 +151,17 @@ def settle(
         follow_tp_preset(config, since, keep=keep)
         ignore = {*ignore, *(problem.code for problem in switch_problems(since))}
     fixed = {*_NEVER_SETTLED, *keep}
-    tried: list[Remedy] = []
+    # Apart, so that an error has the last word over a warning whose remedy brings it back.
+    tried_on_errors: list[Remedy] = []
+    tried_on_warnings: list[Remedy] = []
     while True:
         problems = [problem for problem in switch_problems(config) if problem.code not in ignore]
         for problem in problems:
             is_wanted = problem.is_error or problem.code in _SETTLED_WARNINGS
+            tried = tried_on_errors if problem.is_error else tried_on_warnings
             if is_wanted and _apply_a_remedy(config, problem, fixed, tried):
+                if not problem.is_error:
+                    tried_on_errors.clear()
                 break  # Check again: the remedy may have removed other problems, or caused some.
         else:
             return [problem for problem in problems if problem.is_error]

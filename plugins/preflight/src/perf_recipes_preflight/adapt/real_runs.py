@@ -7,11 +7,12 @@ from typing import Any
 
 from perf_recipes import ConfigContainer, Dataset, RecipeError, tuning
 from perf_recipes_preflight.adapt.moving import settle
+from perf_recipes_preflight.balancing import missing_balance
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.origin import recipe_of
+from perf_recipes_preflight.passthroughs import RETAIN_INTERVAL
 from perf_recipes_preflight.remedies import multiples_around
 from perf_recipes_preflight.rules.data import frozen_parts
-from perf_recipes_preflight.rules.optimizer import RETAIN_INTERVAL
 from perf_recipes_preflight.rules.tasks import CORPUS_SUFFIXES, names_rows
 from perf_recipes_preflight.switches.judging import drop_doubtful, drop_unrecorded
 
@@ -86,6 +87,7 @@ def for_training(
     }
     if not config.dataset.is_users_own:
         drop_unrecorded(cfg, keep=keep)
+        _balance_experts(cfg)
     drop_doubtful(cfg, config, keep=keep)
     settle(cfg, keep=keep, since=config)
     return cfg
@@ -113,6 +115,13 @@ def keep_last_checkpoints(cfg: ConfigContainer) -> None:
     """Make a new run keep only its last few checkpoints, unless it says what to keep."""
     if cfg.checkpoint.most_recent_k is None and not cfg.passthrough.get(RETAIN_INTERVAL):
         cfg.checkpoint.most_recent_k = _KEPT_CHECKPOINTS
+
+
+def _balance_experts(cfg: ConfigContainer) -> None:
+    """Bridge builds some architectures with no balancing. The user's own pass-throughs stay."""
+    remedy = missing_balance(cfg)
+    if not any(key.removeprefix("+") in cfg.passthrough for key in remedy):
+        cfg.update(remedy)
 
 
 def _eval_batches(dataset: Dataset) -> int:

@@ -42,7 +42,7 @@ def for_stage(
     if cfg.task != "pretrain":
         return cfg
     if "optimizer.lr" not in keep:
-        rate = max(_rate_at(config, _step_of(weights)), config.optimizer.lr / _DECAY_FACTOR)
+        rate = max(_rate_at(config, saved_step(weights)), config.optimizer.lr / _DECAY_FACTOR)
         cfg.optimizer.lr = float(f"{rate:.2g}")
     cfg.optimizer.min_lr = float(f"{cfg.optimizer.lr / _DECAY_FACTOR:.2g}")
     if cfg.dataset.random_seed is not None:  # Or it would repeat the run's first samples.
@@ -60,7 +60,8 @@ def holds_weights(checkpoint_dir: str | None, weights: str) -> bool:
     )
 
 
-def _step_of(weights: str) -> int | None:
+def saved_step(weights: str) -> int | None:
+    """Return the step of one checkpoint, or the latest of a run's folder, if it can be seen."""
     if match := re.fullmatch(r"iter_(\d+)", Path(weights).name):
         return int(match[1])
     try:

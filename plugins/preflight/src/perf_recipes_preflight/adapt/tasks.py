@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from perf_recipes import ConfigContainer, Dataset, Lora, RecipeError, one_of, tuning
 from perf_recipes_preflight.adapt.moving import settle
 from perf_recipes_preflight.adapt.real_runs import fine_tuning_batch, set_epochs, set_steps
+from perf_recipes_preflight.balancing import added_balance
 from perf_recipes_preflight.checks import ConfigError
 from perf_recipes_preflight.hf_values import text_values
 from perf_recipes_preflight.layers.kinds import kinds_of, lora_targets_of, unjudged_kinds
@@ -50,6 +51,9 @@ def for_task(
     changes = overrides or {}
     is_new = not has_task(config, task)
     if is_new:
+        if config.task == "pretrain" and config.dataset.is_users_own:
+            for name in added_balance(cfg):  # Fine-tuning leaves a trained router alone.
+                del cfg.passthrough[name]
         cfg.peft = (cfg.peft or Lora()) if task == "lora" else None
         cfg.update(changes)  # The targets, the packing and the batch follow from these.
         _set_optimizer(cfg, task)
@@ -77,6 +81,7 @@ def with_weights(config: ConfigContainer, path: str) -> ConfigContainer:
     """Return a copy that starts from the weights in a Hugging Face folder or a Megatron checkpoint.
 
     The tokenizer comes from `path` too, unless that is a local Hugging Face folder without one.
+    So does a vision model's processor.
     """
     if not path:
         raise RecipeError("the weights need a path")
@@ -87,7 +92,10 @@ def with_weights(config: ConfigContainer, path: str) -> ConfigContainer:
     is_hugging_face = os.path.exists(os.path.join(path, "config.json"))
     if has_tokenizer(path) or not is_hugging_face:
         tuning.use_hf_tokenizer(cfg, path)
-    if cfg.model.has_vision and has_processor(path):
+    # The job looks into weights that cannot be seen from here, before it downloads a processor.
+    would_download = not os.path.isabs(cfg.dataset.hf_processor_path or "")
+    may_have_one = would_download and not os.path.exists(path)
+    if cfg.model.has_vision and (has_processor(path) or may_have_one):
         cfg.dataset.hf_processor_path = path
     drop_doubtful(cfg, config)
     settle(cfg, since=config)

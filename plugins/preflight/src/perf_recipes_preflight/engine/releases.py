@@ -72,6 +72,10 @@ class Release:
     """Whether it builds a model with `positions_per_layer` of 2 as a hybrid, part by part."""
     predicts_beside_empty_chunks: bool = True
     """Whether multi-token prediction works with an empty pipeline chunk and mixed layer kinds."""
+    loops_over_packs: bool = False
+    """Whether all-to-all CP and unfused RoPE go through a pack's samples in Python."""
+    needs_padded_scheduled_packs: bool = True
+    """Whether it refuses its scheduler of packs with a HybridEP that does not pad."""
     tokenizers: tuple[str, ...] = (
         "NullTokenizer", "HuggingFaceTokenizer", "SentencePieceTokenizer", "TikTokenizer",
         "GPTSentencePieceTokenizer", "GPT2BPETokenizer", "Llama2Tokenizer",
@@ -107,9 +111,17 @@ def _holds(condition: Condition, config: ConfigContainer) -> bool:
     return all(_has_value(config, key, wanted) for key, wanted in condition.items())
 
 
+def _value_of(config: ConfigContainer, key: str) -> Any:
+    if key.startswith("+"):
+        return config.passthrough.get(key.removeprefix("+"))
+    if key.startswith("env_vars."):
+        return config.env_vars.get(key.removeprefix("env_vars."))
+    return attrgetter(key)(config)
+
+
 def _has_value(config: ConfigContainer, key: str, wanted: tuple[Any, ...] | None) -> bool:
     is_passthrough = key.startswith("+")
-    value = config.passthrough.get(key[1:]) if is_passthrough else attrgetter(key)(config)
+    value = _value_of(config, key)
     if wanted is not None:
         items = value if isinstance(value, list) else [value]
         return any(item in wanted for item in items)
@@ -128,6 +140,7 @@ _PASSED_ONLY_TO_0_8 = (
     "model.cuda_graph_pair_hybrid_layers", "model.gdn_kernel_backend", "model.mamba_kernel_backend",
     "model.gtp_remat_opt_in_modules", "model.moe_combine_bwd_dtype", "model.moe_dispatch_fwd_dtype",
     "model.moe_megakernel_backend_config", "model.moe_router_aux_loss_fusion",
+    "dataset.prefetch_factor",
 )  # fmt: skip
 NEWEST = Release(
     name="0.8", bridge_versions=("0.8.0",), core="0.21.0", image="26.12", image_is_inferred=True
@@ -140,6 +153,8 @@ _BRIDGE_0_6 = Release(
     extra_gpu_bytes=0.0,
     counts_two_positions=False,
     predicts_beside_empty_chunks=False,
+    loops_over_packs=True,
+    needs_padded_scheduled_packs=False,
     ignores=(
         *_IGNORED,
         "model.moe_token_dropping",
@@ -166,6 +181,16 @@ _BRIDGE_0_6 = Release(
             what="fused RoPE in a vision model",
             when={"model.apply_rope_fusion": None, "model.vision_num_layers": None},
             instead={"model.apply_rope_fusion": False},
+        ),
+        Gap(
+            what="the op fuser for gated experts without their CuTe kernel",
+            when={
+                "model.use_transformer_engine_op_fuser": None,
+                "model.num_moe_experts": None,
+                "model.hybrid_layer_pattern": (None,),
+                "env_vars.NVTE_CUTEDSL_FUSED_GROUPED_MLP": (None, 0),
+            },
+            instead={"env_vars.NVTE_CUTEDSL_FUSED_GROUPED_MLP": 1},
         ),
         Gap(what="FSDP version 2", when={"+ddp.megatron_fsdp_version": (2,)}, instead={}),
         Gap(
@@ -251,7 +276,7 @@ def release_of(config: ConfigContainer) -> Release:
 
 
 def is_built_as_hybrid(config: ConfigContainer) -> bool:
-    """Whether the config's release builds the model from a pattern of layer types."""
+    """Return whether the config's release builds the model from a pattern of layer types."""
     model = config.model
     return model.hybrid_layer_pattern is not None or (
         model.is_hybrid and release_of(config).counts_two_positions

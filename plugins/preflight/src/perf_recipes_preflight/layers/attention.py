@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 
 from perf_recipes import ConfigContainer, Model, hookimpl
+from perf_recipes_preflight.engine.releases import is_built_as_hybrid
 from perf_recipes_preflight.layers.record import LayerRules, Matmul
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Remedy
@@ -28,8 +29,28 @@ def matmuls(model: Model) -> list[Matmul]:
 
 
 def attention_backend(cfg: ConfigContainer) -> str:
-    """Bridge chooses flash attention for a model with a hybrid pattern."""
-    return cfg.model.attention_backend or ("flash" if cfg.model.hybrid_layer_pattern else "auto")
+    """Return the config's backend, or else the one that Bridge builds this model with."""
+    model, known = cfg.model, cfg.model.architecture
+    if model.attention_backend:
+        return model.attention_backend
+    if known and "attention_backend" in known.builds:
+        return str(known.builds["attention_backend"])
+    is_given_a_pattern = known and known.split_by != "layout" and is_built_as_hybrid(cfg)
+    return "flash" if model.hybrid_layer_pattern or is_given_a_pattern else "auto"
+
+
+def has_ordinary_attention(model: Model) -> bool:
+    """Return whether any layer has ordinary attention, with or without a window."""
+    return not model.kinds.isdisjoint(("attention", "window_attention"))
+
+
+def _lack_of_flash(cfg: ConfigContainer) -> str | None:
+    """After the first Blackwell, only FlashAttention 4 takes the widest heads, with no window."""
+    model, gpu = cfg.model, cfg.cluster.hardware
+    is_windowed = "window_attention" in model.kinds
+    if is_windowed and model.head_size == _LARGEST_HEAD and 10 < gpu.compute_capability < 12:
+        return f"on {gpu.name}, no flash kernel takes heads of {_LARGEST_HEAD} with a window."
+    return None
 
 
 def kernel_rules(head_widths: Callable[[Model], Mapping[str, int]]) -> list[Rule]:
@@ -58,6 +79,8 @@ def kernel_rules(head_widths: Callable[[Model], Mapping[str, int]]) -> list[Rule
             return Finding(
                 f"{backend} attention cannot split a sequence over CP={layout.cp}.", _AUTO
             )
+        if backend == "flash" and (lack := _lack_of_flash(cfg)):
+            return Finding(lack, _AUTO)
         if not (odd := odd_head(cfg.model, _HEAD_MULTIPLE)):
             return None
         width, remedy = odd
@@ -74,6 +97,12 @@ def kernel_rules(head_widths: Callable[[Model], Mapping[str, int]]) -> list[Rule
         backend = attention_backend(cfg)
         if backend in _UNFUSED:
             return Finding(f"{backend} attention {_KEEPS_SCORES}", _AUTO)
+        if backend == "auto" and (lack := _lack_of_flash(cfg)):
+            return Finding(
+                f"{lack} If your cuDNN has none either, attention is unfused, and {_KEEPS_SCORES} "
+                "Packs with padding between their samples then have no kernel at all.",
+                advice="try it first with `launch --rehearse`",
+            )
         if backend != "auto" or not (odd := odd_head(cfg.model, _HEAD_MULTIPLE)):
             return None
         width, remedy = odd
@@ -90,6 +119,10 @@ def kernel_rules(head_widths: Callable[[Model], Mapping[str, int]]) -> list[Rule
         multiple = _MXFP8_HEAD_MULTIPLE if is_mx else _FP8_HEAD_MULTIPLE
         if attention_backend(cfg) in _UNFUSED:
             message = "FP8 attention needs a fused kernel."
+        elif attention_backend(cfg) == "flash":
+            message = "flash attention cannot train in FP8."
+        elif "window_attention" in cfg.model.kinds and cfg.cluster.hardware.compute_capability < 10:
+            message = "before Blackwell, no kernel has FP8 attention with a window."
         elif odd := odd_head(cfg.model, multiple):
             width, _ = odd
             message = f"heads are {width} wide, and FP8 attention needs a multiple of {multiple}."

@@ -3,6 +3,7 @@
 import sys
 
 from perf_recipes import ConfigContainer, Model, hookimpl
+from perf_recipes_preflight.balancing import missing_balance
 from perf_recipes_preflight.hf_values import text_values
 from perf_recipes_preflight.layers.mlp import mlp_matmuls
 from perf_recipes_preflight.layers.record import LayerRules, Matmul
@@ -14,7 +15,8 @@ _DEFAULT_TOP_K = 2
 _FUSED_EXPERT_WIDTH = 64
 _FEW_EXPERTS = 8
 _MEGAKERNEL_EP = (1, 4, 8, 16, 32, 64)
-_MEGAKERNEL_SWITCHES = ("model.moe_megakernel_backend_config", "model.moe_single_grouped_weight")
+_MEGAKERNEL_CONFIG = "model.moe_megakernel_backend_config"
+_MEGAKERNEL_SWITCHES = (_MEGAKERNEL_CONFIG, "model.moe_single_grouped_weight")
 
 
 def matmuls(model: Model) -> list[Matmul]:
@@ -75,6 +77,14 @@ def router_groups(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     )
 
 
+@warning
+def experts_unbalanced(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Pretraining on real data needs a balancing loss, or a router's bias that moves."""
+    if not (cfg.dataset.is_users_own and (remedy := missing_balance(cfg))):
+        return None
+    return Finding("nothing balances the experts, so a few may come to take most tokens.", remedy)
+
+
 @layout_error
 def expert_bias(model: Model, layout: Layout) -> Finding | None:
     """Experts with biases cannot be split over GPUs."""
@@ -129,7 +139,10 @@ def expert_megakernel(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """The megakernel routes, exchanges and computes in one, and takes few settings beside it."""
     model, precision = cfg.model, cfg.mixed_precision
     if not model.moe_megakernel_backend:
-        return None
+        if not cfg.passthrough.get(_MEGAKERNEL_CONFIG):
+            return None
+        message = f"+{_MEGAKERNEL_CONFIG} needs the megakernel, which is off."
+        return Finding(message, _without_megakernel(cfg))
     graphed, recomputed = set(model.graphed_modules), set(model.recomputed_modules)
     is_in_graph = model.graphs_by_layer and (not graphed or "moe" in graphed)
     obstacles = {
@@ -154,11 +167,27 @@ def expert_megakernel(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     }
     if not (found := [name for name, applies in obstacles.items() if applies]):
         return None
-    own_switches = {f"+{key}": None for key in _MEGAKERNEL_SWITCHES if key in cfg.passthrough}
     return Finding(
         f"the experts' megakernel does not work with {', nor with '.join(found)}.",
-        {"model.moe_megakernel_backend": None, **own_switches},
+        _without_megakernel(cfg),
     )
+
+
+@warning
+def megakernel_untried(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Bridge runs the experts' megakernel only on GPUs whose NVLink spans a rack."""
+    if not cfg.model.moe_megakernel_backend or cfg.cluster.hardware.has_multi_node_nvlink:
+        return None
+    return Finding(
+        f"the experts' megakernel may not run on {cfg.cluster.gpu}: Bridge's recipes use it only "
+        "on GPUs whose NVLink spans a rack, and the engine does not check.",
+        _without_megakernel(cfg),
+    )
+
+
+def _without_megakernel(cfg: ConfigContainer) -> Remedy:
+    backend = {"model.moe_megakernel_backend": None} if cfg.model.moe_megakernel_backend else {}
+    return backend | {f"+{key}": None for key in _MEGAKERNEL_SWITCHES if key in cfg.passthrough}
 
 
 def _refused_recompute(model: Model) -> dict[str, str]:

@@ -11,6 +11,13 @@ def matmuls(model: Model) -> list[Matmul]:
     """Those of all the tower's layers, which stay in 16 bits under any precision."""
     depth, hidden = model.vision_num_layers or 0, model.vision_hidden_size or 0
     width = model.vision_ffn_hidden_size or 4 * hidden
+    if model.vision_pooled_tokens:  # These are Transformers' names, which LoRA's targets miss.
+        shapes = {"qkv_proj": (hidden, 3 * hidden), "attention_out": (hidden, hidden)}
+        shapes |= {"fc1": (hidden, width), "fc2": (width, hidden)}
+        return [
+            Matmul(name, *shape, "tokens", copies=depth, is_quantized=False)
+            for name, shape in shapes.items()
+        ]
     return [
         Matmul("linear_qkv", hidden, 3 * hidden, "outputs", copies=depth, is_quantized=False),
         Matmul("linear_proj", hidden, hidden, "inputs", copies=depth, is_quantized=False),
@@ -23,7 +30,7 @@ def matmuls(model: Model) -> list[Matmul]:
 def vision_heads(model: Model, layout: Layout) -> Finding | None:
     """TP must divide the vision tower's heads and its MLP width."""
     heads, width = model.vision_num_attention_heads or 0, model.vision_ffn_hidden_size or 0
-    if not (heads % layout.tp or width % layout.tp):
+    if model.vision_pooled_tokens or not (heads % layout.tp or width % layout.tp):
         return None
     message = f"TP={layout.tp} must divide the vision tower's {heads} heads and width of {width}."
     return Finding(message, vary=["tp"])

@@ -1,6 +1,7 @@
 """Rules on a model's Hugging Face values, and on the settings that no rule can judge."""
 
 from perf_recipes import ConfigContainer, one_of
+from perf_recipes_preflight.balancing import added_balance
 from perf_recipes_preflight.hf_findings import hf_findings, unconvertible_values
 from perf_recipes_preflight.hf_values import (
     architecture_name,
@@ -155,9 +156,9 @@ def beyond_positions(cfg: ConfigContainer, layout: Layout) -> Finding | None:
 @warning
 def passed_through(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     """A pass-through goes to the engine unseen. It may be refused, or change memory and speed."""
-    if not cfg.passthrough:
+    judged = added_balance(cfg)
+    if not (keys := ", ".join(f"+{key}" for key in cfg.passthrough if key not in judged)):
         return None
-    keys = ", ".join(f"+{key}" for key in cfg.passthrough)
     return Finding(
         f"the checks and the estimate have not judged {keys}.",
         advice="`python train.py --dry-run` in the job folder puts it to the engine",

@@ -1,9 +1,11 @@
 """Rules on token dispatchers. The engine checks their settings even in a model without experts."""
 
 from perf_recipes import ConfigContainer
+from perf_recipes_preflight.engine.releases import release_of
 from perf_recipes_preflight.layout import Layout
 from perf_recipes_preflight.problems import Remedy
 from perf_recipes_preflight.rulebook import Finding, error, warning
+from perf_recipes_preflight.rules.graphs import graphs_without
 from perf_recipes_preflight.rules.memory import INSIDE_EXPERTS
 from perf_recipes_preflight.segments import holds_expert_groups, nvlink_gpus
 
@@ -11,6 +13,7 @@ USE_ALL_TO_ALL: Remedy = {
     "model.moe_token_dispatcher_type": "alltoall",
     "model.moe_flex_dispatcher_backend": None,
 }
+_PADDING = "model.moe_hybridep_pad_uneven_dispatch_inputs"
 _USE_HYBRIDEP: Remedy = {"model.moe_flex_dispatcher_backend": "hybridep"}
 _NO_RANK_CAPACITY: Remedy = {"model.moe_expert_rank_capacity_factor": None}
 NO_EXPERT_CAPACITY: Remedy = {
@@ -174,3 +177,44 @@ def shared_expert_overlap(cfg: ConfigContainer, layout: Layout) -> Finding | Non
         "a shared expert cannot overlap the allgather dispatcher, nor latent experts.",
         {"model.moe_shared_expert_overlap": False},
     )
+
+
+@error
+def hybridep_with_scheduled_packs(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """With CUDA graphs, HybridEP must be told to pad the uneven tokens of scheduled packs."""
+    is_scheduled = cfg.passthrough.get("model.sequence_packing_scheduler")
+    if not (is_scheduled and _uses_hybridep(cfg) and release_of(cfg).needs_padded_scheduled_packs):
+        return None
+    # Without graphs, Bridge turns the padding on by itself.
+    if cfg.passthrough.get(_PADDING) or cfg.model.cuda_graph_impl == "none":
+        return None
+    padded: list[Remedy] = [] if _graphs_the_dispatch(cfg) else [{f"+{_PADDING}": True}]
+    return Finding(
+        "+model.sequence_packing_scheduler gives ranks uneven tokens, which HybridEP must pad.",
+        *padded,
+        USE_ALL_TO_ALL,
+    )
+
+
+@error
+def hybridep_padding_in_graph(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """HybridEP's padding of uneven tokens waits for the host, which a CUDA graph cannot hold."""
+    if not (cfg.passthrough.get(_PADDING) and _uses_hybridep(cfg) and _graphs_the_dispatch(cfg)):
+        return None
+    return Finding(
+        f"+{_PADDING} waits for the host inside a CUDA graph, so the run fails at capture.",
+        graphs_without(cfg, "moe", "moe_preprocess", "full_iteration"),
+    )
+
+
+def _uses_hybridep(cfg: ConfigContainer) -> bool:
+    model = cfg.model
+    return model.has_experts and model.dispatcher == "hybridep" and not model.moe_megakernel_backend
+
+
+def _graphs_the_dispatch(cfg: ConfigContainer) -> bool:
+    """Return whether a CUDA graph holds the step that prepares the tokens' dispatch."""
+    model = cfg.model
+    graphed = model.graphed_modules or ["moe"]
+    holds_it = "moe" in graphed or "moe_preprocess" in graphed
+    return model.graphs_whole_iteration or (model.graphs_by_layer and holds_it)

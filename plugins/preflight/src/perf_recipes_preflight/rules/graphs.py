@@ -130,7 +130,8 @@ def graph_with_dynamic_experts(cfg: ConfigContainer, layout: Layout) -> Finding 
     model = cfg.model
     if not (model.graphs_whole_iteration and model.has_experts):
         return None
-    if model.moe_expert_rank_capacity_factor or model.moe_pad_expert_input_to_capacity:
+    has_capacity = model.moe_expert_rank_capacity_factor or model.moe_pad_expert_input_to_capacity
+    if has_capacity or model.moe_megakernel_backend:  # The megakernel has a capacity of its own.
         return None
     return Finding(
         "a whole-step graph needs fixed shapes, but no capacity factor fixes the experts'.",

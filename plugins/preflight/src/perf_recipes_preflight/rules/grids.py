@@ -2,7 +2,8 @@
 
 from perf_recipes import MAX_COUNT, ConfigContainer, Model
 from perf_recipes_preflight.layout import Layout
-from perf_recipes_preflight.rulebook import Finding, layout_error, warning
+from perf_recipes_preflight.passthroughs import EVALUATION_BATCH, own_evaluation_batch
+from perf_recipes_preflight.rulebook import Finding, error, layout_error, warning
 
 _IDLE_SHARE_LIMIT = 0.3
 _SUGGESTED_MICRO_BATCHES_PER_STAGE = 4
@@ -79,4 +80,20 @@ def pipeline_bubble(cfg: ConfigContainer, layout: Layout) -> Finding | None:
         f"(PP - 1) / ({count} x VP + PP - 1) = {idle:.0%} of a step.",
         {"train.global_batch_size": min(MAX_COUNT, larger_batch)},
         advice="use more virtual stages or a smaller PP",
+    )
+
+
+@error
+def evaluation_batch(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """`+validation.eval_global_batch_size` must be a multiple of its micro-batch times DP."""
+    batch = own_evaluation_batch(cfg)
+    micro_batch = cfg.passthrough.get("validation.eval_micro_batch_size") or layout.micro_batch
+    if batch is None or type(micro_batch) is not int or not layout.dp:
+        return None
+    if batch % (micro_batch * layout.dp) == 0:
+        return None
+    return Finding(
+        f"the evaluation's batch of {batch} is no multiple of MBS x DP = {micro_batch} x "
+        f"{layout.dp}. Without one of its own, it takes the training's batch.",
+        {f"+{EVALUATION_BATCH}": None},
     )

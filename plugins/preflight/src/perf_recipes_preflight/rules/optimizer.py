@@ -2,9 +2,9 @@
 
 from perf_recipes import ConfigContainer
 from perf_recipes_preflight.layout import Layout
+from perf_recipes_preflight.passthroughs import RETAIN_INTERVAL
 from perf_recipes_preflight.rulebook import Finding, error, warning
 
-RETAIN_INTERVAL = "checkpoint.save_retain_interval"
 _REMAINDERS = "optimizer.store_param_remainders"
 _STATE_DTYPES = ("main_params_dtype", "main_grads_dtype", "exp_avg_dtype", "exp_avg_sq_dtype")
 

@@ -144,7 +144,8 @@ def expert_layers(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     if not (frequency or dense):
         return None
     in_every_layer = {"model.moe_layer_freq": None, "model.num_leading_dense_layers": 0}
-    if model.is_hybrid:
+    has_key_for_dense = "${num_leading_dense_layers}" in model.hf_text_config.values()
+    if model.is_hybrid and (frequency or not has_key_for_dense):
         return Finding(
             "the engine places this model's experts by its pattern alone.", in_every_layer
         )

@@ -1,5 +1,7 @@
 """Rules on how the layers are split over the pipeline."""
 
+import itertools
+
 from perf_recipes import ConfigContainer, Model, expand_repeats
 from perf_recipes_preflight.layout import Layout, as_settings
 from perf_recipes_preflight.pipeline import (
@@ -8,6 +10,7 @@ from perf_recipes_preflight.pipeline import (
     has_end_stages,
     main_pattern,
     middle_share,
+    tied_layers,
 )
 from perf_recipes_preflight.problems import Remedy
 from perf_recipes_preflight.remedies import changed_fields
@@ -183,6 +186,24 @@ def layers_per_chunk(model: Model, layout: Layout) -> Finding | None:
                 f"{_describe_count(model, count)} over PP={pp} is {count // pp} a stage, which "
                 f"VP={vp} does not divide.",
                 vary=["vp", "split"],
+            )
+    return None
+
+
+@layout_error
+def chunk_start(model: Model, layout: Layout) -> Finding | None:
+    """A pipeline chunk cannot begin at a layer that needs something from the layer before it."""
+    if layout.pp == 1 or not (tied := tied_layers(model)):
+        return None
+    sizes = chunk_sizes(model, layout)
+    if sum(sizes) != model.num_layers:  # Other rules report that.
+        return None
+    for start in itertools.accumulate(sizes):
+        if start in tied:
+            return Finding(
+                f"a chunk begins at layer {start + 1}, whose {tied[start].replace('_', ' ')} "
+                f"must be in one chunk with layer {start}.",
+                vary=["split", "pp"],
             )
     return None
 

@@ -11,6 +11,7 @@ from perf_recipes_preflight.switches.record import (
     Switch,
     all_but,
     always_right,
+    unproven,
 )
 
 _FSDP = "core/distributed/fsdp/mcore_fsdp_adapter.py"
@@ -41,21 +42,39 @@ def _without_fsdp(cfg: ConfigContainer) -> Remedy:
 
 
 SWITCHES = [
-    always_right("overlapped gradient reduction", "comm_overlap.overlap_grad_reduce"),
-    always_right("overlapped parameter gathering", "comm_overlap.overlap_param_gather"),
-    always_right("aligned parameter gathering", "comm_overlap.align_param_gather"),
+    always_right(
+        "overlapped gradient reduction",
+        "comm_overlap.overlap_grad_reduce",
+        does="Reduces each bucket of gradients while the backward pass goes on.",
+    ),
+    always_right(
+        "overlapped parameter gathering",
+        "comm_overlap.overlap_param_gather",
+        does="Gathers the updated weights while the next forward pass runs.",
+    ),
+    always_right(
+        "aligned parameter gathering",
+        "comm_overlap.align_param_gather",
+        does="Starts the gathering of weights on all pipeline stages at the same time.",
+    ),
     Switch.of_settings(
         "gathering during the optimizer step",
         {"comm_overlap.overlap_param_gather_with_optimizer_step": False},
         right_with=(),
         evidence="core/optimizer/optimizer.py: overlap_param_gather_with_optimizer_step",
+        does="Gathers the first chunk's weights while the optimizer updates the others.",
     ),
-    always_right("averaging in the collective", "ddp.average_in_collective"),
+    always_right(
+        "averaging in the collective",
+        "ddp.average_in_collective",
+        does="Lets NCCL average the gradients, which saves a pass to scale them.",
+    ),
     Switch.of_settings(
         "a count of gradient buckets",
         {"+ddp.num_buckets": None},
         right_with=EVERY_TRAIT,
         evidence=TRAINED,
+        does="Cuts the gradients into this many buckets, to trade overlap against message size.",
     ),
     Switch.of_settings(
         "sequence parallelism",
@@ -63,6 +82,7 @@ SWITCHES = [
         right_with=EVERY_TRAIT,
         evidence=TRAINED,
         needs_several_gpus=True,
+        does="Splits the norms' and residuals' activations over the TP ranks, along the sequence.",
     ),
     Switch(
         name="TP overlap",
@@ -71,7 +91,12 @@ SWITCHES = [
         right_with=EVERY_TRAIT,
         evidence="bridge/training/initialize.py: _initialize_tp_communicators",
         needs_several_gpus=True,
-        keys=("comm_overlap.tp_comm_overlap", "comm_overlap.tp_comm_overlap_cfg"),
+        keys=(
+            "comm_overlap.tp_comm_overlap",
+            "comm_overlap.tp_comm_overlap_cfg",
+            "+comm_overlap.tp_comm_bootstrap_backend",
+        ),
+        does="Runs TP's collectives in pieces, beside the matmuls that they feed.",
     ),
     Switch.of_settings(
         "overlapped pipeline sends",
@@ -79,6 +104,7 @@ SWITCHES = [
         right_with=EVERY_TRAIT,
         evidence=TRAINED,
         needs_several_gpus=True,
+        does="Sends activations between pipeline stages while the next chunk computes.",
     ),
     Switch.of_settings(
         "a deferred embedding gradient",
@@ -89,6 +115,7 @@ SWITCHES = [
         right_with=all_but("adapters"),
         evidence=TRAINED,
         needs_several_gpus=True,
+        does="Computes the output layer's weight gradient while the pipeline drains.",
     ),
     Switch(
         name="FSDP",
@@ -99,6 +126,7 @@ SWITCHES = [
         right_with=all_but("adapters", "weights"),
         harms=(Harm(("adapters",), "under FSDP the base weights are lost as they are loaded"),),
         evidence=f"{_FSDP}: FullyShardedDataParallel",
+        does="Shards weights, gradients and optimizer state over the data-parallel ranks.",
     ),
     Switch.of_settings(
         "sharding within groups of replicas",
@@ -109,6 +137,7 @@ SWITCHES = [
         right_with=EVERY_TRAIT,
         evidence="core/distributed/fsdp/mcore_adapter_v1.py: num_distributed_optimizer_instances",
         needs_several_gpus=True,
+        does="Shards within groups of replicas, so that most traffic stays on fast links.",
     ),
     Switch.of_settings(
         "buffers that are registered with NCCL",
@@ -116,6 +145,7 @@ SWITCHES = [
         right_with=EVERY_TRAIT,
         evidence="core/distributed/param_and_grad_buffer.py: nccl_ub",
         needs_several_gpus=True,
+        does="Lets NCCL work on the buffers in place, with fewer SMs.",
     ),
     Switch.of_settings(
         "weights that are sharded beyond TP",
@@ -129,17 +159,27 @@ SWITCHES = [
         right_with=all_but("adapters"),
         evidence="bridge/models/conversion/model_bridge.py: _slice_gtp_weight",
         needs_several_gpus=True,
+        does="Shards each dense weight over more GPUs, and gathers it just before its use.",
     ),
     Switch.of_settings(
         "a spawned writer of checkpoints",
         {"+checkpoint.async_write_results_mp_mode": None},
         right_with=EVERY_TRAIT,
         evidence="bridge/training/state.py: async_write_results_mp_mode",
+        does="Writes checkpoints from a fresh process, which does not copy the rank's memory.",
+    ),
+    unproven(
+        "no Gloo groups",
+        "+dist.use_gloo_process_groups",
+        evidence="bridge/training/optim.py: use_gloo_process_groups",
+        on_when_false=True,
+        does="Skips the creation of Gloo's process groups, which shortens the start.",
     ),
     Switch.of_settings(
         "streams of high priority",
         {"+dist.high_priority_stream_groups": None},
         right_with=EVERY_TRAIT,
         evidence="core/parallel_state.py: high_priority_stream_groups",
+        does="Schedules the collectives of the named groups ahead of compute.",
     ),
 ]

@@ -4,6 +4,7 @@ from typing import Any
 
 from perf_recipes import ConfigContainer
 from perf_recipes_preflight.hf_values import architecture_of, rope_of, text_values
+from perf_recipes_preflight.layers.attention import has_ordinary_attention
 from perf_recipes_preflight.problems import Remedy
 from perf_recipes_preflight.rules.graphs import NO_GRAPHS, graphs_without
 from perf_recipes_preflight.switches.record import (
@@ -36,7 +37,7 @@ def _has_special_rope(cfg: ConfigContainer) -> bool:
     known = architecture_of(cfg)
     is_built_with_it = known and known.builds.get("position_embedding_type") in ("yarn", "mrope")
     is_yarn = rope_of(text_values(cfg.model)).get("rope_type") == "yarn"
-    return bool(is_built_with_it or (is_yarn and "attention" in cfg.model.kinds))
+    return bool(is_built_with_it or (is_yarn and has_ordinary_attention(cfg.model)))
 
 
 def _graphs_of_modules(name: str, *modules: str, **known: Any) -> Switch:
@@ -57,6 +58,7 @@ SWITCHES = [
         right_with=all_but("packs"),
         harms=(_NO_BOUNDARIES,),
         evidence=TRAINED,
+        does="Replays attention as a CUDA graph, which saves the host its kernel launches.",
     ),
     Switch(
         name="CUDA graphs of attention with YaRN or multimodal RoPE",
@@ -70,11 +72,23 @@ SWITCHES = [
             Harm(("data", "weights"), "once it is captured, attention runs without positions"),
         ),
         evidence="core/transformer/cuda_graphs.py: get_rotary_pos_emb",
+        does="Replays attention as a CUDA graph, which here runs without its positions.",
     ),
     _graphs_of_modules(
-        "Mamba", "mamba", right_with=all_but("packs"), harms=(_NO_BOUNDARIES,), evidence=TRAINED
+        "Mamba",
+        "mamba",
+        right_with=all_but("packs"),
+        harms=(_NO_BOUNDARIES,),
+        evidence=TRAINED,
+        does="Replays the Mamba mixers as CUDA graphs, which saves the host their kernel launches.",
     ),
-    _graphs_of_modules("the MLP", "mlp", right_with=EVERY_TRAIT, evidence=TRAINED),
+    _graphs_of_modules(
+        "the MLP",
+        "mlp",
+        right_with=EVERY_TRAIT,
+        evidence=TRAINED,
+        does="Replays the dense MLPs as CUDA graphs, which saves the host their kernel launches.",
+    ),
     _graphs_of_modules(
         "the router",
         "moe_router",
@@ -82,6 +96,7 @@ SWITCHES = [
         right_with=EVERY_TRAIT,
         harms=(_NO_PADDING_MASK,),
         evidence=TRAINED,
+        does="Replays the router as a CUDA graph, which saves the host its many small launches.",
     ),
     # This graph needs fixed shapes, which take a capacity that drops tokens, or the megakernel.
     _graphs_of_modules(
@@ -90,6 +105,7 @@ SWITCHES = [
         right_with=all_but("packs", "adapters", "weights"),
         harms=(_NO_PADDING_MASK,),
         evidence="core/transformer/cuda_graphs.py: moe_megakernel_backend",
+        does="Replays whole expert layers as CUDA graphs, which needs fixed shapes.",
     ),
     Switch(
         name="CUDA graphs of whole layers",
@@ -98,6 +114,7 @@ SWITCHES = [
         right_with=all_but("packs", "images", "adapters"),
         harms=(_NO_BOUNDARIES,),
         evidence="core/transformer/cuda_graphs.py: _layer_is_graphable",
+        does="Replays each layer as one CUDA graph, which saves the host its kernel launches.",
     ),
     Switch(
         name="the engine's own CUDA graphs",
@@ -105,6 +122,7 @@ SWITCHES = [
         off=lambda cfg: NO_GRAPHS,
         right_with=all_but("packs", "images", "adapters"),
         evidence="core/transformer/cuda_graphs.py: CudaGraphManager",
+        does="Replays parts of each layer as CUDA graphs that Megatron Core captures.",
     ),
     Switch(
         name="the whole-step CUDA graph",
@@ -112,6 +130,7 @@ SWITCHES = [
         off=lambda cfg: NO_GRAPHS,
         right_with=all_but("packs", "images", "adapters"),
         evidence="core/full_cuda_graph.py: StaticBufferLoader",
+        does="Replays all forward and backward passes of a step as one CUDA graph.",
     ),
     Switch.of_settings(
         "CUDA graphs of the vision tower",
@@ -124,24 +143,33 @@ SWITCHES = [
         right_with=(),
         harms=(Harm(("images",), "an image with more patches than the graph holds ends the run"),),
         evidence="core/transformer/cuda_graphs.py: max_vision_cuda_graph_seq_length",
+        does="Replays the vision tower's layers as CUDA graphs, padded to a fixed number of "
+        "patches.",
     ),
     Switch.of_settings(
         "the optimizer's CUDA graph",
         {"+optimizer.optimizer_cuda_graph": None},
         right_with=(),
         evidence="core/optimizer/optimizer_cuda_graph.py: OptimizerCudaGraphWrapper",
+        does="Replays the optimizer's step as a CUDA graph.",
     ),
     Switch.of_settings(
         "graphs of pairs of layers",
         {"+model.cuda_graph_pair_hybrid_layers": None},
         right_with=all_but("packs", "images", "adapters"),
         evidence=TRAINED,
+        does="Captures a mixer and the router after it in one graph.",
     ),
     Switch.of_settings(
         "an earlier capture of graphs",
         {"+model.cuda_graph_warmup_steps": None},
         right_with=EVERY_TRAIT,
         evidence=TRAINED,
+        does="Sets how many steps run before the graphs are captured.",
     ),
-    always_right("Transformer Engine's random streams", "rng.te_rng_tracker"),
+    always_right(
+        "Transformer Engine's random streams",
+        "rng.te_rng_tracker",
+        does="Draws random numbers from generators that a CUDA graph can capture.",
+    ),
 ]

@@ -47,6 +47,8 @@ class Switch:
     """A real run keeps the switch only if all of the run's traits are here, and no harm applies."""
     evidence: str
     """`TRAINED`, or if only a GPU runs it, a place in the engine's source: `FILE: NAME`."""
+    does: str = ""
+    """One sentence on what the switch does, for `show --explain`."""
     harms: tuple[Harm, ...] = ()
     needs_several_gpus: bool = False
     """If true, a rehearsal on one GPU turns the switch off."""
@@ -75,11 +77,29 @@ def _reader_of(key: str) -> Callable[[ConfigContainer], Any]:
     return attrgetter(key)
 
 
-def always_right(name: str, key: str, evidence: str = TRAINED) -> Switch:
+def always_right(name: str, key: str, evidence: str = TRAINED, *, does: str = "") -> Switch:
     """Make the record of a single boolean setting that is right in every real run."""
-    return Switch.of_settings(name, {key: False}, right_with=EVERY_TRAIT, evidence=evidence)
+    return Switch.of_settings(
+        name, {key: False}, right_with=EVERY_TRAIT, evidence=evidence, does=does
+    )
 
 
 def all_but(*traits: Trait) -> frozenset[Trait]:
     """Return every trait except these."""
     return EVERY_TRAIT.difference(traits)
+
+
+def unproven(
+    name: str, *keys: str, evidence: str, does: str, on_when_false: bool = False
+) -> Switch:
+    """Make the record of pass-throughs that no real run keeps. The first says if it is on."""
+    first, off = _reader_of(keys[0]), dict.fromkeys(keys)
+    return Switch(
+        name=name,
+        is_on=lambda config: first(config) is False if on_when_false else first(config),
+        off=lambda config: off,
+        right_with=(),
+        evidence=evidence,
+        does=does,
+        keys=keys,
+    )
