@@ -116,7 +116,7 @@ def test_a_file_opens_without_its_family_and_the_tools_say_that_they_cannot_judg
     save(registry.get(name), path := tmp_path / "job.yaml")
     save(load(path, registry=Registry({})), again := tmp_path / "again.yaml")
     assert again.read_text() == path.read_text()
-    blocked = {"PERF_RECIPES_BLOCK_PLUGINS": "deepseek,kimi,gpt_oss"}
+    blocked = {"PERF_RECIPES_BLOCK_PLUGINS": "deepseek,kimi,glm,gpt_oss"}
     problems = json.loads(site.cli("check", path, "--json", **blocked).stdout)["problems"]
     assert {problem["code"] for problem in problems} >= {"architecture-unchecked", "layer-unjudged"}
     assert {problem["severity"] for problem in problems} == {"warning"}
@@ -134,10 +134,10 @@ def with_llama(**hooks):
 
 def test_a_registry_has_its_own_gpus_and_precisions():
     ours = with_llama(
-        gpus=lambda: [Gpu("h20", 95, 148, 296, None, 4000, 900, 8, 400, 8, 9.0)],
+        gpus=lambda: [Gpu("h30", 95, 148, 296, None, 4000, 900, 8, 400, 8, 9.0)],
         precisions=lambda: [Precision("fp8xx", {"fp8": "e4m3", "fp8_recipe": "custom"})],
     )
-    config = move(ours.get(LLAMA_8B), "h20")
+    config = move(ours.get(LLAMA_8B), "h30")
     config.mixed_precision = "fp8xx"
     assert (check(config), config.mixed_precision.name, estimate(config).capacity_bytes) == (
         [],
@@ -145,7 +145,7 @@ def test_a_registry_has_its_own_gpus_and_precisions():
         95 * 2**30,
     )
     with pytest.raises(RecipeError, match="unknown GPU"):
-        move(registry.get(LLAMA_8B), "h20")
+        move(registry.get(LLAMA_8B), "h30")
     assert codes(edited(LLAMA_8B, {"model.fp8": "e4m3", "model.fp8_recipe": "custom"})) == {
         "precision-gpu"
     }

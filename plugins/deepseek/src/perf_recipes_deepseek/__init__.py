@@ -1,1 +1,1 @@
-"""Tuned recipes for DeepSeek V3, and latent attention."""
+"""Tuned recipes for DeepSeek V3 and V4, and their kinds of layer."""

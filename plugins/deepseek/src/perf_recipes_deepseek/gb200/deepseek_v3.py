@@ -59,3 +59,16 @@ def _for_less_memory(cfg: ConfigContainer, *recomputed: str) -> None:
     cfg.model.pipeline_model_parallel_layout = common.SIXTEEN_CHUNKS
     tuning.recompute_modules(cfg, *recomputed)
     cfg.env_vars["NVTE_ALLOW_NONDETERMINISTIC_ALGO"] = 0
+
+
+@recipe(note=gb300.FOUR_VIRTUAL_STAGES)
+def deepseek_v3_pretrain_256gpu_gb200_fp8mx_partial_cg_dev_config() -> ConfigContainer:
+    """DeepSeek V3 pretrain: 256× GB200, MXFP8, PP=4 EP=64, graphs by layer, in development."""
+    cfg = tuning.variant(
+        gb300.deepseek_v3_pretrain_256gpu_gb300_fp8mx_partial_cg_dev_config(), "gb200"
+    )
+    tuning.recompute_modules(cfg, "mla_up_proj")
+    cfg.model.fine_grained_activation_offloading = True
+    cfg.model.offload_modules = ["expert_fc1"]
+    cfg.env_vars["NVTE_ALLOW_NONDETERMINISTIC_ALGO"] = 0
+    return cfg

@@ -5,6 +5,11 @@ from perf_recipes_deepseek import common
 from perf_recipes_deepseek.b300 import deepseek_v3 as b300
 from perf_recipes_deepseek.common import SUMMARY, ConfigContainer
 
+FOUR_VIRTUAL_STAGES = (
+    "Differs from NVIDIA's, which fails at start-up: it has VP=2, and 16 chunks over PP=4 need "
+    "VP=4. The speed of this corrected recipe has not been measured."
+)
+
 
 def deepseek_v3_pretrain_64gpu_gb300_bf16_fsdp_config() -> ConfigContainer:
     """DeepSeek V3 pretrain: 64× GB300, BF16, EP=64, FSDP."""
@@ -137,6 +142,25 @@ def deepseek_v3_pretrain_256gpu_gb300_nvfp4_config() -> ConfigContainer:
     cfg.model.pipeline_model_parallel_layout = "Et*5|(t*4|)*14mL"
     cfg.env_vars["TORCH_NCCL_AVOID_RECORD_STREAMS"] = 1
     del cfg.env_vars["CUDNNFE_CLUSTER_OVERLAP_MARGIN"]
+    return cfg
+
+
+@recipe(note=FOUR_VIRTUAL_STAGES)
+def deepseek_v3_pretrain_256gpu_gb300_fp8mx_partial_cg_dev_config() -> ConfigContainer:
+    """DeepSeek V3 pretrain: 256× GB300, MXFP8, PP=4 EP=64, graphs by layer, in development."""
+    cfg = common.deepseek_v3(256, "gb300", "fp8mx")
+    tuning.set_layout(cfg, pp=4, vp=4, ep=64, global_batch=8192)
+    cfg.model.pipeline_model_parallel_layout = common.SIXTEEN_CHUNKS
+    tuning.graph_modules(cfg, "attn", "moe_router", "moe_preprocess")
+    tuning.overlap_experts(cfg, delay_wgrad=True)
+    cfg.model.recompute_granularity = cfg.model.recompute_modules = None
+    cfg.mixed_precision.moe_router_padding_for_quantization = True
+    cfg.model.kv_channels = 128
+    cfg.optimizer.main_grads_dtype = "float32"
+    cfg.dist.enable_megatron_core_experimental = False
+    cfg.train.manual_gc_interval = 10
+    cfg.train.exit_duration_in_mins = 220
+    cfg.passthrough["model.cuda_graph_warmup_steps"] = 1
     return cfg
 
 

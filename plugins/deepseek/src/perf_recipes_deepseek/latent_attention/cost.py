@@ -32,6 +32,7 @@ def block(model: Model, matmuls: Sequence[Matmul]) -> Block:
         streamed_width=norm_and_residual_width(model) + rope_passes * (key + value),
         kernels=60,
         attention_width=(query + value) / 2,
+        has_rope=True,
         kv_width=key + value,
         head_exchange_width=2 * (key + value) if model.cp_comm_type == "a2a" else 0,
     )

@@ -81,6 +81,15 @@ def latent_lora(cfg: ConfigContainer, layout: Layout) -> Finding | None:
     return Finding(message, {"model.mla_down_proj_fusion": False})
 
 
+@error
+def latent_fusion_release(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """Megatron Bridge 0.6 lacks the kernel that fuses RoPE with the quantization of keys."""
+    name = "model.use_fused_mla_kv_rope_quant"
+    if cfg.cluster.engine != "0.6" or cfg.passthrough.get(name) is None:
+        return None
+    return Finding(f"Megatron Bridge 0.6 lacks +{name}.", {f"+{name}": None})
+
+
 def _head_widths(model: Model) -> dict[str, int]:
     latent = settings_of(model)
     return {
@@ -90,23 +99,32 @@ def _head_widths(model: Model) -> dict[str, int]:
 
 
 def _refused_recompute(model: Model) -> dict[str, str]:
-    return {} if NAME in model.kinds else {"mla_up_proj": "without latent attention"}
+    is_latent = settings_of(model).multi_latent_attention or NAME in model.kinds
+    return {} if is_latent else {"mla_up_proj": "without latent attention"}
 
 
 RULES = LayerRules(
     NAME,
     matmuls,
-    [latent_settings, latent_rope, latent_lora, *kernel_rules(_head_widths)],
+    [latent_settings, latent_rope, latent_lora, latent_fusion_release, *kernel_rules(_head_widths)],
     refused_recompute=_refused_recompute,
 )
 SWITCHES = [
+    Switch.of_settings(
+        "fused RoPE and quantization of keys",
+        {"+model.use_fused_mla_kv_rope_quant": None},
+        right_with=(),
+        evidence="core/transformer/multi_latent_attention.py: use_fused_mla_kv_rope_quant",
+        does="Rotates and quantizes latent attention's keys and values in one kernel.",
+    ),
     Switch(
         name="fused down projections",
-        is_on=lambda cfg: NAME in cfg.model.kinds and settings_of(cfg.model).mla_down_proj_fusion,
+        is_on=lambda cfg: settings_of(cfg.model).mla_down_proj_fusion,
         off=lambda cfg: {"model.mla_down_proj_fusion": False},
         right_with=("data", "packs"),
         harms=(Harm(("weights", "export"), "Hugging Face's models have no such weight"),),
         evidence=TRAINED,
         keys=("model.mla_down_proj_fusion",),
-    )
+        does="Runs the query's and the key-value's down projections as one matmul.",
+    ),
 ]

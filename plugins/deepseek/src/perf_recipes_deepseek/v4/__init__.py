@@ -1,0 +1,1 @@
+"""DeepSeek V4: its architecture, and what its recipes share."""
