@@ -22,5 +22,15 @@ HF_CONFIGS = {
         "meta-llama/Llama-3.2-1B",
         "openai/gpt-oss-20b",
         "deepseek-ai/DeepSeek-V3",
+        "zai-org/GLM-4.5-Air",
+        "zai-org/GLM-4.7-Flash",
+        "zai-org/GLM-5.1",
+        "mistralai/Mistral-7B-v0.1",
+        "google/gemma-3-1b-it",
+        "google/gemma-3-27b-it",
+        "MiniMaxAI/MiniMax-M2.5",
+        "allenai/OLMoE-1B-7B-0924",
+        "Qwen/Qwen3.5-27B (text)",
+        "Qwen/Qwen3.5-35B-A3B (text)",
     )
 } | {_ULTRA_ID: _ULTRA}

@@ -18,6 +18,11 @@ def read_rows(path):
 RECIPES = {row["name"]: row for row in read_rows(DATA / "recipes.jsonl")}
 VERDICTS = read_rows(DATA / "verdicts.jsonl")
 MODELS = {row["model"]: row["values"] for row in read_rows(DATA / "models.jsonl")}
+# What Transformers saves of Qwen3.5 when it is loaded as a language model.
+MODELS |= {
+    f"{model} (text)": MODELS[model]["text_config"] | {"architectures": [name], "model_type": f"{MODELS[model]['model_type']}_text", "tie_word_embeddings": False}
+    for model, name in [("Qwen/Qwen3.5-27B", "Qwen3_5ForCausalLM"), ("Qwen/Qwen3.5-35B-A3B", "Qwen3_5MoeForCausalLM")]
+}  # fmt: skip
 PUBLISHED = {row.pop("name"): row for row in read_rows(DATA / "published.jsonl")}
 PARAMETERS = json.loads((DATA / "parameters.json").read_text())
 

@@ -5,7 +5,8 @@ import pytest
 
 from perf_recipes import RecipeError, registry
 from perf_recipes.testing import assert_recipes_match_names
-from perf_recipes_megatron.in_job.handoff import hf_values
+from perf_recipes_megatron.in_job.handoff_model import hf_values
+from perf_recipes_preflight import check, for_engine
 from reference import MODELS, PUBLISHED, QWEN35, RECIPES, one_recipe_per_model, recipes_of
 
 # Settings that are constants of the hand-off, or that count Qwen3.5's layers twice.
@@ -56,6 +57,8 @@ def test_a_model_has_its_published_values(name):
     ours = leaves(hf_values(model.to_dict()))
     if model.hybrid_layer_pattern:
         ours["hybrid_override_pattern"] = model.hybrid_layer_pattern.replace("|", "")
+    if "model.rotary_scaling_factor" in registry.get(name).passthrough:
+        del ours["compress_rope_theta"]  # NVIDIA's benchmark has another RoPE.
     assert len(ours) > 10
     given = {key: value for key, value in ours.items() if key in published}
     assert given == {key: published[key] for key in given}
@@ -110,3 +113,15 @@ def test_imports_differ_from_bridges_only_in_their_prefix():
 def test_an_unknown_architecture_is_refused_by_name():
     with pytest.raises(RecipeError, match="MixtralForCausalLM"):
         registry.from_hf({"architectures": ["MixtralForCausalLM"], "model_type": "mixtral"})
+
+
+def test_moving_to_bridge_0_6_turns_off_a_fusion_that_it_lacks():
+    config = registry.get("deepseek_v3_pretrain_256gpu_vrnvl72_fp8mx")
+    assert for_engine(config, "0.6").passthrough.get("model.use_fused_mla_kv_rope_quant") is None
+    config.cluster.engine = "0.6"
+    assert "latent-fusion-release" in {problem.code for problem in check(config)}
+
+
+def test_moving_to_bridge_0_6_sets_the_variable_that_its_fused_experts_need():
+    moved = for_engine(registry.get("gpt_oss_20b_pretrain_8gpu_gb200_fp8mx"), "0.6")
+    assert moved.environment()["NVTE_CUTEDSL_FUSED_GROUPED_MLP"] == "1"

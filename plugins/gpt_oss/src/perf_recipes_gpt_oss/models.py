@@ -72,3 +72,8 @@ def from_hf(values: Mapping[str, Any], model_id: str | None = None) -> Model:
 
 def gpt_oss_120b() -> Model:
     return from_hf(_120B, "openai/gpt-oss-120b")
+
+
+def gpt_oss_20b() -> Model:
+    values = _120B | {"num_hidden_layers": 24, "num_local_experts": 32}
+    return from_hf(values, "openai/gpt-oss-20b")

@@ -13,7 +13,7 @@ from perf_recipes import (
     tuning,
 )
 
-_GPUS = ("h100", "b200", "b300", "gb200", "gb300")
+_GPUS = ("h100", "b200", "b300", "gb200", "gb300", "vrnvl72")
 _MODULES = {"gpt_oss_": "gpt_oss"}
 
 

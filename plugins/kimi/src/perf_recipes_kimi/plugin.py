@@ -12,7 +12,7 @@ from perf_recipes import (
 )
 from perf_recipes_deepseek import plugin as deepseek
 
-_GPUS = ("h100", "b200", "b300", "gb200", "gb300")
+_GPUS = ("h100", "b200", "b300", "gb200", "gb300", "vrnvl72")
 _MODULES = {"kimi_k2_": "kimi_k2"}
 
 

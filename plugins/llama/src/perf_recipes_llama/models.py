@@ -36,6 +36,35 @@ _LLAMA3 = {
     "tie_word_embeddings": False,
     "vocab_size": 128256,
 }
+_LONG_CONTEXT: dict[str, Any] = {
+    "max_position_embeddings": 131072,
+    "rope_scaling": {
+        "rope_type": "llama3",
+        "factor": 8.0,
+        "low_freq_factor": 1.0,
+        "high_freq_factor": 4.0,
+        "original_max_position_embeddings": 8192,
+    },
+}
+
+
+def llama2_70b() -> Model:
+    values = {
+        "model_type": "llama",
+        "architectures": [ARCHITECTURE.name],
+        "dtype": "float16",
+        "num_hidden_layers": 80,
+        "hidden_size": 8192,
+        "intermediate_size": 28672,
+        "hidden_act": "silu",
+        "num_attention_heads": 64,
+        "num_key_value_heads": 8,
+        "max_position_embeddings": 4096,
+        "rms_norm_eps": 1e-5,
+        "tie_word_embeddings": False,
+        "vocab_size": 32000,
+    }
+    return Model.from_hf(values, hf_model_id="meta-llama/Llama-2-70b-hf")
 
 
 def llama3_8b() -> Model:
@@ -58,6 +87,17 @@ def llama3_70b() -> Model:
     )
 
 
+def llama31_8b() -> Model:
+    return _llama3(
+        "meta-llama/Meta-Llama-3.1-8B",
+        num_hidden_layers=32,
+        hidden_size=4096,
+        intermediate_size=14336,
+        num_attention_heads=32,
+        **_LONG_CONTEXT,
+    )
+
+
 def llama31_405b() -> Model:
     return _llama3(
         "meta-llama/Meta-Llama-3.1-405B",
@@ -65,14 +105,7 @@ def llama31_405b() -> Model:
         hidden_size=16384,
         intermediate_size=53248,
         num_attention_heads=128,
-        max_position_embeddings=131072,
-        rope_scaling={
-            "rope_type": "llama3",
-            "factor": 8.0,
-            "low_freq_factor": 1.0,
-            "high_freq_factor": 4.0,
-            "original_max_position_embeddings": 8192,
-        },
+        **_LONG_CONTEXT,
     )
 
 

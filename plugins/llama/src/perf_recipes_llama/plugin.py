@@ -12,8 +12,8 @@ from perf_recipes import (
     recipes_by_gpu,
 )
 
-_GPUS = ("h100", "b200", "b300", "gb200", "gb300")
-_MODULES = {"llama3_": "llama3", "llama31_": "llama31"}
+_GPUS = ("h100", "b200", "b300", "gb200", "gb300", "r100", "vrnvl72")
+_MODULES = {"llama2_": "llama2", "llama3_": "llama3", "llama31_": "llama31"}
 
 
 @hookimpl

@@ -13,6 +13,6 @@ _EXEMPLAR = [
     *(f"llama31_405b_pretrain_256gpu_{gpu}_nvfp4" for gpu in _BLACKWELL),
 ]
 _PUBLISHED = ["llama3_8b_pretrain_8gpu_b200_fp8cs"]
-_SMALL = [f"llama3_8b_pretrain_8gpu_{gpu}_fp8cs" for gpu in ("h100", *_BLACKWELL)]
+_SMALL = [f"llama3_8b_pretrain_8gpu_{gpu}_fp8cs" for gpu in ("h100", *_BLACKWELL, "vrnvl72")]
 
 SUITES = [Suite("exemplar", _EXEMPLAR), Suite("published", _PUBLISHED), Suite("small", _SMALL)]

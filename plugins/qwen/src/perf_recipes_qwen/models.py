@@ -3,33 +3,42 @@
 from collections.abc import Mapping
 from typing import Any
 
-from perf_recipes import Architecture, Model
+from perf_recipes import Architecture, Model, RecipeError
 
 ARCHITECTURES = {
     "Qwen2ForCausalLM": "qwen2",
     "Qwen3ForCausalLM": "qwen3",
     "Qwen3MoeForCausalLM": "qwen3_moe",
     "Qwen3NextForCausalLM": "qwen3_next",
+    "Qwen3_5ForCausalLM": "qwen3_5_text",
+    "Qwen3_5MoeForCausalLM": "qwen3_5_moe_text",
 }
+_QWEN35 = ("qwen3_5_text", "qwen3_5_moe_text")
 _UNFUSED = dict.fromkeys(("apply_rope_fusion", "bias_dropout_fusion", "persist_layer_norm"), False)
 _KINDS = {
     "qwen3_moe": ("attention", "experts"),
     "qwen3_next": ("attention", "delta_net", "experts"),
+    "qwen3_5_text": ("attention", "delta_net", "mlp"),
+    "qwen3_5_moe_text": ("attention", "delta_net", "experts"),
+}
+_GATED = {
+    "moe_aux_loss_coeff": 1e-3,
+    "layernorm_zero_centered_gamma": True,
+    "moe_router_dtype": "fp32",
+    "moe_router_load_balancing_type": "global_aux_loss",
+    "moe_shared_expert_gate": True,
 }
 _BUILDS: dict[str, dict[str, Any]] = {
     "qwen3_moe": {"moe_aux_loss_coeff": 1e-3},
-    "qwen3_next": {
-        "moe_aux_loss_coeff": 1e-3,
-        "layernorm_zero_centered_gamma": True,
-        "moe_router_dtype": "fp32",
-        "moe_router_load_balancing_type": "global_aux_loss",
-        "moe_shared_expert_gate": True,
-    },
+    "qwen3_next": _GATED,
+    **dict.fromkeys(_QWEN35, _GATED | {"rotary_percent": 0.25}),
 }
 # The engine writes in_proj's adapter in a wrong shape, and PEFT skips the shared expert.
 _MERGE_ONLY = {"in_proj": None, "experts": None}
-VOUCHED_FOR = [
-    Architecture(
+
+
+def _architecture(name: str, model_type: str) -> Architecture:
+    usual = Architecture(
         name,
         model_type,
         assumes={
@@ -48,8 +57,24 @@ VOUCHED_FOR = [
         merge_only_targets=_MERGE_ONLY if model_type == "qwen3_next" else {},
         quantized_weights={"fp8": ("0.8",)},  # 0.6 would load them without their scales.
     )
-    for name, model_type in ARCHITECTURES.items()
-]
+    if model_type not in _QWEN35:
+        return usual
+    return usual._replace(
+        assumes={
+            **usual.assumes,
+            "rope.rope_type": ("default",),
+            "attn_output_gate": (True,),
+            "mtp_use_dedicated_embeddings": (False,),
+        },
+        harmless_keys=(*usual.harmless_keys, "mamba_ssm_dtype"),
+        hf_keys={},
+        merge_only_targets={"experts": None},
+        suggested_by={"vocab_size": 248320},  # Bridge 0.6 builds it as it does Qwen3-Next.
+        has_own_layers=True,
+    )
+
+
+VOUCHED_FOR = [_architecture(name, model_type) for name, model_type in ARCHITECTURES.items()]
 
 _QWEN3_MOE = {
     "model_type": "qwen3_moe",
@@ -74,15 +99,22 @@ def from_hf(values: Mapping[str, Any], model_id: str | None = None) -> Model:
     """Any model of this family."""
     values = dict(values)
     layers = values.pop("layer_types", None) or []
+    if not isinstance(layers, list):
+        raise RecipeError("layer_types must be a list")
     if values.get("model_type") == "qwen2":  # Qwen2.5 is one too.
         return Model.from_hf(values, hf_model_id=model_id, add_qkv_bias=True)
-    is_next = values.get("model_type") == "qwen3_next"
-    if is_next:
+    is_qwen35 = values.get("model_type") in _QWEN35
+    has_delta_net = is_qwen35 or values.get("model_type") == "qwen3_next"
+    if has_delta_net:
         # Transformers saves the list of layers in place of the interval.
         every = layers.index("full_attention") + 1 if "full_attention" in layers else 4
         values.setdefault("full_attention_interval", every)
     return Model.from_hf(
-        values, hf_model_id=model_id, qk_layernorm=True, attention_output_gate=is_next
+        values,
+        hf_model_id=model_id,
+        qk_layernorm=True,
+        attention_output_gate=has_delta_net,
+        positions_per_layer=2 if is_qwen35 else 1,
     )
 
 

@@ -12,7 +12,7 @@ from perf_recipes import (
     tuning,
 )
 
-_GPUS = ("h100", "b200", "b300", "gb200", "gb300")
+_GPUS = ("h100", "b200", "b300", "gb200", "gb300", "vrnvl72")
 _MODULES = dict.fromkeys(("qwen3_30b_", "qwen3_235b_", "qwen3_next_"), "qwen3_moe")
 
 

@@ -8,6 +8,6 @@ _PUBLISHED = [
     "qwen3_30b_a3b_pretrain_16gpu_h100_bf16",
     *(f"qwen3_30b_a3b_pretrain_8gpu_{gpu}_fp8mx" for gpu in _BLACKWELL),
 ]
-_SMALL = _PUBLISHED
+_SMALL = [*_PUBLISHED, "qwen3_30b_a3b_pretrain_8gpu_vrnvl72_fp8mx"]
 
 SUITES = [Suite("exemplar", _EXEMPLAR), Suite("published", _PUBLISHED), Suite("small", _SMALL)]

@@ -11,7 +11,7 @@ from perf_recipes import (
     tuning,
 )
 
-_GPUS = ("h100", "b200", "b300", "gb200", "gb300")
+_GPUS = ("h100", "b200", "b300", "gb200", "gb300", "vrnvl72")
 _MODULES = {"qwen3_vl_": "qwen3_vl", "qwen35_vl_": "qwen35_vl"}
 
 

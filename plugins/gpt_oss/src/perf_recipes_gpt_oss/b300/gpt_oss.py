@@ -1,7 +1,7 @@
-"""GPT-OSS 120B on B300."""
+"""GPT-OSS 20B and 120B on B300."""
 
 from perf_recipes import Published, recipe, tuning
-from perf_recipes_gpt_oss import common
+from perf_recipes_gpt_oss import common, mlperf
 from perf_recipes_gpt_oss.common import ARCHIVE, ConfigContainer
 
 
@@ -33,5 +33,42 @@ def gpt_oss_120b_pretrain_64gpu_b300_fp8mx_config() -> ConfigContainer:
     tuning.use_hybridep(cfg, sms=32)
     tuning.graph_modules(cfg, "attn", "moe_router", "moe_preprocess")
     cfg.model.recompute_granularity = cfg.model.recompute_modules = None
+    tuning.unpin_nccl_threads(cfg)
+    return cfg
+
+
+@recipe(note=mlperf.NOTE)
+def gpt_oss_20b_pretrain_8gpu_b300_fp8mx_config() -> ConfigContainer:
+    """GPT-OSS 20B pretrain: 8× B300, MXFP8, CP=2 EP=4, the whole step in one CUDA graph."""
+    cfg = _20b("fp8mx")
+    mlperf.graph_whole_step(cfg, capacity=5)
+    mlperf.set_schedule(cfg, lr=4e-4, warmup=512, floor=1)
+    return cfg
+
+
+@recipe(note=mlperf.NOTE)
+def gpt_oss_20b_pretrain_8gpu_b300_nvfp4_config() -> ConfigContainer:
+    """GPT-OSS 20B pretrain: 8× B300, NVFP4, CP=2 EP=4."""
+    cfg = _20b("nvfp4")
+    mlperf.set_schedule(cfg, lr=6e-4, warmup=64, floor=1)
+    return cfg
+
+
+@recipe(note=mlperf.NOTE)
+def gpt_oss_20b_pretrain_64gpu_b300_fp8mx_config() -> ConfigContainer:
+    """GPT-OSS 20B pretrain: 64× B300, MXFP8, CP=2 EP=4, the whole step in one CUDA graph."""
+    return tuning.resized(gpt_oss_20b_pretrain_8gpu_b300_fp8mx_config(), 64, global_batch=32)
+
+
+@recipe(note=mlperf.NOTE)
+def gpt_oss_20b_pretrain_64gpu_b300_nvfp4_config() -> ConfigContainer:
+    """GPT-OSS 20B pretrain: 64× B300, NVFP4, CP=2 EP=4."""
+    return tuning.resized(gpt_oss_20b_pretrain_8gpu_b300_nvfp4_config(), 64, global_batch=32)
+
+
+def _20b(precision: str) -> ConfigContainer:
+    cfg = mlperf.gpt_oss_20b(8, "b300", precision)
+    tuning.set_layout(cfg, cp=2, ep=4, global_batch=4)
+    cfg.validation.eval_interval = 384
     tuning.unpin_nccl_threads(cfg)
     return cfg

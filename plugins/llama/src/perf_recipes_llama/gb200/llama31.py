@@ -1,7 +1,7 @@
-"""Llama 3.1 405B on GB200."""
+"""Llama 3.1 8B and 405B on GB200."""
 
 from perf_recipes import Published, recipe, tuning
-from perf_recipes_llama import common
+from perf_recipes_llama import common, mlperf
 from perf_recipes_llama.common import ARCHIVE, ConfigContainer
 from perf_recipes_llama.gb300 import llama31 as gb300
 from perf_recipes_llama.h100 import llama31 as h100
@@ -70,3 +70,21 @@ def llama31_405b_pretrain_256gpu_gb200_fp8mx_config() -> ConfigContainer:
 def llama31_405b_pretrain_256gpu_gb200_nvfp4_config() -> ConfigContainer:
     """Llama 3.1 405B pretrain: 256× GB200, NVFP4, TP=4 PP=16."""
     return tuning.resized(llama31_405b_pretrain_128gpu_gb200_nvfp4_config(), 256, global_batch=1536)
+
+
+@recipe(note=mlperf.PRETRAINING_NOTE)
+def llama31_8b_pretrain_8gpu_gb200_nvfp4_config() -> ConfigContainer:
+    """Llama 3.1 8B pretrain: 8× GB200, NVFP4, the whole step in one CUDA graph."""
+    return tuning.variant(gb300.llama31_8b_pretrain_8gpu_gb300_nvfp4_config(), "gb200")
+
+
+@recipe(note=mlperf.PRETRAINING_NOTE)
+def llama31_8b_pretrain_72gpu_gb200_nvfp4_config() -> ConfigContainer:
+    """Llama 3.1 8B pretrain: 72× GB200, NVFP4, the whole step in one CUDA graph."""
+    return tuning.variant(gb300.llama31_8b_pretrain_72gpu_gb300_nvfp4_config(), "gb200")
+
+
+@recipe(note=mlperf.PRETRAINING_ON_512_NOTE)
+def llama31_8b_pretrain_512gpu_gb200_fp8cs_config() -> ConfigContainer:
+    """Llama 3.1 8B pretrain: 512× GB200, FP8 current scaling, TP=2 CP=4, one CUDA graph."""
+    return tuning.variant(gb300.llama31_8b_pretrain_512gpu_gb300_fp8cs_config(), "gb200")

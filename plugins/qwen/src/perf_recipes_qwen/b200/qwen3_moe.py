@@ -1,6 +1,7 @@
 """Qwen3 30B-A3B, Qwen3 235B-A22B and Qwen3-Next 80B-A3B on B200."""
 
 from perf_recipes import Published, recipe, tuning
+from perf_recipes_qwen import dev
 from perf_recipes_qwen.b300 import qwen3_moe as b300
 from perf_recipes_qwen.common import ARCHIVE, ConfigContainer
 
@@ -133,3 +134,16 @@ def qwen3_next_80b_a3b_pretrain_64gpu_b200_bf16_config() -> ConfigContainer:
 def qwen3_next_80b_a3b_pretrain_64gpu_b200_fp8mx_config() -> ConfigContainer:
     """Qwen3-Next 80B-A3B pretrain: 64× B200, MXFP8, EP=64."""
     return tuning.variant(qwen3_next_80b_a3b_pretrain_64gpu_b200_bf16_config(), precision="fp8mx")
+
+
+@recipe(
+    note="Differs from NVIDIA's, which fails at start-up: it gives the dispatcher both 20 and 16 "
+    "SMs. Here it has DeepEP's 20. The speed of this corrected recipe has not been measured."
+)
+def qwen3_235b_a22b_pretrain_128gpu_b200_fp8mx_deepep_dev_config() -> ConfigContainer:
+    """Qwen3 235B-A22B pretrain: 128× B200, MXFP8, TP=2 PP=4 EP=16, DeepEP, in development."""
+    cfg = dev.qwen3_235b_a22b(128, "b200", "fp8mx")
+    tuning.set_layout(cfg, tp=2, pp=4, vp=2, ep=16, micro_batch=3, global_batch=3072)
+    cfg.model.moe_token_dispatcher_type, cfg.model.moe_flex_dispatcher_backend = "flex", "deepep"
+    cfg.model.moe_flex_dispatcher_num_sms = 20
+    return cfg

@@ -1,7 +1,7 @@
 """Qwen3 30B-A3B, Qwen3 235B-A22B and Qwen3-Next 80B-A3B on B300."""
 
 from perf_recipes import Published, recipe, tuning
-from perf_recipes_qwen import common
+from perf_recipes_qwen import common, dev
 from perf_recipes_qwen.common import ARCHIVE, ConfigContainer
 
 
@@ -154,3 +154,14 @@ def _graph_whole_step(cfg: ConfigContainer) -> None:
 def _tune_mxfp8(cfg: ConfigContainer) -> None:
     cfg.mixed_precision.fp8_dot_product_attention = True
     cfg.model.high_priority_a2a_comm_stream = True
+
+
+def qwen3_235b_a22b_pretrain_128gpu_b300_fp8mx_hybridep_dev_config() -> ConfigContainer:
+    """Qwen3 235B-A22B pretrain: 128× B300, MXFP8, TP=2 EP=16, HybridEP, in development."""
+    cfg = dev.qwen3_235b_a22b(128, "b300", "fp8mx")
+    tuning.set_layout(cfg, tp=2, ep=16, micro_batch=3, global_batch=9216)
+    tuning.use_hybridep(cfg, sms=32)
+    tuning.graph_modules(cfg, "attn", "moe_router")
+    cfg.passthrough["model.cuda_graph_warmup_steps"] = 2
+    tuning.unpin_nccl_threads(cfg)
+    return cfg

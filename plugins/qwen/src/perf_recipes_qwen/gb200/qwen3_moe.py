@@ -1,6 +1,8 @@
 """Qwen3 30B-A3B, Qwen3 235B-A22B and Qwen3-Next 80B-A3B on GB200."""
 
 from perf_recipes import Published, recipe, tuning
+from perf_recipes_qwen import dev
+from perf_recipes_qwen.b300 import qwen3_moe as b300
 from perf_recipes_qwen.common import SUMMARY, ConfigContainer
 from perf_recipes_qwen.gb300 import qwen3_moe as gb300
 
@@ -143,3 +145,57 @@ def qwen3_next_80b_a3b_pretrain_64gpu_gb200_bf16_config() -> ConfigContainer:
 def qwen3_next_80b_a3b_pretrain_64gpu_gb200_fp8mx_config() -> ConfigContainer:
     """Qwen3-Next 80B-A3B pretrain: 64× GB200, MXFP8, PP=2 EP=32."""
     return tuning.variant(qwen3_next_80b_a3b_pretrain_64gpu_gb200_bf16_config(), precision="fp8mx")
+
+
+def qwen3_30b_a3b_pretrain_16gpu_gb200_bf16_dev_config() -> ConfigContainer:
+    """Qwen3 30B-A3B pretrain: 16× GB200, BF16, EP=16, in development."""
+    return _30b_dev("bf16")
+
+
+@recipe(
+    note="NVIDIA's asks for graphs of attention and the router through a deprecated flag, with "
+    "which Bridge 0.8 graphs whole layers; so does this one. If their capture fails, set "
+    "model.cuda_graph_modules=[attn,moe_router,moe_preprocess]."
+)
+def qwen3_30b_a3b_pretrain_16gpu_gb200_fp8mx_partial_cg_dev_config() -> ConfigContainer:
+    """Qwen3 30B-A3B pretrain: 16× GB200, MXFP8, EP=16, graphs by layer, in development."""
+    cfg = _30b_dev("fp8mx")
+    tuning.graph_modules(cfg)
+    return cfg
+
+
+def qwen3_30b_a3b_pretrain_16gpu_gb200_fp8mx_paged_stash_dev_config() -> ConfigContainer:
+    """Qwen3 30B-A3B pretrain: 16× GB200, MXFP8, EP=16, paged stash, in development."""
+    cfg = _30b_dev("fp8mx")
+    dev.graph_with_paged_stash(cfg, capacity=1.5)
+    return cfg
+
+
+def _30b_dev(precision: str) -> ConfigContainer:
+    cfg = dev.qwen3_30b_a3b(16, "gb200", precision)
+    tuning.set_layout(cfg, ep=16, micro_batch=4, global_batch=512)
+    tuning.overlap_data_parallel(cfg, False)
+    cfg.mixed_precision.fp8_param_gather = False
+    cfg.mixed_precision.reuse_grad_buf_for_mxfp8_param_ag = False
+    cfg.update({"+checkpoint.load_optim": False, "+checkpoint.load_rng": False})
+    return cfg
+
+
+def qwen3_235b_a22b_pretrain_128gpu_gb200_fp8mx_partial_cg_dev_config() -> ConfigContainer:
+    """Qwen3 235B-A22B pretrain: 128× GB200, MXFP8, EP=64, graphs by layer, in development."""
+    cfg = tuning.variant(
+        b300.qwen3_235b_a22b_pretrain_128gpu_b300_fp8mx_hybridep_dev_config(), "gb200"
+    )
+    tuning.set_layout(cfg, ep=64, global_batch=8192)
+    tuning.graph_modules(cfg, "attn", "moe_router", "moe_preprocess")
+    cfg.dist.distributed_timeout_minutes = 220
+    return cfg
+
+
+def qwen3_235b_a22b_pretrain_128gpu_gb200_fp8mx_paged_stash_dev_config() -> ConfigContainer:
+    """Qwen3 235B-A22B pretrain: 128× GB200, MXFP8, EP=64, paged stash, in development."""
+    cfg = tuning.variant(
+        gb300.qwen3_235b_a22b_pretrain_128gpu_gb300_fp8mx_paged_stash_dev_config(), "gb200"
+    )
+    cfg.model.moe_paged_stash_buffer_size_factor_cpu = 0.8
+    return cfg

@@ -1,6 +1,7 @@
 """Qwen3 30B-A3B, Qwen3 235B-A22B and Qwen3-Next 80B-A3B on GB300."""
 
 from perf_recipes import Published, recipe, tuning
+from perf_recipes_qwen import dev
 from perf_recipes_qwen.b300 import qwen3_moe as b300
 from perf_recipes_qwen.common import SUMMARY, ConfigContainer
 
@@ -144,3 +145,15 @@ def qwen3_next_80b_a3b_pretrain_64gpu_gb300_bf16_config() -> ConfigContainer:
 def qwen3_next_80b_a3b_pretrain_64gpu_gb300_fp8mx_config() -> ConfigContainer:
     """Qwen3-Next 80B-A3B pretrain: 64× GB300, MXFP8, PP=2 EP=32."""
     return tuning.variant(qwen3_next_80b_a3b_pretrain_64gpu_gb300_bf16_config(), precision="fp8mx")
+
+
+def qwen3_235b_a22b_pretrain_128gpu_gb300_fp8mx_paged_stash_dev_config() -> ConfigContainer:
+    """Qwen3 235B-A22B pretrain: 128× GB300, MXFP8, EP=64, paged stash, in development."""
+    cfg = tuning.variant(
+        b300.qwen3_235b_a22b_pretrain_128gpu_b300_fp8mx_hybridep_dev_config(), "gb300"
+    )
+    tuning.set_layout(cfg, ep=64, global_batch=8192)
+    dev.graph_with_paged_stash(cfg, capacity=1.2)
+    cfg.model.moe_paged_stash_buffer_size_factor_cuda = 1.0
+    cfg.dist.distributed_timeout_minutes = 220
+    return cfg

@@ -1,7 +1,7 @@
 """Qwen3 30B-A3B, Qwen3 235B-A22B and Qwen3-Next 80B-A3B on H100."""
 
 from perf_recipes import Published, recipe, tuning
-from perf_recipes_qwen import common
+from perf_recipes_qwen import common, dev
 from perf_recipes_qwen.common import ARCHIVE, ConfigContainer
 
 
@@ -121,4 +121,34 @@ def qwen3_next_80b_a3b_pretrain_128gpu_h100_fp8cs_config() -> ConfigContainer:
 def _next_80b(precision: str) -> ConfigContainer:
     cfg = common.qwen3_next_80b_a3b(128, "h100", precision)
     tuning.set_layout(cfg, ep=128, global_batch=1024)
+    return cfg
+
+
+def qwen3_30b_a3b_pretrain_32gpu_h100_bf16_dev_config() -> ConfigContainer:
+    """Qwen3 30B-A3B pretrain: 32× H100, BF16, EP=8, in development."""
+    cfg = dev.qwen3_30b_a3b(32, "h100", "bf16")
+    tuning.set_layout(cfg, ep=8, global_batch=256)
+    return cfg
+
+
+def qwen3_30b_a3b_pretrain_32gpu_h100_fp8sc_dev_config() -> ConfigContainer:
+    """Qwen3 30B-A3B pretrain: 32× H100, FP8 subchannel scaling, EP=8, in development."""
+    cfg = tuning.variant(qwen3_30b_a3b_pretrain_32gpu_h100_bf16_dev_config(), precision="fp8sc")
+    cfg.mixed_precision.fp8_param_gather = True
+    cfg.mixed_precision.num_layers_at_start_in_bf16 = (
+        cfg.mixed_precision.num_layers_at_end_in_bf16
+    ) = 1
+    tuning.use_bf16_moments(cfg)
+    tuning.graph_modules(cfg, "attn", "moe_router", "moe_preprocess")
+    return cfg
+
+
+def qwen3_235b_a22b_pretrain_256gpu_h100_bf16_hybridep_dev_config() -> ConfigContainer:
+    """Qwen3 235B-A22B pretrain: 256× H100, BF16, TP=2 PP=8 EP=32, HybridEP, in development."""
+    cfg = dev.qwen3_235b_a22b(256, "h100", "bf16")
+    tuning.set_layout(cfg, tp=2, pp=8, vp=3, ep=32, global_batch=2048)
+    tuning.use_hybridep(cfg, sms=16)
+    tuning.graph_modules(cfg, "moe_router", "moe_preprocess")
+    tuning.recompute_modules(cfg, "moe_act", "layernorm")
+    cfg.env_vars["CUDA_DEVICE_MAX_CONNECTIONS"] = 32
     return cfg

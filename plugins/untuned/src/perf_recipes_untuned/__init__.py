@@ -1,0 +1,1 @@
+"""Architectures that have no tuned recipes: Mistral, Gemma 3, MiniMax M2 and OLMoE."""
