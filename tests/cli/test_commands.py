@@ -25,7 +25,10 @@ def test_list_shows_layout_and_published_result(cli):
     assert lines[1].split()[1:] == ["EP=16", "DP=16", "1024", "13,011"]
     assert len(json.loads(cli("list", "--json").stdout)) == len(RECIPES)
     assert len(json.loads(cli("list", "super", "--published", "--json").stdout)) == 3
-    assert "whose gpu is b200, b300, gb200, gb300 or h100" in cli("list", "--gpu", "h200").stderr
+    assert (
+        "whose gpu is b200, b300, gb200, gb300, h100, r100 or vrnvl72"
+        in cli("list", "--gpu", "h200").stderr
+    )
 
 
 def test_list_shows_fsdp_in_a_layout(cli):
@@ -135,7 +138,9 @@ def test_the_shell_completes_recipe_names(site):
 
 
 def test_without_a_filter_list_shows_a_row_for_each_model(cli):
-    rows = {line.split()[0]: line.split()[1:] for line in cli("list").stdout.splitlines()[1:]}
+    rows = {
+        line.split()[0]: line.split()[1:] for line in cli("list", "--all").stdout.splitlines()[1:]
+    }
     assert rows.keys() == {recipe.parts.model for recipe in registry.find()}
     assert sum(int(row[0]) for row in rows.values()) == len(RECIPES)
     assert rows["llama3_70b"][1:5] == ["pretrain", "sft", "lora", "b200"]

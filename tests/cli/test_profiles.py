@@ -1,6 +1,7 @@
 """What ~ and null mean in a cluster profile."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -69,3 +70,9 @@ def test_the_job_gets_what_was_meant(cli, tmp_path, monkeypatch):
     script = (tmp_path / "job/job.sbatch").read_text()
     assert "--container-image=/home/me/n.sqsh" in script
     assert "NOT_SET" not in script
+
+
+def test_a_file_of_several_clusters_asks_for_one_by_name(cli):
+    Path("two.yaml").write_text("clusters:\n  old: {gpu: h100}\n  new: {gpu: b200}\n")
+    result = cli("estimate", "qwen3_30b_a3b_pretrain_16gpu_h100_bf16", "--profiles", "two.yaml")
+    assert result.stderr.strip().endswith("--cluster must be old or new")

@@ -3,6 +3,7 @@
 from perf_recipes_cli import hookspecs, output
 from perf_recipes_cli.arguments import Number, config_arguments, json_option, save_option
 from perf_recipes_cli.changes import differences, say_changes
+from perf_recipes_cli.expected_speed import band_sides
 from perf_recipes_cli.help_groups import command, option
 from perf_recipes_cli.hookspecs import (
     Export,
@@ -46,6 +47,7 @@ __all__ = [
     "Profile",
     "Resolved",
     "Speedup",
+    "band_sides",
     "calibration_option",
     "cluster_options",
     "command",

@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+import os
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -155,6 +156,15 @@ def complete_config(
     return names or [CompletionItem(typed, type="file")]
 
 
+def _config_beside(weights: str | None) -> str | None:
+    """Return the --hf-config that --weights implies, where no config is given."""
+    if weights is not None and not os.path.isfile(os.path.join(weights, "config.json")):
+        raise click.UsageError(
+            f"no config.json is found in {weights}, so add --hf-config, or a recipe, for the model"
+        )
+    return weights
+
+
 def config_arguments(
     *,
     required: bool = True,
@@ -179,6 +189,9 @@ def config_arguments(
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_request(source: str | None, overrides: tuple[str, ...], **options: Any) -> Any:
+            has_no_source = source is None or is_override(source)
+            if has_no_source and required and options["hf_config"] is None:
+                options["hf_config"] = _config_beside(options.get("weights"))
             has_hf_config = options["hf_config"] is not None
             if (has_hf_config or not required) and source and is_override(source):
                 overrides = (source, *overrides)
@@ -194,15 +207,16 @@ def config_arguments(
                 source=source,
                 overrides=overrides,
                 training={name: value for name, value in training.items() if value is not None},
-                **{name: options.pop(name) for name in _REQUEST_OPTIONS},
+                **{name: options.pop(name) for name in _REQUEST_OPTIONS if name in options},
             )
             return command(request=request, **options)
 
         options = dict(_CONFIG_OPTIONS)
         if several_gpus:
             options["--gpu"] = _SEVERAL_GPUS
-        if any("--explain" in own.opts for own in getattr(command, "__click_params__", ())):
-            del options["--explain"]  # The command has its own.
+        for own in getattr(command, "__click_params__", ()):
+            for flag in {"--explain", "--gpus"}.intersection(own.opts):
+                del options[flag]  # The command has its own.
         decorators: list[Callable[[Command], Command]] = [
             click.argument(
                 "source", required=False, metavar=f"[{metavar}]", shell_complete=complete_config

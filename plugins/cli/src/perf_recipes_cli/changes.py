@@ -32,6 +32,8 @@ _HEADLINES = {
     "peft.dim": "LoRA rank {}",
     "dataset.dataset_name": "data set {}",
     "tokenizer.tokenizer_model": "tokenizer {}",
+    "+model.moe_router_bias_update_rate": "router bias rate {}",
+    "+model.moe_aux_loss_coeff": "balancing loss {}",
     "checkpoint.save": "saving to {}",
     "checkpoint.most_recent_k": "keeping the last {} checkpoints",
 }

@@ -153,6 +153,16 @@ def perf_recipes_layouts_to_try(
 
 
 @hookspec
+def perf_recipes_picked_layouts(
+    request: Any, rows: Sequence[int], calibration: str | None
+) -> Iterable[tuple[ConfigContainer, float]] | None:
+    """Return the configs in these rows of `plan`, from 1, each with its estimated tokens/s per GPU.
+
+    Fires in `sweep --pick`. The first answer is used.
+    """
+
+
+@hookspec
 def perf_recipes_calibrated_throughput(config: ConfigContainer, calibration: str) -> float | None:
     """Return the config's tokens/s per GPU, as estimated with the file `calibration`.
 
@@ -161,10 +171,13 @@ def perf_recipes_calibrated_throughput(config: ConfigContainer, calibration: str
 
 
 @hookspec
-def perf_recipes_speed_error(config: ConfigContainer, calibration: str | None) -> float | None:
+def perf_recipes_speed_error(
+    config: ConfigContainer, calibration: str | None
+) -> float | tuple[float, float] | None:
     """Return the error band of your estimate of this config's speed: 0.2 is 20% either way.
 
-    Fires in `report`, when your estimate is the reference.
+    A pair such as `(0.4, 0.2)` is 40% below and 20% above.
+    Fires in `report`, when your estimate is the reference, and in `show MODEL`.
     """
 
 

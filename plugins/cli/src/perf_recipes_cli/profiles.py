@@ -4,12 +4,12 @@ import functools
 import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, get_origin
+from typing import Annotated, Any, Literal, get_origin
 
 import attrs
 import click
 
-from perf_recipes import RecipeError, convert, nearest, one_of, parse_overrides, read_mapping
+from perf_recipes import Range, RecipeError, convert, nearest, one_of, parse_overrides, read_mapping
 from perf_recipes_cli.arguments import Command
 from perf_recipes_cli.help_groups import CLUSTER, option
 from perf_recipes_cli.request import ConfigRequest
@@ -32,6 +32,9 @@ class Profile:
     container: str | None = None
     engine: str | None = None
     calibration: str | None = None
+    failures_per_gpu_day: Annotated[float, Range(0, 1)] | None = None
+    restart_minutes: Annotated[float, Range(0, 10_000)] | None = None
+    checkpoint_gb_per_second: Annotated[float, Range(0.001, 1_000_000)] | None = None
 
     @staticmethod
     def key_like(key: str) -> str | None:
@@ -125,7 +128,8 @@ def read_profile(
             raise RecipeError("expected only `clusters:`, with a mapping for each cluster under it")
         name = cluster or (next(iter(profiles)) if len(profiles) == 1 else "")
         if name not in profiles:
-            raise RecipeError(f"--cluster must be {one_of(profiles)}, not {cluster}")
+            given = f", not {cluster}" if cluster else ""
+            raise RecipeError(f"--cluster must be {one_of(profiles)}{given}")
         settings = _read_keys(name, profiles[name], types)
         _refuse_unknown_keys(name, profiles[name], types, knows_every_key=kind is not Profile)
     except RecipeError as error:

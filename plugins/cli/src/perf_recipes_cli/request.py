@@ -45,6 +45,10 @@ _SETTING_OF_OPTION = {
     "engine": "cluster.engine",
     "weights": "checkpoint.pretrained_checkpoint",
 }
+_SETTINGS_OF_PATH = {
+    "checkpoint_dir": ("checkpoint.save", "checkpoint.load"),
+    "tokenizer": ("tokenizer.tokenizer_model",),
+}
 
 
 @attrs.frozen(kw_only=True)
@@ -119,6 +123,9 @@ class ConfigRequest:
         resolved = Resolved(
             config, opened, typed_keys, typed_values, is_from_file, job_folder, is_stage
         )
+        resolved.keys_of_options = {
+            key for option in self.training for key in _SETTINGS_OF_PATH.get(option, ())
+        }
         if self.gpus:
             resolved.use_gpus(self.gpus)
         if is_stage:
@@ -185,6 +192,11 @@ class ConfigRequest:
                 opened.tokenizer.tokenizer_model != opened.checkpoint.pretrained_checkpoint
             )
             is_moved = self._is_of_a_saved_run(opened) and started_from(opened, weights)
+            if is_moved and weights != (first := opened.checkpoint.pretrained_checkpoint):
+                say(
+                    f"note: by its name, {weights} is taken for a copy of {first}, which this run "
+                    "started from. If they are other weights, give a new --checkpoint-dir."
+                )
             if are_weights_of(opened, job_folder, weights) or (is_moved and has_own_tokenizer):
                 config.tokenizer = opened.tokenizer
         config.update(overrides)

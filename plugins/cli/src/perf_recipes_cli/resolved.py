@@ -1,7 +1,7 @@
-"""A config after the command line has been applied, and where each of its values came from."""
+"""A config after the command line has been applied, and what that means for a saved run."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -12,31 +12,17 @@ from perf_recipes_cli import hookspecs
 from perf_recipes_cli.changes import (
     BATCH,
     Change,
-    Differences,
-    differences,
-    old_to_new,
-    one_line,
-    wants_explanation,
 )
+from perf_recipes_cli.edits import Edits
 from perf_recipes_cli.output import say
 from perf_recipes_cli.training import in_job_folder, started_from
 from perf_recipes_preflight import (
     KEYS,
     Layout,
     fine_tuning_batch,
-    given_up,
     has_task,
     is_real_run,
     scale,
-)
-
-# These arrive as if typed, but may come from a profile or a container's name.
-_MAY_COME_FROM_A_PROFILE = (
-    "cluster.gpu",
-    "cluster.engine",
-    "cluster.fabric",
-    "cluster.gpus_per_node",
-    "cluster.nic_gbit_per_second",
 )
 
 
@@ -59,6 +45,8 @@ class Resolved:
     """Whether `--weights` made it a new stage of that run."""
     taken_along: dict[str, str] = attrs.Factory(dict)
     """The relative `load` and `save` that `take_checkpoints_along` has replaced."""
+    keys_of_options: set[str] = attrs.Factory(set)
+    """The settings that an option such as `--checkpoint-dir` is there to replace."""
 
     @property
     def batch_is_given(self) -> bool:
@@ -146,12 +134,7 @@ class Resolved:
 
     def changes(self) -> list[Change]:
         """Return every difference from the recipe, or from the file if it names no recipe."""
-        recipe = self._recipe() or self.opened
-        by_file = recipe.diff(self.opened).keys() - differences(self.opened, self.config).keys()
-        return [
-            Change(key, old, new, "file" if key in by_file else self._source_of(key))
-            for key, (old, new) in differences(recipe, self.config).items()
-        ]
+        return self._edits().changes()
 
     def announce(self, *results: ConfigContainer, leaving_out: Collection[str] = ()) -> None:
         """Tell the user what followed from the command line: in one line, or all with `--explain`.
@@ -161,66 +144,19 @@ class Resolved:
         that the command's own answer shows.
         """
         results = results or (self.config,)
-        first, *others = (differences(self.opened, result) for result in results)
-        changed = {
-            key: values
-            for key, values in first.items()
-            if key not in leaving_out and all(other.get(key) == values for other in others)
-        }
-        if wants_explanation():
-            for key, (old, new) in changed.items():
-                say(f"changed {Change(key, old, new, self._source_of(key))}")
-        else:
-            self._summarize(changed)
-        self._say_what_is_given_up(results)
+        self._edits().announce(results, leaving_out)
         if self.is_stage:
             say(_about_the_stage(results[0]))
 
-    def _summarize(self, changed: Differences) -> None:
-        derived = {
-            key: values
-            for key, values in changed.items()
-            if key not in self.typed_keys or key in _MAY_COME_FROM_A_PROFILE
-        }
-        line = ""
-        if derived:
-            source = "command line" if self.typed_keys.issuperset(derived) else "derived"
-            batch_may_fall = bool(self.config.train.fit_batch_to_data)
-            say(line := one_line(derived, source, batch_may_fall=batch_may_fall))
-        replaced = [old_to_new(key, *values) for key, values in self._own_values(changed).items()]
-        if not_yet_said := [change for change in replaced if change not in line]:
-            say(f"note: this replaces your own {'; '.join(not_yet_said)}")
-
-    def _own_values(self, changed: Differences) -> Differences:
-        """Return the changes to values that the user chose, in their file or as an override."""
-        replaced = {}
-        if self.is_from_file:
-            chosen = (self._recipe() or ConfigContainer()).diff(self.opened)
-            for key in changed:
-                if key in chosen and key not in self.typed_keys:
-                    replaced[key] = changed[key]
-        now = self.config.settings() if self.typed_values else {}
-        for key, typed in self.typed_values.items():
-            if now.get(key) != typed:
-                replaced[key] = (typed, now.get(key))
-        return replaced
-
-    def _say_what_is_given_up(self, results: Sequence[ConfigContainer]) -> None:
-        if not is_real_run(self.config):
-            return
-        names = given_up(self.opened, self.config)
-        for result in results:
-            still_given_up = given_up(self.opened, result)
-            names = [name for name in names if name in still_given_up]
-        if names:
-            say(f"note: this real run gives up {'; '.join(names)}.")
-
-    def _recipe(self) -> ConfigContainer | None:
-        origin = self.opened.origin
-        return registry.get(origin) if origin and origin in registry.names() else None
-
-    def _source_of(self, key: str) -> str:
-        return "command line" if key in self.typed_keys else "derived"
+    def _edits(self) -> Edits:
+        return Edits(
+            self.config,
+            self.opened,
+            self.typed_keys,
+            self.typed_values,
+            self.is_from_file,
+            self.keys_of_options,
+        )
 
 
 def _has_checkpoint(folder: str | None) -> bool:

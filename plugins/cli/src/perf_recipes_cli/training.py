@@ -1,12 +1,14 @@
 """Applying the options of a real run: its data, tokenizer, length and checkpoints."""
 
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from perf_recipes import ConfigContainer, RecipeError
 from perf_recipes_preflight import (
+    DEFAULT_CHECKPOINT_DIR,
     drop_doubtful,
     for_training,
     holds_weights,
@@ -20,6 +22,7 @@ from perf_recipes_preflight import (
 
 _LENGTH_SETTINGS = {"steps": "train_iters", "epochs": "num_epochs"}
 """The setting of `train` behind each option for the length of a run."""
+_OF_EVERY_RUN = re.compile(rf"iter_\d+|{DEFAULT_CHECKPOINT_DIR}")
 
 
 def with_data(
@@ -80,7 +83,16 @@ def are_weights_of(run: ConfigContainer, job_folder: Path | None, weights: str) 
 def started_from(run: ConfigContainer, weights: str) -> bool:
     """Return whether these are the weights that a run started from, perhaps in another place."""
     first = run.checkpoint.pretrained_checkpoint
-    return bool(first) and Path(first or "").name == Path(weights).name
+    return bool(first) and _own_name(first or "") == _own_name(weights)
+
+
+def _own_name(weights: str) -> tuple[str, ...]:
+    """Return the end of a path, back to the first folder whose name not every run has."""
+    parts = Path(weights).parts
+    start = len(parts) - 1
+    while start > 0 and _OF_EVERY_RUN.fullmatch(parts[start]):
+        start -= 1
+    return parts[start:]
 
 
 def set_length(

@@ -12,6 +12,7 @@ from perf_recipes_cli.help_groups import command, option
 from perf_recipes_preflight import Layout, check_memory
 
 _FILTERS = "Filters"
+DOES_NOT_FIT = "! marks a recipe that is estimated not to fit its GPUs."
 
 
 @command("list")
@@ -48,11 +49,21 @@ _FILTERS = "Filters"
     is_flag=True,
     help="List the recipes that have a published result.",
 )
+@option(
+    "--all",
+    "with_hidden",
+    group=_FILTERS,
+    is_flag=True,
+    help="Also list the _dev and proxy recipes. --json always has them.",
+)
 @json_option
-def list_command(text: str, published: bool, as_json: bool, **filters: Any) -> None:
+def list_command(
+    text: str, published: bool, with_hidden: bool, as_json: bool, **filters: Any
+) -> None:
     """List the models, or the recipes that match a filter.
 
-    With TEXT, list the recipes whose names contain it.
+    With TEXT, list the recipes whose names contain it. The _dev and proxy recipes are hidden,
+    unless TEXT has that word or nothing else matches.
     """
     recipes = [
         recipe
@@ -60,10 +71,25 @@ def list_command(text: str, published: bool, as_json: bool, **filters: Any) -> N
         if text.lower() in recipe.name and (recipe.published or not published)
     ]
     is_filtered = text or published or any(value is not None for value in filters.values())
-    if recipes and not (is_filtered or as_json):
-        _print_models(recipes)
-        return
-    rows = [row for recipe in recipes if (row := _describe(recipe))]
+    is_asked = with_hidden or as_json or not {"dev", "proxy"}.isdisjoint(text.lower().split("_"))
+    shown = recipes if is_asked else without_hidden(recipes)
+    if shown and not (is_filtered or as_json):
+        _print_models(shown)
+    else:
+        _print_matches(shown, filters, as_json=as_json)
+    if not recipes and "rubin" in f"{text} {filters['gpu']}".lower():
+        output.say("Vera Rubin is vrnvl72, and in a few recipes r100.")
+    if hidden := len(recipes) - len(shown):
+        output.say(f"--all also lists {output.counted(hidden, '_dev or proxy recipe')}.")
+
+
+def without_hidden(recipes: list[Recipe]) -> list[Recipe]:
+    """Leave out the _dev and proxy recipes, unless there are no others."""
+    return [recipe for recipe in recipes if not recipe.parts.is_dev_or_proxy] or recipes
+
+
+def _print_matches(recipes: list[Recipe], filters: dict[str, Any], *, as_json: bool) -> None:
+    rows = [row for recipe in recipes if (row := describe(recipe))]
     if as_json:
         output.print_json(rows)
     elif rows:
@@ -82,7 +108,9 @@ def _print_models(recipes: list[Recipe]) -> None:
         gpus = sorted({name.gpu for name in names})
         rows.append((model, len(names), " ".join(tasks), " ".join(gpus)))
     output.print_table(("model", "recipes", "tasks", "GPUs"), rows, numbers=".#")
-    output.say("`perf-recipes list MODEL` shows a model's recipes, and `list --help` the filters.")
+    output.say(
+        "`perf-recipes show MODEL` compares a model's recipes, and `list --help` the filters."
+    )
 
 
 def _print_recipes(rows: list[dict[str, Any]]) -> None:
@@ -100,11 +128,19 @@ def _print_recipes(rows: list[dict[str, Any]]) -> None:
     output.print_table(headers, cells, numbers="..##", optional=("GBS", "layout"))
     if any(row["published"] for row in rows):
         output.say("Speeds are published results; `show` gives the source.")
-    if any(row["estimated_not_to_fit"] for row in rows):
-        output.say("! marks a recipe that is estimated not to fit its GPUs.")
+    if too_large := [row for row in rows if row["estimated_not_to_fit"]]:
+        output.say(DOES_NOT_FIT)
+        for caveat in caveats_of(too_large):
+            output.say(caveat)
 
 
-def _describe(recipe: Recipe) -> dict[str, Any] | None:
+def caveats_of(rows: list[dict[str, Any]]) -> list[str]:
+    """Return what must be said of estimates for these rows' GPU types."""
+    return list(dict.fromkeys(row["provisional"] for row in rows if row["provisional"]))
+
+
+def describe(recipe: Recipe) -> dict[str, Any] | None:
+    """Return a recipe's row as `--json` has it. A recipe that fails gets a warning instead."""
     try:
         layout = Layout.of(config := recipe.build())
     except RecipeError as error:
@@ -121,6 +157,8 @@ def _describe(recipe: Recipe) -> dict[str, Any] | None:
         "published": recipe.published and attrs.asdict(recipe.published),
         "note": recipe.note,
         "estimated_not_to_fit": any(p.code == "does-not-fit" for p in check_memory(config)),
+        "provisional": config.cluster.hardware.caveat,
+        "is_dev_or_proxy": recipe.parts.is_dev_or_proxy,
     }
 
 

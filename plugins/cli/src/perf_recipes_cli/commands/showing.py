@@ -1,4 +1,4 @@
-"""`show`: one config."""
+"""`show`: one config, or a model's recipes."""
 
 from typing import Any
 
@@ -8,6 +8,8 @@ import click
 from perf_recipes import ConfigContainer, Model, RecipeError, dumps, one_of, registry, save
 from perf_recipes_cli import output
 from perf_recipes_cli.arguments import config_arguments, save_option
+from perf_recipes_cli.commands.model_table import names_a_model, show_model
+from perf_recipes_cli.commands.switch_effects import explain_switches
 from perf_recipes_cli.help_groups import OUTPUT, command, option
 from perf_recipes_cli.hookspecs import Exporter, perf_recipes_exporters
 from perf_recipes_cli.request import ConfigRequest
@@ -34,7 +36,8 @@ _FORMATS = ("summary", "yaml", "json", "env")
     "--explain",
     group=OUTPUT,
     is_flag=True,
-    help="List every setting that differs from the recipe, and where its value came from.",
+    help="List every setting that differs from the recipe, and where its value came from. "
+    "With the summary, also say what each speed switch does, and its estimated effect.",
 )
 @save_option
 def show_command(
@@ -42,8 +45,13 @@ def show_command(
 ) -> None:
     """Show a config, as a summary or in full.
 
-    CONFIG is a recipe, a config file or a job folder.
+    CONFIG is a recipe, a config file or a job folder. A model's name, as `list` has it, gives
+    one table of its recipes, by GPU and precision.
     """
+    if names_a_model(request.source):
+        needs_one_config = explain or save_to is not None or form not in ("summary", "json")
+        show_model(request, as_json=as_json or form == "json", needs_one_config=needs_one_config)
+        return
     resolved = request.resolve()
     exporter = None if form in _FORMATS else _exporter(form)
     config = resolved.config
@@ -64,6 +72,8 @@ def show_command(
         output.print_document(dumps(config, as_json=form == "json"))
     if explain and form != "json":
         _explain(resolved, as_comments=form != "summary")
+    if explain and form == "summary":
+        explain_switches(config)
     if save_to:
         save(config, save_to)
         output.say(f"Saved {save_to}")
