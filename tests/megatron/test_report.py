@@ -348,3 +348,8 @@ def test_advice_on_fragmentation_keeps_what_a_whole_step_graph_needs(verdict):
         "expandable_segments:True,graph_capture_record_stream_reuse:True,max_split_size_mb:512"
         in data["problems"][0]["fix"]
     )
+
+
+def test_rounding_does_not_hide_why_a_run_fails(report):
+    shown = report(run_lines(20.15 / 0.953), words=["--min-ratio", 0.955]).stdout
+    assert "FAIL: needs a whole run at 95.5% or more. This one has 95.3%." in shown

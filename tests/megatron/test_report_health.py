@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from perf_recipes_megatron.reporting import health
+from perf_recipes_megatron.reporting import health, slowing
 from perf_recipes_megatron.reporting.curve import Series
 
 SEEDS = range(40)
@@ -124,13 +124,15 @@ def step_times(rng, steps, spread):
 @pytest.mark.parametrize("spread", [0.01, 0.05, 0.3])
 def test_steady_step_times_raise_no_alarm(steps, spread):
     for seed in SEEDS:
-        assert health.slowdown(series(step_times(random.Random(seed), steps, spread))) is None, seed
+        assert slowing.slowdown(series(step_times(random.Random(seed), steps, spread))) is None, (
+            seed
+        )
 
 
 def test_a_lasting_slowdown_is_named_with_its_step():
     times = [random.Random(step).uniform(0.99, 1.01) for step in range(700)] * 100
     times[66_000:] = [1.22 * seconds for seconds in times[66_000:]]
-    message = health.slowdown(series(times)).problem.message
+    message = slowing.slowdown(series(times)).problem.message
     assert "since iteration 66001, its steps take 22% longer" in message
 
 
@@ -145,7 +147,7 @@ def test_a_very_long_curve_is_thinned_and_keeps_its_early_part():
 def test_steady_means_of_many_steps_raise_no_alarm(lines, interval):
     for seed in SEEDS:
         times = series(step_times(random.Random(seed), lines, 0.05))
-        assert health.slowdown(times, interval) is None, seed
+        assert slowing.slowdown(times, interval) is None, seed
 
 
 def long_run(seed, change):

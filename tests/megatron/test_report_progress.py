@@ -11,7 +11,7 @@ import pytest
 
 from logs import run_lines, step_lines
 from perf_recipes_megatron import report
-from perf_recipes_megatron.reporting.attempts import RunLog
+from perf_recipes_megatron.reporting.run_log import RunLog
 from reference import QWEN_30B
 
 START = datetime(2026, 3, 2)

@@ -134,3 +134,12 @@ def test_an_estimate_comes_with_its_band(cli, errors, place):
     words = ("report", QWEN_30B, f"{GBS}=512", "--log", "run.log")
     assert f"{place} its band of " in cli(*words).stdout
     assert json.loads(cli(*words, "--json").stdout)["is_below_band"] == (place == "below")
+
+
+def test_a_band_that_is_wider_on_one_side_is_the_one_that_estimate_gives():
+    config = registry.get("deepseek_v4_flash_pretrain_128gpu_b300_fp8mx")
+    expected = estimate(config)
+    lowest, highest = expected.speed_range
+    speed = expected.tokens_per_second_per_gpu
+    assert speed - lowest > 1.5 * (highest - speed)
+    assert run(config, speed).reference.band == pytest.approx((lowest, highest))

@@ -450,3 +450,13 @@ def test_a_rack_that_was_only_behind_its_peers_stays_replaced(suite, report, cli
 def test_with_a_ratio_of_0_any_speed_passes(suite, report):
     suite(QWEN_30B, "--min-ratio", 0, shares=[0.001])
     assert report()["ok"]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "is_said"), [("qwen3_30b_a3b_pretrain_8gpu_vrnvl72_bf16", True), (QWEN_30B, False)]
+)
+def test_a_verdict_from_provisional_figures_says_so(suite, cli, recipe, is_said):
+    suite(recipe, shares=[4])
+    shown = cli("report", "suite", "--html", "page.html").stdout
+    assert ("figures are provisional" in shown) == is_said
+    assert ("figures are provisional" in Path("page.html").read_text()) == is_said

@@ -18,7 +18,7 @@ from perf_recipes_megatron.accepting.node_check.verdict import NodeVerdict
 from perf_recipes_megatron.accepting.queueing import awaited_job
 from perf_recipes_megatron.launching.folder import read_record
 from perf_recipes_megatron.launching.job import CONFIG_FILE
-from perf_recipes_megatron.reporting.facts import ONLY_FIRST_STEPS
+from perf_recipes_megatron.reporting.facts import ONLY_FIRST_STEPS, percent_beside
 from perf_recipes_megatron.reporting.folder import PREDATES, JobFolder, NotRunError
 from perf_recipes_megatron.reporting.record import Report
 from perf_recipes_megatron.reporting.runs import report_on
@@ -170,14 +170,6 @@ class Judge:
         elif report.ratio < self.min_ratio:
             return "slow", _shortfall(report.ratio, f"the {reference.kind} speed", self.min_ratio)
         return "passed", ""
-
-
-def percent_beside(share: float, limit: float) -> str:
-    """Write a share with as many decimals as it takes to show that it is below the limit."""
-    places = 1
-    while share < limit and places < 6 and f"{share:.{places}%}" == f"{limit:.{places}%}":
-        places += 1
-    return f"{share:.{places}%}"
 
 
 def _shortfall(share: float, of_what: str, limit: float) -> str:

@@ -43,6 +43,14 @@ class Row:
         return next((report.reference for report in reports if report), None)
 
     @property
+    def caveat(self) -> str:
+        """What must be said of the GPU's figures, if it is judged by an estimate from them."""
+        if self.reference is None or self.reference.published:
+            return ""
+        reports = (outcome.report for outcome in self.outcomes if outcome.report)
+        return next(reports).config.cluster.hardware.caveat
+
+    @property
     def floor(self) -> Floor | None:
         return next((outcome.floor for outcome in self.outcomes if outcome.floor), None)
 

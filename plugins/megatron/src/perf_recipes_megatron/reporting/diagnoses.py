@@ -4,9 +4,10 @@ import statistics
 from itertools import groupby
 
 from perf_recipes import ConfigContainer
-from perf_recipes_megatron.reporting.attempts import SETTLING_ITERATIONS, RunLog, Step
+from perf_recipes_megatron.reporting.attempts import SETTLING_ITERATIONS, Step
 from perf_recipes_megatron.reporting.measure import Measurement
 from perf_recipes_megatron.reporting.reference import Reference
+from perf_recipes_megatron.reporting.run_log import RunLog
 from perf_recipes_preflight import Problem
 
 _OUTLIER_RATIO = 1.25

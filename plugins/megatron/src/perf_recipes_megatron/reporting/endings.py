@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import attrs
 
 from perf_recipes import ConfigContainer
-from perf_recipes_megatron.reporting.attempts import Attempt, RunLog
+from perf_recipes_megatron.reporting.attempts import Attempt
 from perf_recipes_megatron.reporting.causes import against_nans, describe, first_cause
 from perf_recipes_megatron.reporting.quotes import Quote
+from perf_recipes_megatron.reporting.run_log import RunLog
 from perf_recipes_megatron.reporting.signs import ENDINGS
 from perf_recipes_preflight import Problem
 

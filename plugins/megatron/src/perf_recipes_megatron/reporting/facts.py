@@ -35,7 +35,18 @@ def gate_sentence(report: Report) -> str:
     verdict = "PASS" if report.ok else "FAIL"
     is_estimate = report.reference and report.reference.kind == "estimated"
     doubt = " The reference is only an estimate." if is_estimate else ""
-    return f"{verdict}: needs a whole run at {report.min_ratio:.0%} or more.{doubt}"
+    needs = f"{verdict}: needs a whole run at {100 * report.min_ratio:g}% or more."
+    if report.ratio is not None and report.min_ratio - 0.01 < report.ratio < report.min_ratio:
+        needs += f" This one has {percent_beside(report.ratio, report.min_ratio)}."
+    return needs + doubt
+
+
+def percent_beside(share: float, limit: float) -> str:
+    """Write a share with as many decimals as it takes to show that it is below the limit."""
+    places = 1
+    while share < limit and places < 6 and f"{share:.{places}%}" == f"{limit:.{places}%}":
+        places += 1
+    return f"{share:.{places}%}"
 
 
 def shown_speedups(report: Report) -> list[Speedup]:
@@ -111,4 +122,6 @@ def _reference_facts(report: Report) -> dict[str, str]:
     else:
         estimate = "the calibrated estimate" if calibrated else "the planner's estimate"
         facts["Reference"] = f"{estimate}, not a measurement: this config has no published result"
-    return facts
+    if calibrated or not reference.published:
+        facts["Caveat"] = report.config.cluster.hardware.caveat
+    return {label: text for label, text in facts.items() if text}

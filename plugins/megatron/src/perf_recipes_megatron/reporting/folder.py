@@ -16,8 +16,9 @@ from perf_recipes_megatron.launching.job import (
     digest,
     summary,
 )
-from perf_recipes_megatron.reporting.attempts import RunLog, training_of
+from perf_recipes_megatron.reporting.attempts import training_of
 from perf_recipes_megatron.reporting.log import read_logs
+from perf_recipes_megatron.reporting.run_log import RunLog
 
 Group = list[Path]
 """The logs of one start of the job: Slurm's one, or one from each node."""

@@ -2,10 +2,10 @@
 
 import attrs
 
-from perf_recipes_megatron.reporting.attempts import ATTEMPTS_WITH_HOSTS, RunLog
 from perf_recipes_megatron.reporting.causes import LOST_CONTACT, avoid_node
 from perf_recipes_megatron.reporting.flight import Hang, find_hang
 from perf_recipes_megatron.reporting.record import Report
+from perf_recipes_megatron.reporting.run_log import ATTEMPTS_WITH_HOSTS, RunLog
 from perf_recipes_preflight import Problem
 
 

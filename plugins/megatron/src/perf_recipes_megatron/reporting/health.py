@@ -1,4 +1,4 @@
-"""Whether a run is still learning, at the speed that it had.
+"""Whether a run is still learning.
 
 Every threshold is set against the curve's own noise, since fine-tuning's loss may double from one
 step to the next, and pretraining's hardly moves.
@@ -12,6 +12,7 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from perf_recipes_megatron.reporting.curve import Series
+from perf_recipes_megatron.reporting.trends import block_medians, noise_of, start_of_rise
 from perf_recipes_preflight import Problem
 
 _ZEROS_IN_A_ROW = 10
@@ -48,10 +49,6 @@ _EARLY_STEPS = 50
 """The loss may jump about while the rate warms up. A benchmark has no other steps."""
 _MOST_SPIKES_LISTED = 5
 
-_SLOWED_RATIO = 1.1
-_SLOWED_BLOCKS = 3
-_FEWEST_SLOWED_POINTS = 5
-
 
 GoBack = Callable[[int], str]
 """Says how to go on from a checkpoint before the given iteration."""
@@ -69,23 +66,6 @@ class Spike(NamedTuple):
     before: float
     peak: float
     recovered_at: int | None
-
-
-class Slowdown(NamedTuple):
-    iteration: int
-    """The first slow step."""
-    ratio: float
-
-    @property
-    def problem(self) -> Problem:
-        return Problem(
-            "warning",
-            "slowed",
-            f"the run has slowed: since iteration {self.iteration}, its steps take "
-            f"{self.ratio - 1:.0%} longer than before.",
-            "look for a hot or faulty GPU, a degraded link or busy storage; if the job restarted "
-            "there, at its new nodes",
-        )
 
 
 def loss_spikes(losses: Series) -> list[Spike]:
@@ -139,22 +119,6 @@ def _zero_loss(losses: Series) -> Problem | None:
     )
 
 
-def _noise(values: Sequence[float]) -> float:
-    """Return about one standard deviation. Neither a trend nor a few spikes move it."""
-    return median(abs(after - before) for before, after in pairwise(values))
-
-
-def _block_medians(values: Sequence[float], size: int) -> list[float]:
-    """Return the medians of whole blocks, of which the last ends with the last value."""
-    return [median(values[i : i + size]) for i in range(len(values) % size, len(values), size)]
-
-
-def _start_of_rise(values: Sequence[float], level: float) -> int:
-    """Return the index from which the values are mostly above `level`."""
-    balances = list(accumulate(1 if value > level else -1 for value in reversed(values)))
-    return len(values) - 1 - balances.index(max(balances))
-
-
 def _long_rise(iterations: Sequence[int], losses: Sequence[float]) -> Rise | None:
     """Find a rise that may be small or slow, but has lasted for hundreds of steps."""
     if len(losses) < 2 * _FEWEST_LONG_POINTS:
@@ -162,17 +126,17 @@ def _long_rise(iterations: Sequence[int], losses: Sequence[float]) -> Rise | Non
     size = max(_LONG_STEPS // (iterations[-1] - iterations[-2]), _FEWEST_LONG_POINTS)
     if len(losses) < 2 * size:
         return None
-    levels = _block_medians(losses, size)
+    levels = block_medians(losses, size)
     best_block = levels.index(min(levels[:-1]))
     best_start = len(losses) - size * (len(levels) - best_block)
     best, now = levels[best_block], median(losses[-max(size // 10, _FEWEST_LASTING_POINTS) :])
-    noise = _noise(losses[best_start : best_start + size])
+    noise = noise_of(losses[best_start : best_start + size])
     rise = min(now, levels[-1]) - best
     margin = max(_LONG_WARNING_RISE, _LONG_WARNING_SHARE * best, _LONG_DEVIATIONS * noise)
     if rise < margin or sorted(losses[-size:])[size // 10] < best + margin / 2:
         return None
-    start = best_start + _start_of_rise(losses[best_start:], best + 2 * noise)
-    top = max(_block_medians(losses[start:], _FEWEST_LONG_POINTS), default=now)
+    start = best_start + start_of_rise(losses[best_start:], best + 2 * noise)
+    top = max(block_medians(losses[start:], _FEWEST_LONG_POINTS), default=now)
     is_recovering = now - best < (top - best) / 2
     is_large = rise >= max(_LONG_ERROR_RISE, _LONG_ERROR_SHARE * best)
     return Rise(iterations[start], best, now, is_divergence=is_large and not is_recovering)
@@ -185,15 +149,15 @@ def _steep_rise(iterations: Sequence[int], losses: Sequence[float]) -> Rise | No
     log_interval = iterations[-1] - iterations[-2]
     longest = max(_LASTING_STEPS // log_interval, 2 * _FEWEST_LASTING_POINTS)
     size = min(max(len(losses) // 10, _FEWEST_LASTING_POINTS), longest)
-    *earlier, now = _block_medians(losses, size)
+    *earlier, now = block_medians(losses, size)
     best = min(earlier)
     best_end = len(losses) - size * (len(earlier) - earlier.index(best))
-    noise = _noise(losses[max(0, best_end - _NOISE_POINTS) : max(best_end, _LEVEL_POINTS)])
+    noise = noise_of(losses[max(0, best_end - _NOISE_POINTS) : max(best_end, _LEVEL_POINTS)])
     margin = max(_LEAST_RISE, _DIVERGED_SHARE * best, _DIVERGED_DEVIATIONS * noise)
     last = losses[-size:]
     if now < best + margin or sorted(last)[size // 10] < best + margin / 2:
         return None
-    start = best_end + _start_of_rise(losses[best_end:], (best + now) / 2)
+    start = best_end + start_of_rise(losses[best_end:], (best + now) / 2)
     while start > best_end and losses[start - 1] > best + margin / 2:
         start -= 1
     if _is_coming_down(losses[min(start, len(losses) - size) :], size, rise=now - best):
@@ -206,7 +170,7 @@ def _is_coming_down(high_losses: Sequence[float], size: int, *, rise: float) -> 
     if len(high_losses) >= _LONGEST_RECOVERY_STRETCHES * size:
         return False
     last, half = high_losses[-size:], size // 2
-    chance = 4 * _noise(high_losses) / math.sqrt(half)
+    chance = 4 * noise_of(high_losses) / math.sqrt(half)
     share = max(_FALLING_SHARE, 1 / size)  # The noise of a few points may be measured too low.
     top = min(median(last[:half]), median(high_losses))
     return top - fmean(last[half:]) > max(share * rise, chance)
@@ -235,8 +199,8 @@ def _limit_of_noise(losses: Sequence[float], level: float) -> float:
     """Return the highest loss that noise explains, whether it adds to the loss or multiplies it."""
     # The noise of a few points is less well known.
     deviations = _SPIKE_DEVIATIONS * (_NOISE_POINTS / len(losses)) ** 0.25
-    log_factor = deviations * _noise([math.log(loss) for loss in losses])
-    return max(level + deviations * _noise(losses), level * math.exp(min(log_factor, 100)))
+    log_factor = deviations * noise_of([math.log(loss) for loss in losses])
+    return max(level + deviations * noise_of(losses), level * math.exp(min(log_factor, 100)))
 
 
 def _recovery(losses: Sequence[float], start: int, level: float) -> int | None:
@@ -270,7 +234,7 @@ def _collapse(
     iterations: Sequence[int], losses: Sequence[float], go_back: GoBack, *, is_pretraining: bool
 ) -> Problem | None:
     """Find the first sudden fall of a steady loss, to far below any level that it has had."""
-    levels = _block_medians(losses, _COLLAPSE_POINTS)
+    levels = block_medians(losses, _COLLAPSE_POINTS)
     lowest_so_far = list(accumulate(levels, min))
     # The fall may lie within a block, so each is compared with those before its neighbour.
     for block in range(_STEADY_BLOCKS + 1, len(levels)):
@@ -279,7 +243,7 @@ def _collapse(
         if fall < max(_LEAST_RISE, _SPIKE_SHARE * before):
             continue
         start = len(losses) - _COLLAPSE_POINTS * (len(levels) - block + 1)
-        noise = _noise(losses[start - _STEADY_BLOCKS * _COLLAPSE_POINTS : start])
+        noise = noise_of(losses[start - _STEADY_BLOCKS * _COLLAPSE_POINTS : start])
         is_sudden = fall > 2 * (levels[block - 1 - _STEADY_BLOCKS] - before)
         is_beyond_noise = is_pretraining and fall > _SPIKE_DEVIATIONS * noise
         if is_sudden and (is_beyond_noise or fall > _COLLAPSE_SHARE * before):
@@ -302,7 +266,7 @@ def validation_problem(losses: Series, go_back: GoBack = _any_checkpoint) -> Pro
         return None
     best = min(values)
     # Validations are far apart, so their trend would pass for noise: take that out first.
-    noise = _noise([after - before for before, after in pairwise(values)]) / 2
+    noise = noise_of([after - before for before, after in pairwise(values)]) / 2
     margin = max(_VALIDATION_RISE, _VALIDATION_SHARE * best, _LONG_DEVIATIONS * noise)
     if values[-1] < best + margin or values[-2] < best + margin / 2:
         return None
@@ -328,26 +292,3 @@ def _recovered(spikes: list[Spike]) -> Problem:
     which = "the highest at" if len(spikes) > len(highest) else "at"
     message = f"the loss spiked {times} and recovered, {which} iteration {listed}."
     return Problem("warning", "loss-spike", message)
-
-
-def slowdown(sample_seconds: Series, log_interval: int = 1) -> Slowdown | None:
-    """Return the slowdown, if the last steps are all slower than the run used to be."""
-    times = sample_seconds.values
-    # A logged time is the mean of `log_interval` steps, so a block needs fewer of those.
-    block_steps = min(max(len(times) * log_interval // 50, 10), 50)
-    size = math.ceil(block_steps / log_interval)
-    slow_points = size * max(_SLOWED_BLOCKS, math.ceil(_FEWEST_SLOWED_POINTS / size))
-    if len(times) < 2 * slow_points:
-        return None
-    last_blocks = _block_medians(times[-slow_points:], size)
-    now = median(last_blocks)
-    start = _start_of_rise(times, now / math.sqrt(_SLOWED_RATIO))
-    if start < slow_points:
-        return None
-    before = median(times[:start])
-    # Blocks differ by chance, and more so where single steps do.
-    chance = 3 * _noise(times[:start]) / math.sqrt(size)
-    if now < _SLOWED_RATIO * before or min(last_blocks) < before + max(chance, (now - before) / 2):
-        return None
-    start = _start_of_rise(times, (before + now) / 2)
-    return Slowdown(sample_seconds.iterations[start], median(times[start:]) / before)

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from perf_recipes_megatron.logs import open_log, without_formatting
-from perf_recipes_megatron.reporting.attempts import RunLog, Stamp
+from perf_recipes_megatron.reporting.attempts import Stamp
 from perf_recipes_megatron.reporting.quotes import quote
+from perf_recipes_megatron.reporting.run_log import RunLog
 from perf_recipes_megatron.reporting.signs import (
     ENDINGS,
     HANDICAPS,

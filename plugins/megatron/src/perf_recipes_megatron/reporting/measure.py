@@ -5,7 +5,8 @@ import statistics
 import attrs
 
 from perf_recipes import ConfigContainer
-from perf_recipes_megatron.reporting.attempts import RunLog, Step
+from perf_recipes_megatron.reporting.attempts import Step
+from perf_recipes_megatron.reporting.run_log import RunLog
 
 _FEWEST_STEPS = 3
 

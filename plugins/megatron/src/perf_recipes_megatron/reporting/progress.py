@@ -9,10 +9,11 @@ from itertools import pairwise
 import attrs
 
 from perf_recipes import ConfigContainer
-from perf_recipes_megatron.reporting.attempts import Attempt, RunLog
+from perf_recipes_megatron.reporting.attempts import Attempt
 from perf_recipes_megatron.reporting.causes import describe, first_cause
 from perf_recipes_megatron.reporting.endings import fatal_signs, is_complete, last_signs
 from perf_recipes_megatron.reporting.quotes import Quote
+from perf_recipes_megatron.reporting.run_log import RunLog
 from perf_recipes_megatron.reporting.signs import ENDINGS
 from perf_recipes_preflight import Problem
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 import attrs
 
 from perf_recipes import ConfigContainer, Published, RecipeError, hookspecs, registry
+from perf_recipes_cli import band_sides
 from perf_recipes_cli import hookspecs as cli_hookspecs
 from perf_recipes_preflight import published_match
 
@@ -79,8 +80,8 @@ def _estimated(
     """One plugin's error band says nothing of another's estimate."""
     hook = cli_hookspecs.perf_recipes_speed_error
     for plugin, error in registry.plugins.call(hook, config=config, calibration=calibration):
-        if plugin is estimator and _is_positive(error):
-            band = (speed * max(0, 1 - error), speed * (1 + error))
+        if plugin is estimator and (sides := band_sides(error)):
+            band = (speed * max(0, 1 - sides[0]), speed * (1 + sides[1]))
             return Reference("estimated", speed, band=band)
     return Reference("estimated", speed)
 
@@ -98,10 +99,6 @@ def _calibrated(config: ConfigContainer, calibration: str | None) -> tuple[objec
 def _ask_plugins(hook: Callable[..., Any], config: ConfigContainer) -> tuple[object, float | None]:
     """Return the first plugin that gives a positive number, and that number."""
     for plugin, answer in registry.plugins.call(hook, config=config):
-        if _is_positive(answer):
+        if isinstance(answer, int | float) and answer > 0:
             return plugin, float(answer)
     return None, None
-
-
-def _is_positive(answer: object) -> bool:
-    return isinstance(answer, int | float) and answer > 0

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 
-from perf_recipes_megatron.reporting.attempts import RunLog, Step, StepColumns
+from perf_recipes_megatron.reporting.attempts import Step, StepColumns
+from perf_recipes_megatron.reporting.run_log import RunLog
 
 RECORD_BYTES = 2000
 """No record of a log is longer."""

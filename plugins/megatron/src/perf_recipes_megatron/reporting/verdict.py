@@ -11,8 +11,7 @@ from perf_recipes import MAX_COUNT, ConfigContainer, RecipeError, registry
 from perf_recipes_cli import Speedup
 from perf_recipes_cli import hookspecs as cli_hookspecs
 from perf_recipes_megatron.launching.job import summary
-from perf_recipes_megatron.reporting import diagnoses, health
-from perf_recipes_megatron.reporting.attempts import RunLog
+from perf_recipes_megatron.reporting import diagnoses, health, slowing
 from perf_recipes_megatron.reporting.endings import (
     QUEUED,
     earlier_jobs_trouble,
@@ -29,6 +28,7 @@ from perf_recipes_megatron.reporting.progress import (
 )
 from perf_recipes_megatron.reporting.record import NOT_STARTED, STILL_GOING, Report, Status
 from perf_recipes_megatron.reporting.reference import expectation
+from perf_recipes_megatron.reporting.run_log import RunLog
 from perf_recipes_megatron.reporting.signs import ENDINGS
 from perf_recipes_megatron.reporting.way_back import WayBack
 from perf_recipes_preflight import Problem
@@ -74,7 +74,7 @@ def judge(
     is_going = not (has_ended or stall)
     # A short benchmark takes minutes, so a recent log does not show that it is still going.
     is_long_and_going = is_going and not is_short_benchmark(config, attempt.planned_iterations)
-    slowdown = health.slowdown(log.sample_seconds, interval)
+    slowdown = slowing.slowdown(log.sample_seconds, interval)
     found = (
         *endings(config, log, is_going=is_long_and_going),
         stall,

@@ -8,7 +8,7 @@ from pathlib import Path
 import attrs
 
 from perf_recipes import ConfigContainer
-from perf_recipes_megatron.reporting.attempts import RunLog
+from perf_recipes_megatron.reporting.run_log import RunLog
 
 
 def in_a_new_folder(config: ConfigContainer, change: str) -> str:

@@ -7,10 +7,12 @@ from perf_recipes_cli import output
 from perf_recipes_megatron.accepting.assessment import Assessment
 from perf_recipes_megatron.accepting.comparison import Comparison
 from perf_recipes_megatron.accepting.folder import EVERY_TEST, LeftOut
+from perf_recipes_megatron.accepting.groups import BadGroup
 from perf_recipes_megatron.accepting.hosts import compress_hosts, is_host_name
 from perf_recipes_megatron.accepting.node_check.verdict import NodeVerdict, with_unit
-from perf_recipes_megatron.accepting.outcomes import Outcome, State, percent_beside
+from perf_recipes_megatron.accepting.outcomes import Outcome, State
 from perf_recipes_megatron.accepting.rows import Row
+from perf_recipes_megatron.reporting.facts import percent_beside
 from perf_recipes_megatron.reporting.signs import ENDINGS
 
 HEADERS = ("workload", "GPUs", "runs", "speed", "spread", "share", "scaling", "verdict")
@@ -32,6 +34,7 @@ _COUNTED: dict[State, str] = {
     "unjudged": "unjudged",
 }
 _MOST_SETTINGS_NAMED = 4
+_MOST_GROUPS_NAMED = 3
 
 
 def headline(assessment: Assessment) -> str:
@@ -47,6 +50,9 @@ def summary(assessment: Assessment) -> str:
         others = [f"{counts[state]} {words}" for state, words in _COUNTED.items() if counts[state]]
         passed = f"{counts['passed']} of {output.counted(len(outcomes), 'job')} passed"
         sentences.append(f"{passed}{'; ' if others else ''}{', '.join(others)}.")
+        slow = [group for group in assessment.bad_groups if group.is_slow]
+        if 0 < len(slow) <= _MOST_GROUPS_NAMED:
+            sentences.append(f"Slower than the others: {', '.join(map(_group_name, slow))}.")
         if estimated := sum(map(_passed_on_an_estimate, outcomes)):
             sentences.append(f"For {estimated} of those that passed, there is only an estimate.")
         if floors := _floor_gpus(assessment):
@@ -137,8 +143,10 @@ def reference_of(row: Row) -> str | None:
 
 
 def row_notes(assessment: Assessment) -> Iterator[str]:
-    """Yield what was changed in each workload, and its share of a floor."""
+    """Yield what was changed in each workload, its share of a floor, and its estimate's caveat."""
     for row in assessment.rows:
+        if row.caveat:
+            yield row.caveat
         if row.changes:
             yield f"{row.label} differs from its recipe: {', '.join(row.changes)}."
         if row.floor and row.speed:
@@ -180,10 +188,12 @@ def node_troubles(assessment: Assessment) -> Iterator[tuple[str, str]]:
             cause = ENDINGS[str(outcome.report.attempts[-1].ending)].message
             yield compress_hosts(outcome.blamed_hosts), f"{cause}, in {outcome.entry.name}."
     for group in assessment.bad_groups:
-        name = group.name
-        if group.nodes != [name]:
-            name += f" ({compress_hosts(group.nodes)})"
-        yield name, f"{group.message}."
+        yield _group_name(group), f"{group.message}."
+
+
+def _group_name(group: BadGroup) -> str:
+    is_a_node = group.nodes == [group.name]
+    return group.name if is_a_node else f"{group.name} ({compress_hosts(group.nodes)})"
 
 
 def exclude_option(assessment: Assessment) -> str | None:
