@@ -17,11 +17,20 @@ def rows_for(name, data):
 def fine_tuning(name, task, folder, data, release="0.8"):
     """An epoch is one step. Text is packed, two or three rows to a pack."""
     length, batch = (256, 4) if "vision_config" in TINY_MODELS[name] else (128, 6)
-    if name == "qwen3_next":  # Its rows are not packed.
+    if name in (
+        "qwen3_next",
+        "qwen3_5_text",
+        "qwen3_5_moe_text",
+        "deepseek_v4",
+    ):  # Their rows are not packed.
         batch = 8
     words = ["--hf-config", folder, "--weights", folder, "--task", task, "--engine", release]
     words += ["--data", rows_for(name, data), "--gpus", 1, "--export", "tuned"]
     words += [f"model.seq_length={length}", f"train.global_batch_size={batch}"]
+    if "index_topk" in TINY_MODELS[name]:  # The engine's own PyTorch code runs in place of cuDNN.
+        words += ["model.dsa_kernel_backend=none"]
+    if name == "deepseek_v4":  # That code takes no packs.
+        words += ["dataset.enable_offline_packing=false"]
     return [*words, "dataset.num_workers=0"]
 
 

@@ -28,13 +28,17 @@ TASKS = ("benchmark", "pretrain", "sft", "lora")
 SWITCHES = {switch.name: switch for switch in known_switches(ConfigContainer())}
 GPU_ONLY = {name: s.evidence for name, s in SWITCHES.items() if s.evidence != TRAINED} | {
     "a quantized precision": "core/fp8_utils.py: get_fp8_context",
+    "packs in compressed attention": (
+        "core/transformer/experimental_attention_variant/csa_utils/cp_utils.py: Packed DSv4"
+    ),
     "Muon": "core/optimizer/emerging_optimizers.py: TensorParallelMuon",
 }
 """What no stand-in can run, with its place in the engine's source."""
 _TINY_OF = {
     "llama": "llama", "qwen3_next": "qwen3_next", "qwen3_vl": "qwen3_vl_moe", "qwen35": "qwen3_5_moe",
     "qwen3": "qwen3_moe", "nemotronh": "nemotron_h", "nemotron_3_super": "nemotron_3_latent",
-    "nemotron_3_ultra": "nemotron_3_latent", "nemotron_3": "nemotron_3", "deepseek": "deepseek_v3",
+    "nemotron_3_ultra": "nemotron_3_latent", "nemotron_3": "nemotron_3", "deepseek_v4": "deepseek_v4", "glm5": "glm_moe_dsa",
+    "deepseek": "deepseek_v3",
     "kimi": "kimi_k2", "gpt_oss": "gpt_oss",
 }  # fmt: skip
 
@@ -53,12 +57,16 @@ class Case(NamedTuple):
 
     def config(self):
         """As the command line makes it."""
-        config = registry.get(self.recipe)
-        if self.task != "benchmark":
-            config = for_task(config, self.task)
-            config = config if self.task == "pretrain" else with_weights(config, "/weights")
-            config = for_training(config, "/data")
-        return for_engine(config, self.release)
+        return for_engine(_for_task(self.recipe, self.task), self.release)
+
+
+@functools.lru_cache(1)  # The releases of a case come one after the other.
+def _for_task(recipe, task):
+    config = registry.get(recipe)
+    if task == "benchmark":
+        return config
+    config = for_task(config, task)
+    return for_training(config if task == "pretrain" else with_weights(config, "/weights"), "/data")
 
 
 def features(config, case):
@@ -69,11 +77,15 @@ def features(config, case):
         "multi-token prediction": model.mtp_num_layers,
         "a vision tower": model.has_vision,
         "latent experts": model.moe_latent_size,
-        "packs": config.dataset.enable_offline_packing,
+        "packs in compressed attention" if model.csa_compress_ratios else "packs": (
+            config.dataset.enable_offline_packing
+        ),
         f"{case.task} of {config.task}" if case.task == "benchmark" else case.task: True,
         case.release: True,
     }
     on = {name for name, switch in SWITCHES.items() if switch.is_on(config)}
+    if "mock packs of one sequence" in on:  # Its graphs work only with those, on a GPU.
+        on.discard("CUDA graphs of attention")
     return frozenset({*on, *model.kinds, *filter(further.get, further)})
 
 
@@ -93,6 +105,8 @@ def shrunk(case):
     )
     config.optimizer.use_distributed_optimizer = True
     model, overlap = config.model, config.comm_overlap
+    if model.csa_compress_ratios and config.dataset.enable_offline_packing:
+        config.dataset.enable_offline_packing = False
     tiny = registry.from_hf(TINY_MODELS[case.tiny_name]).model
     for name, value in tiny.to_dict().items():
         if name in _shape_fields(tiny):
@@ -115,7 +129,7 @@ def _shape_fields(model: Model):
     lifted = {field for kind in model.kind_records.values() for field in kind.hf_keys.values()}
     return lifted | {name for name in vars(model) if name.startswith("vision_") and "graph" not in name} | {
         "hf_config", "num_layers", "hidden_size", "vocab_size", "hybrid_layer_pattern",
-        "share_embeddings_and_output_weights", "window_size",
+        "share_embeddings_and_output_weights", "window_size", "dsa_indexer_topk_freq",
     }  # fmt: skip
 
 

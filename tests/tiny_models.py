@@ -45,13 +45,28 @@ def _vision(name):
     return _small(values) | {"text_config": text, "vision_config": tower}
 
 
+def _gemma_with_tower(name):
+    values = MODELS[name]
+    text = _small(values["text_config"]) | _GEMMA | {"vocab_size": 512}
+    tower = {"num_hidden_layers": 2, "hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "image_size": 56}  # fmt: skip
+    tower = values["vision_config"] | tower
+    return _small(values) | {"text_config": text, "vision_config": tower, "mm_tokens_per_image": 4}
+
+
 def _hybrid(name, pattern, **changes):
     return _text(name, hybrid_override_pattern=pattern, num_hidden_layers=len(pattern), **changes)
 
 
+_GEMMA = {"sliding_window": 8, "sliding_window_pattern": 2, "query_pre_attn_scalar": 8}
 _YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32}
 _PREDICTS = {"num_nextn_predict_layers": 1, "mtp_hybrid_override_pattern": "*E"}
 _LATENT = {"num_key_value_heads": 4}
+_INDEXER = {"index_n_heads": 8, "index_head_dim": 32, "index_topk": 16}
+_SHARED_INDEXER = {"index_topk_freq": 2, "index_skip_topk_offset": 1, "qk_head_dim": 32}
+_COMPRESSED = {
+    "num_key_value_heads": 1, "head_dim": 32, "o_groups": 2, "o_lora_rank": 32, "sliding_window": 8,
+    "compress_ratios": [0, 4, 128, 4, 0], "num_hash_layers": 1,
+}  # fmt: skip
 TINY_MODELS = {
     "llama": _text("meta-llama/Llama-3.2-1B"),
     "qwen2": _text("Qwen/Qwen2.5-7B"),
@@ -70,4 +85,19 @@ TINY_MODELS = {
     "deepseek_v3": _text("deepseek-ai/DeepSeek-V3", n_group=2, topk_group=1, **_LATENT),
     "kimi_k2": _text("moonshotai/Kimi-K2-Instruct", model_type="deepseek_v3", **_LATENT),
     "gpt_oss": _text("openai/gpt-oss-120b", sliding_window=8),
+    "glm4_moe": _text("zai-org/GLM-4.5-Air", use_qk_norm=True),
+    "glm4_moe_lite": _text("zai-org/GLM-4.7-Flash", **_LATENT),
+    # At its published scale, a token that rounding sends to another expert moves those after it so
+    # far that Transformers in BF16 differs from itself in FP32 by the whole tolerance.
+    "glm_moe_dsa": _text(
+        "zai-org/GLM-5.2", routed_scaling_factor=1.25, **_LATENT, **_INDEXER, **_SHARED_INDEXER
+    ),
+    "deepseek_v4": _text("deepseek-ai/DeepSeek-V4-Flash", **_INDEXER, **_COMPRESSED),
+    "qwen3_5_text": _text("Qwen/Qwen3.5-27B (text)", head_dim=64),
+    "qwen3_5_moe_text": _text("Qwen/Qwen3.5-35B-A3B (text)", head_dim=64),
+    "mistral": _text("mistralai/Mistral-7B-v0.1", sliding_window=8),
+    "minimax_m2": _text("MiniMaxAI/MiniMax-M2.5", rotary_dim=8),
+    "olmoe": _text("allenai/OLMoE-1B-7B-0924", num_key_value_heads=4),
+    "gemma3_text": _text("google/gemma-3-1b-it", **_GEMMA),
+    "gemma3": _gemma_with_tower("google/gemma-3-27b-it"),
 }

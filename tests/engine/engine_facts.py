@@ -11,6 +11,7 @@ import importlib.metadata
 import json
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 
@@ -91,6 +92,32 @@ def megatron_lm_arguments():
     }, choices
 
 
+def register_every_bridge():
+    """Some are registered only when their own module is imported."""
+    from megatron import bridge
+
+    root = Path(bridge.__path__[0])
+    for path in sorted(root.rglob("*_bridge.py")):
+        if "\n@MegatronModelBridge.register_bridge" in path.read_text():
+            parts = path.relative_to(root).with_suffix("").parts
+            try:
+                importlib.import_module(".".join([bridge.__name__, *parts]))
+            except ImportError as error:
+                if "diffusers" not in str(error):  # Its models have no Transformers config.
+                    raise
+
+
+def architectures():
+    """Each name that Bridge takes in a config.json. It lists some that it would then refuse."""
+    from megatron.bridge import AutoBridge
+    from megatron.bridge.models.conversion.auto_bridge import HF_ARCHITECTURE_ALIASES
+
+    register_every_bridge()
+    listed = AutoBridge.list_supported_models()
+    listed += [alias for alias, name in HF_ARCHITECTURE_ALIASES.items() if name in listed]
+    return sorted(n for n in listed if AutoBridge.supports(SimpleNamespace(architectures=[n])))
+
+
 def facts():
     from megatron.bridge.training import comm_overlap
 
@@ -100,20 +127,27 @@ def facts():
         if n.startswith("userbuffers_")
     }
     arguments, choices = megatron_lm_arguments()
-    return {"megatron_lm": arguments, "choices": choices, "presets": presets, **bridge_defaults()}
+    found = {"megatron_lm": arguments, "choices": choices, "presets": presets}
+    return found | {"architectures": architectures(), **bridge_defaults()}
 
 
-def packed(mapping):
+def packed(values):
+    """A list or a mapping as JSON, with several entries to a line."""
+    if isinstance(values, list):
+        opening, closing, entries = "[", "]", [f"{json.dumps(name)}, " for name in values]
+    else:
+        opening, closing = "{", "}"
+        entries = [f"{json.dumps(name)}: {json.dumps(value)}, " for name, value in values.items()]
     lines = [""]
-    for name, value in mapping.items():
-        entry = f"{json.dumps(name)}: {json.dumps(value)}, "
+    for entry in entries:
         lines += [entry] if len(lines[-1] + entry) > 160 else [lines.pop() + entry]
-    return "\n".join(f"  {line.rstrip()}" for line in lines).removesuffix(",")
+    body = "\n".join(f"  {line.rstrip()}" for line in lines).removesuffix(",")
+    return f"{opening}\n{body}\n{closing}"
 
 
 if __name__ == "__main__":
     import cpu_engine
 
     cpu_engine.install()
-    text = ",\n".join(f'"{name}": {{\n{packed(values)}\n}}' for name, values in facts().items())
+    text = ",\n".join(f'"{name}": {packed(values)}' for name, values in facts().items())
     (FOLDER / f"{RELEASE}.json").write_text(f"{{\n{text}\n}}\n")

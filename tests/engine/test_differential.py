@@ -26,6 +26,20 @@ def test_check_and_engine_agree(name, number):
     assert_they_agree(config, seeded_edit(config, number))
 
 
+@pytest.mark.skipif(RELEASE != "0.8", reason="older releases lack compressed attention")
+@pytest.mark.parametrize("number", range(1, 9))
+@pytest.mark.parametrize(
+    "name",
+    [
+        "deepseek_v4_flash_pretrain_128gpu_b200_fp8mx",
+        "deepseek_v4_pro_pretrain_64gpu_gb300_fp8mx_proxy",
+    ],
+)
+def test_they_agree_on_kinds_that_no_recipe_for_h100_has(name, number):
+    config = registry.get(name)
+    assert_they_agree(config, seeded_edit(config, number))
+
+
 @pytest.mark.parametrize("module", ["mlp", "moe", "moe_router", "moe_preprocess"])
 def test_a_pattern_without_experts_is_graphed_as_a_dense_model(module):
     config = for_engine(registry.get("nemotronh_56b_pretrain_64gpu_b300_fp8cs"), RELEASE)

@@ -5,14 +5,12 @@ import re
 import pytest
 import torch
 
+import cpu_engine
 import manual
 from driver import ANY_FOLDER, flatten, job, start
 from hf_edits import HF_EDITS, IGNORED, REFUSED
 from perf_recipes import (
-    Architecture,
     RecipeError,
-    Registry,
-    hookimpl,
     load,
     parse_overrides,
     registry,
@@ -147,9 +145,9 @@ def test_recipes_start_as_real_training_runs(name):
 
 def test_the_tutorials_model_of_no_shipped_family_starts():
     module = {"__name__": "tutorial"}
-    exec(manual.files_of("docs/plugins.md")["perf_recipes_mistral.py"], module)
-    resolved = start(module["mistral_7b_pretrain_8gpu_h100_bf16_config"]())
-    assert (resolved.model.num_layers, resolved.model.ffn_hidden_size) == (32, 14336)
+    exec(manual.files_of("docs/plugins.md")["perf_recipes_exaone.py"], module)
+    resolved = start(module["exaone_1b_pretrain_8gpu_h100_bf16_config"]())
+    assert (resolved.model.num_layers, resolved.model.ffn_hidden_size) == (30, 4096)
 
 
 @pytest.mark.parametrize("depth", [0, None])
@@ -207,19 +205,13 @@ def test_a_rehearsal_starts(cli, name):
     assert start(config).model.num_layers == 4 * config.model.positions_per_layer
 
 
-class Mistral:
-    @hookimpl
-    def perf_recipes_architectures(self):
-        return [Architecture("MistralForCausalLM", "mistral", kinds=("window_attention",))]
-
-
 @pytest.mark.parametrize(
     ("values", "changes", "expected"),
     [
         ({"sliding_window": 1024}, {}, (1023, 0)),
         ({"sliding_window": 1024}, {"model.window_size": None}, None),
         ({"sliding_window": None}, {}, None),
-        ({}, {}, None),  # Transformers' default of 4,096 is not what was checked and estimated.
+        ({}, {}, (4095, 0)),  # Transformers' default.
     ],
 )
 def test_the_engine_builds_the_window_that_the_config_has(values, changes, expected):
@@ -234,7 +226,24 @@ def test_the_engine_builds_the_window_that_the_config_has(values, changes, expec
         "num_key_value_heads": 8,
         "vocab_size": 32000,
     }
-    config = Registry({"mistral": Mistral()}).from_hf(shape | values)
+    config = registry.from_hf(shape | values)
     config.update(changes)
     window = start(config).model.window_size
     assert (window and tuple(window)) == expected
+
+
+def test_the_engine_pads_hybrideps_scheduled_packs_by_itself_only_without_graphs():
+    config = registry.get("deepseek_v4_pro_pretrain_256gpu_gb300_fp8mx")
+    config.model.moe_megakernel_backend = None
+    (leftover,) = [problem for problem in check(config) if problem.code == "expert-megakernel"]
+    config.update(leftover.remedies[0])
+    padded = config.copy()
+    padded.update({"+model.moe_hybridep_pad_uneven_dispatch_inputs": True})
+    with job(padded):
+        unpadded = to_bridge(padded)  # The hand-off itself refuses the config without it.
+        unpadded.model.moe_hybridep_pad_uneven_dispatch_inputs = False
+        with pytest.raises(ValueError, match="sequence_packing with HybridEP"):
+            cpu_engine.start(unpadded, config.cluster.num_gpus)
+    config.model.cuda_graph_impl, config.model.cuda_graph_modules = "none", []
+    config.model.mhc_recompute_attn_cuda_graph_split = False
+    assert start(config).model.moe_hybridep_pad_uneven_dispatch_inputs

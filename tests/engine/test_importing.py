@@ -28,10 +28,18 @@ from reference import one_recipe_per_model
 RELEASE = engine_facts.RELEASE
 PARSER = arguments.add_megatron_arguments(argparse.ArgumentParser(allow_abbrev=False))
 NAMES = registry.names() if RELEASE == "0.8" else one_recipe_per_model()
+# `import` names a dataset provider without keeping it, and 0.6 has no compressed attention.
+NAMES = [
+    name
+    for name, config in zip(NAMES, map(registry.get, NAMES), strict=True)
+    if "dataset.provider" not in config.passthrough
+    and (RELEASE == "0.8" or not config.model.csa_compress_ratios)
+]
 # Our own bookkeeping, Hugging Face values that build nothing, and what the file has no values for.
 NOT_IN_THE_FILE = (
     "comm_overlap.", "train.eval_", "train.manual_gc_eval", "model.hf_text_config.", "model.quant_recipe",
     "model.language_max_sequence_length", "model.vocab_size", "model.expert_tensor_parallel_num_weight_shards", "model.make_vocab_size_divisible_by",
+    "checkpoint.async_strategy",
 )  # fmt: skip
 # One of the two sets these later in its start-up, or to a value that means the same.
 NOT_COMPARABLE = (
@@ -61,6 +69,8 @@ def differences(ours, theirs, ignored):
         key: (ours[key], theirs[key]) for key in ours.keys() & theirs.keys() if not ignored(key)
     }
     assert len(pairs) > 150
+    if all(windows := pairs.get("model.window_size", [None])) and not isinstance(windows[0], int):
+        pairs["model.window_size"] = tuple(map(tuple, windows))  # One bridge makes it a list.
     return {
         key: (a, b)
         for key, (a, b) in pairs.items()
@@ -74,6 +84,11 @@ def through_bridges_file(config, folder):
         folder, config.cluster.gpu, None if original.comm_overlap else config.cluster.num_gpus
     )
     assert_same_run(config, again)
+    if RELEASE == "0.6" and config.model.dsa_indexer_topk:  # It has other defaults for GLM-5.
+        again.passthrough.pop("model.bias_dropout_fusion", None)
+        assert again.passthrough.pop("model.moe_router_bias_update_rate") == 1e-3
+    # Bridge turns this on by itself for packs, and its file does not say who did.
+    again.passthrough.pop("model.moe_hybridep_pad_uneven_dispatch_inputs", None)
     assert again.passthrough.keys() <= config.passthrough.keys()
     assert bool(again.model.not_imported) == bool(config.mixed_precision.quant_recipe)
     again.env_vars.update(
@@ -110,6 +125,10 @@ def through_megatron_lm(config, bridge_config, folder):
         "linear_attention_freq",
     ]  # In the pattern, or as a list.
     idle += [] if model.graphs_by_layer else ["cuda_graph_modules", "cuda_graph_scope"]
+    idle += [] if model.cpu_offloading else ["cpu_offloading_num_layers"]
+    idle += [] if model.pipeline_model_parallel_size > 1 else ["overlap_p2p_comm"]
+    # Megatron-LM has no flag for PyTorch's name, and gets the FP32 that NVIDIA's recipe meant.
+    idle += ["moe_router_dtype"] * (config.passthrough.get("model.moe_router_dtype") == "float32")
     ignored = (*NOT_COMPARABLE, *lacking, *idle)
     assert (
         differences(
@@ -123,6 +142,8 @@ def through_megatron_lm(config, bridge_config, folder):
     expressed = release_of(config).for_megatron_lm(config)
     if "fp8_dot_product_attention" in lacking:
         expressed.mixed_precision.fp8_dot_product_attention = False
+    if config.model.apply_rope_fusion is not False and args.position_embedding_type == "yarn":
+        expressed.model.apply_rope_fusion = args.apply_rope_fusion  # Megatron-LM turns it off.
     (folder / "command.sh").write_text(exported.text)
     (folder / "run.log").write_text(printed.getvalue())
     for name in ("command.sh", "run.log"):
@@ -150,8 +171,12 @@ def test_out_and_back(name, tmp_path):
     config = for_engine(
         registry.from_hf(HF_CONFIGS[name]) if name in HF_CONFIGS else registry.get(name), RELEASE
     )
+    # With MLPerf's plain RoPE, GPT-OSS 20B is rightly imported as a model of no family.
+    config.passthrough.pop("model.position_embedding_type", None)
     bridge_config = through_bridges_file(config, tmp_path)
-    if config.task == "pretrain" and not config.model.has_vision:
+    known = config.model.architecture
+    has_flags = not (config.model.has_vision or known.has_own_layers) and known.split_by == "layout"
+    if config.task == "pretrain" and has_flags:
         through_megatron_lm(config, bridge_config, tmp_path)
 
 

@@ -19,6 +19,8 @@ def assert_top_five_start(found):
 @pytest.mark.parametrize(("num_gpus", "gpu"), [(96, "b300"), (384, "gb200")])
 def test_top_layouts_start_on_clusters_that_no_recipe_has(name, num_gpus, gpu):
     assert not registry.find(num_gpus=num_gpus)
+    if name.startswith("deepseek_v4_pro"):  # Its weights and optimizer alone fill 96 GPUs.
+        num_gpus = 384
     assert_top_five_start(plan(registry.get(name), num_gpus, gpu, top=5))
 
 

@@ -1,5 +1,6 @@
 """Every recipe starts, and is what Megatron Bridge ships."""
 
+import functools
 import importlib
 import json
 
@@ -12,13 +13,29 @@ from reference import MODELS, RECIPES
 
 # Bridge's wheel lacks the quantization file of this one and its kin.
 UNBUILDABLE = "nemotron_3_super_pretrain_64gpu_b300_nvfp4"
-EXACT = [name for name, row in RECIPES.items() if row["parity"] == "exact"]
+COMPARED = [
+    name for name, row in RECIPES.items() if row["parity"] == "exact" or "corrections" in row
+]
 NOT_ACTED_ON = (
     "comm_overlap.",
     "train.eval_",
     "model.moe_hybridep_num_sms",
     "model.extra_checkpoint_metadata",
+    "tokenizer.make_vocab_size_divisible_by",
 )
+# Bridge writes DeepSeek V4 Pro's MXFP8 model by hand, in another class. These are the fields that
+# only one of the classes has, and the defaults of those that this model does not use.
+UNUSED_BY_A_HAND_BUILT_MODEL = {
+    f"model.{name}"
+    for name in (
+        "__class__", "attention_softmax_in_fp32", "cp_partition_mode", "dense_grouped_gemm",
+        "ffn_hidden_size", "keep_mtp_spec_in_bf16", "kv_channels", "make_vocab_size_divisible_by",
+        "masked_softmax_fusion", "mtp_enabled", "num_query_groups", "persist_layer_norm",
+        "post_wrap_hooks", "pre_wrap_hooks", "rope_scaling", "rope_scaling_factor",
+        "scatter_embedding_sequence_parallel", "transformer_layer_spec",
+        "use_transformer_engine_full_layer_spec",
+    )
+}  # fmt: skip
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +52,20 @@ def hub(tmp_path_factory):
 
 def acted_on(bridge_config):
     bridge_config.env_vars = {name: str(value) for name, value in bridge_config.env_vars.items()}
-    return {k: v for k, v in flatten(bridge_config).items() if not k.startswith(NOT_ACTED_ON)}
+    flat = flatten(bridge_config)
+    backend = flat["model.attention_backend"]  # The engine takes it by name too.
+    flat["model.attention_backend"] = getattr(backend, "name", backend)
+    return {key: value for key, value in flat.items() if not key.startswith(NOT_ACTED_ON)}
+
+
+def correct(bridge_config, corrections):
+    """Make the changes with which Bridge's own recipe starts."""
+    for key, value in corrections.items():
+        *path, name = key.split(".")
+        if path == ["env_vars"]:
+            bridge_config.env_vars[name] = value
+        else:
+            setattr(functools.reduce(getattr, path, bridge_config), name, value)
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -43,27 +73,38 @@ def test_recipe_starts_and_equals_bridges_own(name, hub, monkeypatch):
     config = registry.get(name)
     ours = start(config)
     assert ours.data_parallel_size >= 1
-    if name not in EXACT:
+    if name not in COMPARED:
         return
     module = registry.recipe(name).function.__module__.replace("perf_recipes_", "")
+    module = module.replace("glm.", "glm_moe_dsa.")
     recipes = importlib.import_module(f"megatron.bridge.perf_recipes.{module}")
     monkeypatch.chdir(hub)
     quantization = ours.model.quant_recipe
-    monkeypatch.setattr(recipes, "load_quantization_recipe", lambda _: quantization, raising=False)
+    # Vera Rubin's recipe calls GB300's, which reads the file.
+    parent = importlib.import_module(
+        recipes.__name__.replace("nemotronh.vrnvl72", "nemotronh.gb300")
+    )
+    for user in (recipes, parent):
+        monkeypatch.setattr(user, "load_quantization_recipe", lambda _: quantization, raising=False)
     with job(config):
         theirs = getattr(recipes, RECIPES[name].get("bridge_name", name) + "_config")()
+        correct(theirs, RECIPES[name].get("corrections", {}))
         runtime_config_update(with_checkpoint(theirs))
     ours, theirs = acted_on(ours), acted_on(theirs)
     assert len(ours) > 700
     differences = {
         key: (ours.get(key), theirs.get(key))
         for key in ours | theirs
-        if ours.get(key) != theirs.get(key)
+        if ours.get(key) != theirs.get(key) and key not in RECIPES[name].get("not_compared", ())
     }
+    if theirs["model.__class__"] == "DeepSeekV4HybridModelProvider":
+        differences = {
+            k: v for k, v in differences.items() if k not in UNUSED_BY_A_HAND_BUILT_MODEL
+        }
     assert differences == {}
 
 
-@pytest.mark.parametrize("name", [name for name in RECIPES if name not in EXACT])
+@pytest.mark.parametrize("name", [name for name in RECIPES if name not in COMPARED])
 def test_recipe_that_bridge_cannot_vouch_for_equals_the_reference(name):
     resolved = start(registry.get(name))
     expected = dict(RECIPES[name]["settings"])

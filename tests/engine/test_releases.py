@@ -8,13 +8,15 @@ import pytest
 from megatron.bridge.training import comm_overlap
 
 import container
-from driver import ANY_FOLDER, start
+from driver import ANY_FOLDER, job, start
 from perf_recipes import RecipeError, registry
 from perf_recipes_megatron import to_bridge
 from perf_recipes_megatron.in_job import handoff
 from perf_recipes_preflight import RELEASES, check, for_engine, for_training
 from perf_recipes_preflight.engine.presets import PRESETS
+from perf_recipes_preflight.layers.attention import attention_backend
 from reference import LLAMA_8B, QWEN35, SUPER_B300, edited, one_recipe_per_model
+from tiny_models import TINY_MODELS
 
 VERSION = container.bridge_version()
 RELEASE = VERSION.rpartition(".")[0]
@@ -32,12 +34,15 @@ def test_this_is_the_release_of_the_record():
 @pytest.mark.parametrize("name", registry.names())
 def test_every_recipe_starts_with_its_layout_and_depth(name):
     config = for_engine(registry.get(name), RELEASE)
+    if config.model.csa_compress_ratios:
+        assert "compressed-engine" in {problem.code for problem in check(config)}
+        return
     if errors := {problem.code for problem in check(config) if problem.is_error}:
         assert (errors) == ({"engine-lacks"})
         assert bool(re.search("ultra.*_b200|_hsdp|_mfsdpv2", name))
         return
     with warnings.catch_warnings():
-        warnings.filterwarnings("error", message=".*Megatron Bridge")
+        warnings.filterwarnings("error", ".*Megatron Bridge", UserWarning)
         model = start(config).model
     for key in ("num_layers", "hidden_size", "pipeline_model_parallel_size", "seq_length"):
         assert getattr(model, key) == getattr(config.model, key)
@@ -46,6 +51,8 @@ def test_every_recipe_starts_with_its_layout_and_depth(name):
 
 @pytest.mark.parametrize("name", one_recipe_per_model())
 def test_every_model_starts_as_a_real_training_run(name):
+    if RELEASE != "0.8" and registry.get(name).model.csa_compress_ratios:
+        pytest.skip("only Bridge 0.8 has compressed attention")
     config = for_engine(for_training(registry.get(name), f"{ANY_FOLDER}/on-the-cluster"), RELEASE)
     resolved = start(config)
     assert resolved.train.exit_signal_handler is resolved.ddp.grad_reduce_in_fp32 is True
@@ -80,3 +87,13 @@ def test_nccl_ep_with_a_capacity_keeps_its_fixed_shapes():
     model = start(for_engine(edited(SUPER_B300, changes), "0.6")).model
     assert (model.moe_flex_dispatcher_backend) == ("ncclep")
     assert (model.moe_ncclep_static_shape) is True
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in TINY_MODELS if (name, RELEASE) != ("deepseek_v4", "0.6")]
+)
+def test_check_knows_the_attention_backend_that_null_means(name):
+    config = for_engine(registry.from_hf(TINY_MODELS[name]), RELEASE)
+    config.model.attention_backend = None
+    with job(config):
+        assert attention_backend(config) == to_bridge(config).model.attention_backend.name

@@ -1,6 +1,7 @@
 """What `launch` and a job's start make of fine-tuning data, weights and an export folder."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -205,3 +206,19 @@ def test_an_export_turns_off_what_would_spoil_it_unless_the_run_has_trained_with
     Path("job/checkpoints").mkdir()
     Path("job/checkpoints/latest_train_state.pt").touch()
     assert "scrambled" in cli(*words, "--export", "new").stderr
+
+
+def test_steps_that_read_the_rows_many_times_are_warned_of(launch):
+    batch = "train.global_batch_size=8"
+    unpacked = (batch, "dataset.enable_offline_packing=false", "--force")
+    assert "read this data" not in launch(*unpacked, "--steps", 50).stderr
+    said = " ".join(launch(*unpacked, "--steps", 600).stderr.split())
+    rows = int(re.search(r"has (\d+) rows to train on", said)[1])
+    assert f"600 steps read this data about {600 * 8 / rows:.0f} times" in said
+
+
+def test_the_default_steps_are_named_where_the_rows_cannot_be_seen(cli):
+    words = ("launch", "llama3_8b_sft_8gpu_h100_bf16", "--data", "/unseen/rows.jsonl", "--force")
+    words += ("--weights", "/models/llama", "--launcher", "torchrun", "--out", "job")
+    assert "Without --epochs it trains for 10,000" in " ".join(cli(*words).stderr.split())
+    assert "Without --epochs" not in " ".join(cli(*words, "--epochs", 2).stderr.split())

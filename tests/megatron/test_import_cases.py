@@ -12,6 +12,10 @@ from reference import DATA
 CASES = {path.name: path.read_text() for path in (DATA / "import").iterdir()}
 COMMAND = f"torchrun --nproc-per-node 8 pretrain_gpt.py {SMALL} --bf16"
 TP = f"{COMMAND} --tensor-model-parallel-size 2"
+LIKE_OLMOE = (
+    f"{COMMAND} --num-experts 64 --qk-layernorm --normalization RMSNorm --swiglu "
+    "--position-embedding-type rope --disable-bias-linear --hidden-dropout 0"
+)
 EIGHT_EXPERTS = CASES["deepspeed_dense.log"].replace("[1]", "[8]")
 
 
@@ -143,3 +147,11 @@ def test_a_tuned_command_that_megatron_lm_takes_gets_no_remark(bring, variable, 
     assert result.exit_code == 0
     assert "Megatron-LM refuses" not in result.stderr
     assert "note: TP" not in result.stderr
+
+
+def test_a_note_names_the_architecture_that_was_chosen(bring):
+    assert "taken as Qwen3MoeForCausalLM" in " ".join(bring(LIKE_OLMOE).stderr.split())
+
+
+def test_a_note_says_that_no_architecture_was_chosen(bring):
+    assert "model_type is megatron" in " ".join(bring("deepspeed_dense.log").stderr.split())

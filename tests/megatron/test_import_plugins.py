@@ -12,7 +12,7 @@ from perf_recipes_megatron.translate.flags import export
 from perf_recipes_megatron.translate.importing import building, models
 from reference import DEEPSEEK, LLAMA_8B, QWEN_30B
 
-LIKE_LLAMA = Architecture("MistralForCausalLM", "mistral", kinds=("attention", "mlp"))
+LIKE_LLAMA = Architecture("AcmeForCausalLM", "acme_dense", kinds=("attention", "mlp"))
 LIKE_QWEN = Architecture(
     "AcmeMoeForCausalLM", "acme", kinds=("attention", "experts"), implies={"qk_layernorm": True}
 )

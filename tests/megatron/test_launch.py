@@ -246,3 +246,12 @@ def test_the_entry_point_refuses_a_job_that_is_not_what_was_checked(launch):
     assert "Megatron Bridge 0.8.0 is needed here" in train("--dry-run")
     Path("job/config.yaml").write_text(Path("job/config.yaml").read_text().replace("1024", "512"))
     assert "config.yaml was edited" in train("--dry-run")
+
+
+def test_kubeflow_takes_as_much_as_a_config_map_holds(launch):
+    words = ["--launcher", "kubeflow", "--container", IMAGE, "--mount", "datasets:/data"]
+    assert "kubectl apply --server-side -f" in launch(*words).output
+    corpora = ",".join(f"/data/{'shard' * 20}{number}" for number in range(4000))
+    refused = launch(*words, "--force", f"dataset.data_path=[{corpora}]")
+    assert refused.exit_code != 0
+    assert "a ConfigMap holds 1,048,576" in " ".join(refused.stderr.split())

@@ -17,11 +17,19 @@ def test_every_recipe_shrinks_to_one_gpu_with_its_kinds_of_layer(launch, name):
     assert small.cluster.num_gpus == 1
     assert small.model.num_layers == 4
     assert small.train.train_iters == 10
-    assert {p.code for p in check(small)} - {"passed-through"} == set()
+    # NVIDIA's MLPerf recipes have these two warnings at their full size too.
+    inherited = {p.code for p in check(real)} & {"beyond-positions", "graph-allocator"}
+    assert {p.code for p in check(small)} - {"passed-through", *inherited} == set()
     assert estimate(small).verdict == "fits"
-    assert set(small.model.layers) == set(real.model.layers)
+    assert small.model.kinds == real.model.kinds
+    if not real.model.csa_compress_ratios:  # Its kinds combine in more ways than four layers hold.
+        assert set(small.model.layers) == set(real.model.layers)
     assert small.dataset == real.dataset
-    assert small.tokenizer == real.tokenizer
+    if real.dataset.dataset_name and real.tokenizer.tokenizer_type == "NullTokenizer":
+        assert small.tokenizer.tokenizer_model == real.model.hf_model_id
+        assert "tokenizer-replaced" in result.stderr
+    else:
+        assert small.tokenizer == real.tokenizer
     assert small.peft == real.peft
     assert small.mixed_precision.name == real.mixed_precision.name
     assert small.model.mtp_num_layers == real.model.mtp_num_layers

@@ -8,8 +8,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-import yaml
 
+from checkpoints import save_checkpoint
 from perf_recipes import load, registry
 from perf_recipes_megatron.in_job import job_data, job_resuming
 from perf_recipes_preflight import for_engine, for_stage, for_training, move, training_of
@@ -26,22 +26,6 @@ def text_of(result):
 
 def settings_of(job):
     return json.loads(Path(job, "job.json").read_text())["settings"]
-
-
-def save_checkpoint(job, *steps):
-    """Leave what a job and the engine would, apart from the weights."""
-    record = json.loads(Path(job, "job.json").read_text())
-    settings = record["settings"]
-    folder = Path(job, settings["checkpoint"]["save"]).resolve()
-    settings["checkpoint"]["save"] = str(folder)
-    job_resuming.Resumption(settings, record["training"], job_resuming.in_this_job).write_record()
-    for step in steps:
-        (inner := folder / f"iter_{step:07d}").mkdir()
-        (inner / "run_config.yaml").write_text(yaml.safe_dump(settings))
-        (inner / "metadata.json").touch()
-        (inner / "__0_0.distcp").touch()
-    (folder / "latest_checkpointed_iteration.txt").write_text(str(steps[-1]))
-    return folder
 
 
 @pytest.fixture
@@ -243,6 +227,15 @@ class TestMoving:
             assert cli(*words, "--pick", row, "--save", "moved.yaml").exit_code == 0
             assert "resumes from step 500" in text_of(launch("moved.yaml", "--force"))
 
+    def test_a_plan_reads_the_engines_config_once(self, start, cli, monkeypatch):
+        start()
+        read, read_bytes = [], Path.read_bytes
+        monkeypatch.setattr(
+            Path, "read_bytes", lambda path: read.append(path.name) or read_bytes(path)
+        )
+        assert cli("plan", "job", "--gpus", 16).exit_code == 0
+        assert read.count("run_config.yaml") == 1
+
     def test_a_plan_warns_where_it_cannot_see_whether_the_run_has_started(self, cli):
         words = ["--data", "/corpus", f"{RESHARDS}=false", f"{TP}=4", f"{CP}=1"]
         assert cli("check", LLAMA_8B, *words, "--save", "run.yaml").exit_code == 0
@@ -387,3 +380,33 @@ class TestRetention:
     ):
         assert launch(LLAMA_8B, *words).exit_code == 0
         assert settings_of("next")["checkpoint"][RESHARDS.split(".")[1]] is reshards
+
+
+@pytest.mark.parametrize(
+    ("first", "given", "is_a_copy"),
+    [
+        ("/here/base/iter_0000100", "/there/base/iter_0000100", True),
+        ("/here/base/checkpoints", "/there/base/checkpoints", True),
+        ("/here/base/iter_0000100", "/here/other/iter_0000100", False),
+        ("/here/base/checkpoints", "/here/other/checkpoints", False),
+    ],
+)
+def test_another_runs_weights_make_a_stage_and_a_copy_does_not(launch, first, given, is_a_copy):
+    launch(
+        LLAMA_8B, "--data", "/data/text", "--weights", first, "--checkpoint-dir", "/a", out="job"
+    )
+    said = text_of(launch("job", "--weights", given, "--checkpoint-dir", "/b"))
+    assert ("is taken for a copy" in said) == is_a_copy
+    assert ("this is a new stage" in said) != is_a_copy
+
+
+def test_a_size_that_is_offered_in_place_of_another_can_share_the_batch(start, launch):
+    start("--gpus", 64, f"{GBS}=192", f"{CP}=2")
+    said = text_of(launch("job", "--gpus", 57))
+    assert "The nearest that it can use: 48, 64." in said  # Not 56, which would be 28 replicas.
+    assert launch("job", "--gpus", 48).exit_code == 0
+
+
+def test_a_path_that_an_option_replaces_is_no_news(start, launch):
+    start()
+    assert "your own" not in text_of(launch("job", "--checkpoint-dir", "/elsewhere"))

@@ -113,7 +113,7 @@ def engine(engines):
 def transformers(tmp_path_factory):
     """Transformers and PEFT, without the stand-ins, some of which they would take for kernels."""
     environment = container.environment() | {"PYTHONPATH": ""}
-    kinds = {values["model_type"] for values in TINY_MODELS.values()}
+    kinds = {values["model_type"].removesuffix("_text") for values in TINY_MODELS.values()}
     modules = ["peft", "transformers.models.auto.processing_auto"]
     modules += [f"transformers.models.{kind}.modeling_{kind}" for kind in kinds]
     with serving(environment, 25000, modules, tmp_path_factory) as server:

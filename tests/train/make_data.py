@@ -21,6 +21,18 @@ CHAT_TEMPLATE = (
     "{% endif %}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+# What Gemma 3's own template writes. It has no system role, and calls the assistant "model".
+GEMMA_TEMPLATE = (
+    "{{ bos_token }}{% set first = (messages[0].role == 'system') | int %}"
+    "{% macro parts(content) %}{% if content is string %}{{ content | trim }}{% else %}"
+    "{% for c in content %}{{ '<start_of_image>' if c.type == 'image' else c.text | trim }}"
+    "{% endfor %}{% endif %}{% endmacro %}{% for m in messages[first:] %}"
+    "{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}{{ raise_exception('roles must alternate') }}"
+    "{% endif %}{{ '<start_of_turn>model\\n' if m.role == 'assistant' else '<start_of_turn>user\\n' }}"
+    "{{ parts(messages[0].content) + '\\n\\n' if first and loop.first else '' }}"
+    "{{ parts(m.content) }}{{ '<end_of_turn>\\n' }}{% endfor %}"
+    "{{ '<start_of_turn>model\\n' if add_generation_prompt else '' }}"
+)
 rng = random.Random(0)
 
 
@@ -128,6 +140,22 @@ def write_vision(tokenizer):
     write_rows("vision.jsonl", rows * 50)
 
 
+def write_gemma_processor():
+    """Its tokenizer adds a start token, and its end token is not the one that ends a turn."""
+    marks = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<image_soft_token>"}  # fmt: skip
+    tokenizer = transformers.AutoTokenizer.from_pretrained("tokenizer", extra_special_tokens=marks)
+    tokenizer.add_special_tokens({"pad_token": "<pad>"})
+    tokenizer.add_tokens(["<start_of_turn>", "<end_of_turn>"], special_tokens=True)
+    tokenizer.backend_tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        single="<s> $A", special_tokens=[("<s>", tokenizer.bos_token_id)]
+    )
+    tokenizer.chat_template = GEMMA_TEMPLATE
+    images = transformers.Gemma3ImageProcessor(size={"height": 56, "width": 56})
+    transformers.Gemma3Processor(images, tokenizer, GEMMA_TEMPLATE, 4).save_pretrained(
+        "gemma_processor"
+    )
+
+
 documents = [" ".join(sentence() for _ in range(rng.randint(3, 20))) for _ in range(3000)]
 tokenizer = write_tokenizer(documents)
 for name, count in {"corpus": 3000, "docs2500": 2500, "docs300": 300}.items():
@@ -139,5 +167,6 @@ for name, count in {"training": 2000, "validation": 400}.items():
     )
 write_llama("llama", 512, tokenizer)
 write_llama("llama_odd_vocabulary", 513, tokenizer)
+write_gemma_processor()
 write_vision(tokenizer)
 write_chats()

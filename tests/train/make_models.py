@@ -11,13 +11,17 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-processor = transformers.AutoProcessor.from_pretrained(sys.argv[1])
+QWEN_PROCESSOR = transformers.AutoProcessor.from_pretrained(sys.argv[1])
+GEMMA_PROCESSOR = transformers.AutoProcessor.from_pretrained(Path(sys.argv[1]).with_name("gemma_processor"))  # fmt: skip
 
 
 def randomise(model):
     for name, tensor in model.state_dict().items():
         if name.endswith("e_score_correction_bias"):
             tensor.normal_(0, 0.02)
+        elif not tensor.is_floating_point():  # A table of each token's experts.
+            experts = model.config.n_routed_experts
+            tensor.copy_(torch.rand(len(tensor), experts).argsort()[:, : tensor.shape[1]])
         elif tensor.dim() > 1:
             tensor.normal_(0, 0.02 if "patch_embed" in name else 0.12)
         else:
@@ -42,6 +46,15 @@ def prediction_layer(tensors, values):
         return copied(last, "mtp.layers.0.") | ends("mtp.fc", *norms)
     if not text.get("num_nextn_predict_layers"):
         return {}
+    if kind == "deepseek_v4":  # The first layer's window, and the last layer's router.
+        layer = {n: t for n, t in copied(0, "mtp.0.").items() if ".ffn." not in n}
+        layer |= {n: t for n, t in copied(last, "mtp.0.").items() if ".ffn." in n}
+        head = {f"mtp.0.{n}": t.clone() for n, t in tensors.items() if ".hc_head." in n}
+        layer |= {name.replace(".model.", "."): tensor for name, tensor in head.items()}
+        for name in ("e_proj", "h_proj"):
+            layer[f"mtp.0.{name}.weight"] = (0.1 * torch.randn(width, width)).bfloat16()
+        norms = ("enorm", "hnorm", "norm")
+        return layer | {f"mtp.0.{name}.weight": torch.ones(width).bfloat16() for name in norms}
     if kind == "nemotron_h":
         norms = ("mtp.layers.0.enorm", "mtp.layers.0.hnorm", "mtp.layers.1.final_layernorm")
         layers = copied(last - 1, "mtp.layers.0.") | copied(last, "mtp.layers.1.")
@@ -52,10 +65,23 @@ def prediction_layer(tensors, values):
         f"{own}shared_head.head.weight": tensors["lm_head.weight"].clone(),
     }
     norms = (f"{own}enorm", f"{own}hnorm", f"{own}shared_head.norm")
-    return copied(last, own) | shared | ends(f"{own}eh_proj", *norms)
+    # A prediction layer has an indexer, also where the last layer reuses an earlier one.
+    indexer = {name: tensor for name, tensor in copied(0, own).items() if ".indexer." in name}
+    return indexer | copied(last, own) | shared | ends(f"{own}eh_proj", *norms)
+
+
+def as_deepseek_names_it(name):
+    """Transformers loads the published names, but does not restore all of them when it saves."""
+    name = name.removeprefix("model.").replace("embed_tokens", "embed")
+    return name.replace("hc_head.hc_", "hc_head_").replace(".attn.norm.", ".attn.kv_norm.")
 
 
 for name, values in json.loads(Path("configs.json").read_text()).items():
+    processor = GEMMA_PROCESSOR if name.startswith("gemma") else QWEN_PROCESSOR
+    if name == "gemma3":
+        for mark in ("boi", "eoi", "image"):
+            number = getattr(processor.tokenizer, f"{mark}_token_id")
+            values[f"{mark}_token_index"] = values[f"{mark}_token_id"] = number
     torch.manual_seed(0)
     Path(name).mkdir()
     Path(name, "config.json").write_text(json.dumps(values))
@@ -67,6 +93,8 @@ for name, values in json.loads(Path("configs.json").read_text()).items():
     Path(name, "config.json").write_text(json.dumps(values))
     tensors = load_file(f"{name}/model.safetensors")
     tensors |= prediction_layer(tensors, values)
+    if values["model_type"] == "deepseek_v4":
+        tensors = {as_deepseek_names_it(name): tensor for name, tensor in tensors.items()}
     save_file(tensors, f"{name}/model.safetensors", metadata={"format": "pt"})
     (processor if sees else processor.tokenizer).save_pretrained(name)
 print("RESULT null")

@@ -21,6 +21,11 @@ def test_every_architecture_has_a_tiny_model():
 @pytest.mark.parametrize("task", ["sft", "lora"])
 @pytest.mark.parametrize("release", ["0.8", "0.6"])
 class TestEveryArchitecture:
+    @pytest.fixture(autouse=True)
+    def _skip_what_the_release_lacks(self, release, name):
+        if (release, name) == ("0.6", "deepseek_v4"):
+            pytest.skip("only Bridge 0.8 has compressed attention")
+
     def test_the_first_step_has_transformers_loss_and_a_rate_of_0_exports_the_input(
         self, launch, engines, transformers, untrained, models, data, tmp_path, release, task, name
     ):
@@ -45,8 +50,8 @@ class TestEveryArchitecture:
         ways = {"job": []}
         if (refused := cli("launch", *words, "--out", "tried")).exit_code:
             # Both ways out that the refusal names must work.
-            fixes = re.search(r"add (--merge).*(peft.target_modules=\S+)", refused.stderr)
-            ways = {"merged": [fixes[1]], "job": [fixes[2]]}
+            fixes = re.search(r"add (--merge)(?:.*(peft.target_modules=\S+))?", refused.stderr)
+            ways = {"merged": [fixes[1]]} | ({"job": [fixes[2]]} if fixes[2] else {})
         for way, more in ways.items():
             job = launch(*words, *more, out=way)
             assert len(engines(release).record(job).losses) == 3

@@ -92,6 +92,30 @@ def test_a_second_stage_trains_and_leaves_the_first_untouched(
     assert files_in(checkpoints) == before
 
 
+def test_plans_take_a_run_with_experts_to_fewer_gpus_and_to_a_longer_stage(
+    launch, engine, data, cli, tmp_path
+):
+    def planned(*words, out):
+        result = cli("plan", *words, "--save", f"{out}.yaml")
+        assert result.exit_code == 0, result.output
+        return launch(f"{out}.yaml", *without_gpu_switches, out=out)
+
+    without_gpu_switches = [*tiny.EXPERTS, "comm_overlap.tp_comm_overlap=false"]
+    words = [*tiny.MOE, *tiny.text(data), "--steps", 6, "--checkpoint-dir", tmp_path / "run"]
+    job = launch(*words, "--gpus", 4, f"{EP}=2", pause_at(3))
+    assert list(engine.start(job).losses) == [1, 2, 3]
+
+    fewer = planned(job, "--gpus", 2, pause_at(100), out="fewer")
+    trained = engine.start(fewer).losses
+    assert list(trained) == [4, 5, 6]
+
+    stage = ["--weights", tmp_path / "run", "--checkpoint-dir", tmp_path / "long"]
+    longer = planned(fewer, "model.seq_length=128", *stage, "--tokens", 3 * 8 * 64, out="longer")
+    losses = engine.start(longer).losses
+    assert list(losses) == [1, 2, 3]
+    assert losses[1] < trained[6] + 0.3
+
+
 @pytest.mark.parametrize("release", RELEASES)
 def test_launch_refuses_the_layouts_that_the_engine_cannot_resume(
     release, launch, engines, data, cli

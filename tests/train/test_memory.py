@@ -1,4 +1,4 @@
-"""The estimate's state, against what the engine allocates for a full-size rank."""
+"""The estimate's state, against what the engine allocates for a full-size rank and saves."""
 
 import json
 from pathlib import Path
@@ -8,6 +8,7 @@ import pytest
 import tiny
 from perf_recipes import load
 from perf_recipes_planner import estimate
+from perf_recipes_planner.checkpoint_size import checkpoint_bytes
 from reference import LLAMA_8B, NANO, QWEN_30B
 
 # HybridEP and CUDA graphs have no stand-in, and hold no weights.
@@ -46,3 +47,30 @@ def test_weights_gradients_and_optimizer_state(launch, engine, kind):
     }
     # The engine pads each bucket of its buffers.
     assert estimated == pytest.approx(counted, rel=0.001)
+
+
+# Wide enough that a checkpoint's records of its tensors hardly count.
+WIDE = [word.replace("size=128", "size=4096") for word in tiny.DENSE_WITHOUT_CP]
+BF16_MOMENTS = [
+    "optimizer.use_precision_aware_optimizer=true",
+    "optimizer.exp_avg_dtype=bfloat16",
+    "optimizer.exp_avg_sq_dtype=bfloat16",
+]
+SAVING = {
+    "narrow moments": BF16_MOMENTS,
+    "narrow moments, for one layout": [
+        *BF16_MOMENTS,
+        "checkpoint.dist_ckpt_optim_fully_reshardable=false",
+    ],
+    "weights alone": ["+checkpoint.save_optim=false"],
+}
+
+
+@pytest.mark.parametrize("kind", SAVING)
+def test_the_size_of_a_checkpoint(launch, engine, data, kind):
+    words = [*WIDE, *tiny.text(data), *SAVING[kind]]
+    job = launch(*words, "--gpus", 1, "--steps", 1)
+    run = engine.start(job)
+    assert run.exit_codes == [0], run.log[-4000:]
+    written = sum(file.stat().st_size for file in job.glob("checkpoints/iter_*/*.distcp"))
+    assert checkpoint_bytes(load(job / "config.yaml")) == pytest.approx(written, rel=0.03)

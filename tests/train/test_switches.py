@@ -32,6 +32,8 @@ def on_tiny_inputs(config, case, models, data):
             data / ("few_images" if config.model.has_vision else "chats.jsonl")
         )
         config.checkpoint.pretrained_checkpoint = str(folder)
+        # With these rows and weights it is a real run, which `check` lets force no balance.
+        config.model.moe_router_force_load_balancing = False
     elif is_real:
         name = "few_images/training.jsonl" if config.model.has_vision else "corpus"
         dataset.data_path = [str(data / name)]
@@ -53,6 +55,8 @@ def without_switches(config):
     for name in (name for name in SWITCHES if name not in kept):
         turn_off(plain, SWITCHES[name])
     plain.update(_UNFUSED)
+    if plain.model.mhc_recompute_attn_cuda_graph_split:  # It goes with the graphs.
+        plain.model.mhc_recompute_attn_cuda_graph_split = False
     tuning.overlap_data_parallel(plain, False)
     if not keeps_layout:
         tuning.set_layout(plain, global_batch=config.train.global_batch_size)
@@ -91,7 +95,8 @@ def assert_same(run, plain):
 @pytest.mark.parametrize("case", cover(), ids=str)
 def test_the_switches_change_neither_loss_nor_gradient(train, models, data, tmp_path, case):
     config = on_tiny_inputs(shrunk(case), case, models, data)
-    if case.tiny_name == "qwen3_next":  # Its routers are so nearly tied that rounding decides.
+    # Their routers are so nearly tied that rounding decides.
+    if case.tiny_name in ("qwen3_next", "glm_moe_dsa"):
         config.model.moe_router_topk = config.model.num_moe_experts
     weights = models / case.tiny_name
     with_weights = config.copy()

@@ -19,7 +19,7 @@ QUANTIZED = [
     for name, values in TINY_MODELS.items()
     for method, releases in _KNOWN[values["architectures"][0]].quantized_weights.items()
     for release in releases
-    if name != "kimi_k2"
+    if name not in ("kimi_k2", "deepseek_v4")
 ]
 
 
@@ -31,6 +31,8 @@ def edit(path, **values):
     ("name", "form", "release"),
     [
         *QUANTIZED,
+        ("deepseek_v4", "v4_flash", "0.8"),
+        ("deepseek_v4", "v4_base", "0.8"),
         ("llama", "fp32", "0.8"),
         ("llama", "pickled", "0.8"),
         ("llama", "pickled", "0.6"),
@@ -44,7 +46,16 @@ def test_the_export_is_in_bf16_and_says_so(
     words += ["model.mtp_num_layers=1"] * (name == "qwen3_next")
     assert engines(release).start(launch(*words, "validation.eval_iters=0")).losses
     assert transformers("compare_weights.py", tmp_path, "plain", "tuned") == SAME
-    assert not re.search("quantization_config|float32", Path("tuned/config.json").read_text().replace('_ssm_dtype": "float32', ""))  # fmt: skip
+    assert not re.search('quantization_config|expert_dtype|"(torch_)?dtype": "float32', Path("tuned/config.json").read_text())  # fmt: skip
+
+
+def test_weights_under_other_names_are_not_left_random(
+    launch, engines, transformers, models, data, tmp_path
+):
+    """Bridge 0.8 refuses them itself."""
+    transformers("resave.py", tmp_path, "renamed", models / "qwen3_5_text")
+    job = launch(*fine_tuning("qwen3_5_text", "sft", tmp_path / "renamed", data, "0.6"))
+    assert "the weights have other names" in engines("0.6").start(job).log
 
 
 @pytest.mark.parametrize("release", ["0.8", "0.6"])
@@ -134,6 +145,7 @@ def test_a_base_model_that_is_taught_to_chat_stops_where_its_answers_do(
         ("llama", "lora", [f"{TP}=2"]),
         ("llama", "merged", [f"{TP}=2", "model.sequence_parallel=true"]),
         ("qwen3_moe", "sft", [f"{EP}=2"]),
+        ("gemma3_text", "merged", [f"{TP}=2", "model.sequence_parallel=true"]),
         ("deepseek_v3", "merged", [f"{TP}=2", "model.sequence_parallel=true", f"{EP}=2", "model.moe_shared_expert_overlap=false"]),
         ("nemotron_3", "merged", [f"{TP}=2", "model.sequence_parallel=true", f"{EP}=2"]),
     ],

@@ -11,6 +11,10 @@ from perf_recipes_megatron.translate.names import NAMES
 from perf_recipes_megatron.translate.values import vocabulary_for_tp
 
 _KINDS_OF_A_PLAIN_MODEL = {"attention", "mlp", "experts", "mamba"}
+_SPLIT_ERRORS = (
+    "split-conflict", "layout-string", "split-chunks", "end-stages", "split-loses-layers",
+    "layers-per-stage", "layers-per-chunk",
+)  # fmt: skip
 
 
 def to_bridge(config: ConfigContainer) -> Any:
@@ -27,7 +31,7 @@ def to_bridge(config: ConfigContainer) -> Any:
 def engine_settings(config: ConfigContainer) -> dict[str, Any]:
     """Return the config as plain data, with all worked out that a job cannot work out alone."""
     _require_buildable(config.model)
-    releases = _under_each_release(config)
+    releases, pattern_split = _under_each_release(config), _pattern_split(config)
     config = config.copy()
     model, layout = config.model, preflight.Layout.of(config)
     if model.positions_per_layer > 1:
@@ -52,7 +56,21 @@ def engine_settings(config: ConfigContainer) -> dict[str, Any]:
         "releases": releases,
         "derived_by_engine": ["num_layers", *derived],
         "places": _places_in_bridge(),
+        "pattern_split": pattern_split,
     }
+
+
+def _pattern_split(config: ConfigContainer) -> dict[str, Any] | None:
+    """Return the pipeline's split, for an architecture that takes it from marks in its pattern."""
+    model = config.model
+    if not model.architecture or model.architecture.split_by == "layout":
+        return None
+    if faults := [problem for problem in preflight.check(config) if problem.code in _SPLIT_ERRORS]:
+        raise preflight.ConfigError("the pipeline's split cannot be put into the pattern", faults)
+    sizes = preflight.chunk_sizes(model, preflight.Layout.of(config))
+    is_in_layout_too = model.architecture.split_by == "both" and len(sizes) > 1
+    text = preflight.layout_string(sizes, model.mtp_num_layers or 0)
+    return {"chunks": sizes, "layout": expand_repeats(text) if is_in_layout_too else None}
 
 
 def reshards_by_default(config: ConfigContainer) -> bool:

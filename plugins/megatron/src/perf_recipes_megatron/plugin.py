@@ -43,6 +43,13 @@ def perf_recipes_architectures() -> list[Any]:
     return [PLAIN]
 
 
+@hookimpl
+def perf_recipes_explain_unknown_model(hf_config: dict[str, Any]) -> str | None:
+    from perf_recipes_megatron.translate.unknown_models import explain
+
+    return explain(hf_config)
+
+
 @hookimpl(optionalhook=True)
 def perf_recipes_importers() -> list[Any]:
     from perf_recipes_megatron.translate.importing import command_line, log_arguments, run_config

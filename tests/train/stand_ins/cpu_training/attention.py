@@ -64,12 +64,14 @@ class DotProductAttention(Layer):
             allowed &= held[rank][1][:, None] >= position
         if self.tokens_before >= 0:
             allowed &= held[rank][1][:, None] - position <= self.tokens_before
-        out = self._attend(*(t.permute(1, 2, 0, 3).float() for t in (q, k, v)), allowed)
+        mask = torch.where(allowed, 0.0, -torch.inf)
+        if (bias := packed.get("core_attention_bias")) is not None:
+            mask = mask + bias.float()
+        out = self._attend(*(t.permute(1, 2, 0, 3).float() for t in (q, k, v)), mask)
         out = out.permute(2, 0, 1, 3).flatten(2).to(q.dtype).contiguous()
         return out[:, 0] if qkv_format == "thd" else out
 
-    def _attend(self, q, k, v, allowed):
-        mask = torch.where(allowed, 0.0, -torch.inf)
+    def _attend(self, q, k, v, mask):
         if self.softmax_offset is not None:  # One more key, with a learnt score and no value.
             k, v = F.pad(k, (0, 0, 0, 1)), F.pad(v, (0, 0, 0, 1))
             offsets = self.softmax_offset.float().view(-1, 1, 1).expand(-1, len(mask), 1)
@@ -94,6 +96,15 @@ def apply_rotary_pos_emb(t, freqs, tensor_format, interleaved=False, cu_seqlens=
     return torch.cat([turned.to(t.dtype), t[..., width:]], -1)
 
 
+@kernel
+def hadamard_transform(x, scale=1.0):
+    """Multiplies by Sylvester's matrix. The width must be a power of 2."""
+    matrix = torch.ones(1, 1)
+    while len(matrix) < x.shape[-1]:
+        matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
+    return (x.float() @ matrix * scale).to(x.dtype)
+
+
 def _turn_pairs(t, cos, sin, cu_seqlens, cp_rank, cp_size):
     """Takes each pair side by side, and gives all first members and then all second ones."""
     bounds = [0, len(t) * cp_size] if cu_seqlens is None else cu_seqlens.tolist()
@@ -116,9 +127,29 @@ def _latent_rope_without_triton(module):
         key, value = kv.split([keys, values], -1)
         return torch.cat([key, turned.expand(*key.shape[:-1], -1)], -1), value.contiguous()
 
+    def for_shared_heads(
+        t,
+        cos,
+        sin,
+        plain,
+        rotary,
+        cu_seqlens_q=None,
+        cp_rank=0,
+        cp_size=1,
+        inverse=False,
+        **options,
+    ):
+        """The pairs stay side by side."""
+        assert options["remove_interleaving"], "cpu_training has no other order"
+        sin = -sin if inverse else sin
+        turned = _turn_pairs(t[..., plain:], cos, sin, cu_seqlens_q, cp_rank, cp_size)
+        return torch.cat([t[..., :plain], torch.stack(turned.chunk(2, -1), -1).flatten(-2)], -1)
+
+    module.fused_mla_rope_inplace = module.fused_mla_rope_out_of_place = for_shared_heads
     module.fused_apply_mla_rope_for_q, module.fused_apply_mla_rope_for_kv = for_queries, for_keys
 
 
 @patches("megatron.core.models.common.embeddings.yarn_rotary_pos_embedding")
-def _yarn_on_the_cpu(module):
+@patches("megatron.core.transformer.experimental_attention_variant.deepseek_v4_hybrid_attention")
+def _devices_are_the_cpu(module):
     module.torch = types.SimpleNamespace(**vars(torch) | {"device": lambda *_: torch.device("cpu")})

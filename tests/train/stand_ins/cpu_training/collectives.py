@@ -2,6 +2,7 @@
 
 import functools
 
+import torch
 import torch.distributed as dist
 
 
@@ -27,3 +28,11 @@ def nccl_is_gloo():
         return all_to_all(output, tensor, *sizes, **kwargs)
 
     all_to_all, dist.all_to_all_single = dist.all_to_all_single, all_to_all_single
+
+    def all_gather_into_tensor(output, tensor, group=None, async_op=False):
+        # Gloo gives all tensors of a coalesced gather one type, where NCCL keeps each one's own.
+        if group in dist.distributed_c10d._world.pg_coalesce_state:
+            output, tensor = output.view(torch.uint8), tensor.view(torch.uint8)
+        return all_gather(output, tensor, group, async_op)
+
+    all_gather, dist.all_gather_into_tensor = dist.all_gather_into_tensor, all_gather_into_tensor

@@ -20,7 +20,7 @@ def no_context(*args, **kwargs):
 
 _LIBRARIES = (
     "transformer_engine", "transformer_engine_torch", "fused_weight_gradient_mlp_cuda",
-    "mamba_ssm", "causal_conv1d", "fla", "modelopt", "diffusers",
+    "mamba_ssm", "causal_conv1d", "fla", "modelopt", "diffusers", "fast_hadamard_transform",
 )  # fmt: skip
 KERNELS = {}  # By bare name: the engine imports the same one from several submodules.
 
@@ -125,6 +125,7 @@ KERNELS |= dict.fromkeys(
 
 for _name in ("Float8CurrentScaling", "DelayedScaling", "MXFP8BlockScaling", "NVFP4BlockScaling"):
     kernel(type(_name, (types.SimpleNamespace,), {}))
+KERNELS["BatchedLinear"] = None  # Without it, the engine uses PyTorch's batched matmul.
 KERNELS["get_cpu_offload_context"] = lambda *args, **kwargs: (contextlib.nullcontext(), None)
 KERNELS["FP8GlobalStateManager"] = types.SimpleNamespace(
     is_fp8_enabled=lambda: False,

@@ -60,10 +60,14 @@ class ScaledSwiGLU(_ScaledActivation):
 
 @kernel
 class ScaledClampedQGeGLU(_ScaledActivation):
+    def __init__(self, alpha=1.702, glu_linear_offset=1.0, **options):
+        super().__init__(**options)
+        self.alpha, self.offset = alpha, glu_linear_offset
+
     def activate(self, x):
         gate, linear = self.halves(x)
         gate, linear = gate.clamp(max=self.limit), linear.clamp(-self.limit, self.limit)
-        return gate * torch.sigmoid(1.702 * gate) * (linear + 1)
+        return gate * torch.sigmoid(self.alpha * gate) * (linear + self.offset)
 
 
 @kernel

@@ -1,38 +1,21 @@
-"""Builds Megatron Bridge's ConfigContainer from plain data.
+"""Builds Megatron Bridge's ConfigContainer from plain data, for the release that is installed."""
 
-Every job folder has a copy of this module, which runs in a container without perf-recipes. It
-imports only the standard library and, inside its functions, the engine.
-"""
-
-import contextlib
 import copy
 import dataclasses
-import enum
-import functools
 import importlib.metadata
 import re
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING or __package__:
+    from perf_recipes_megatron.in_job import handoff_dataset, handoff_fields, handoff_model
+else:
+    import handoff_dataset
+    import handoff_fields
+    import handoff_model
 
 Settings = dict[str, Any]
-PLAIN_MODEL_TYPE = "megatron"
-
-_PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
-# Model fields that describe the model to perf-recipes, and are no setting of the engine.
-DESCRIPTIVE = (
-    "hf_model_id", "hf_config", "forward_step", "positions_per_layer", "supports_virtual_stages",
-    "forces_sequence_parallel", "layer_kinds", "num_leading_dense_layers", "not_imported",
-)  # fmt: skip
-# Model fields whose None is a value. Elsewhere None leaves the engine's own.
-_NULLABLE = ("vocab_size", "offload_modules", "moe_flex_dispatcher_backend")
-# Parts that a model lacks when these are None, whatever Transformers has by default.
-_PARTS = ("moe_shared_expert_intermediate_size", "moe_latent_size", "mtp_num_layers")
-_OF_WINDOWS = ("window_size", "window_attn_skip_freq")
-_OF_EXPERTS = (
-    "num_moe_experts", "moe_ffn_hidden_size", "moe_router_num_groups", "moe_router_group_topk",
-)  # fmt: skip
-# Transformers' own values. Some releases leave out those that a config does not state.
-_YARN = {"yarn_beta_fast": 32.0, "yarn_beta_slow": 1.0, "yarn_correction_range_round_to_int": True}
+HandoffError = handoff_fields.HandoffError
 # These tell the job what to do, and are no settings of the engine.
 OF_THE_JOB = ("train.fit_batch_to_data", "dataset.text_column")
 _DATA_PARALLEL_OVERLAP = ("overlap_grad_reduce", "overlap_param_gather", "bucket_size")
@@ -64,10 +47,6 @@ _OPTIONAL_SECTIONS = {
     "inprocess_restart": "InProcessRestartConfig",
     "tensor_inspect": "TensorInspectConfig",
 }
-
-
-class HandoffError(Exception):
-    """The engine is missing, or does not take a setting."""
 
 
 def build_config(settings: Settings, environment: dict[str, str]) -> Any:
@@ -130,13 +109,15 @@ def _container(settings: Settings, environment: dict[str, str]) -> Any:
         if is_moved:
             del settings[section][name]
     sections = {
-        name: _fill(name, getattr(bridge, kind)(), settings[name])
+        name: handoff_fields.fill(name, getattr(bridge, kind)(), settings[name])
         for name, kind in _PLAIN_SECTIONS.items()
     }
     config = bridge.ConfigContainer(
-        model=_model(settings["model"], settings["derived_by_engine"]),
-        dataset=_dataset(settings["dataset"], settings["model"], settings.get("row_columns")),
-        mixed_precision=_fill(
+        model=handoff_model.build(settings["model"], settings["derived_by_engine"]),
+        dataset=handoff_dataset.build(
+            settings["dataset"], settings["model"], settings.get("row_columns")
+        ),
+        mixed_precision=handoff_fields.fill(
             "mixed_precision", MixedPrecisionConfig(), settings["mixed_precision"]
         ),
         comm_overlap=_comm_overlap(settings["comm_overlap"], settings["passthrough"]),
@@ -144,40 +125,25 @@ def _container(settings: Settings, environment: dict[str, str]) -> Any:
         env_vars=dict(environment),
         **sections,
     )
+    if split := settings.get("pattern_split"):
+        handoff_model.mark_pattern(config.model, split["chunks"], split["layout"])
     config.train.train_iters = settings["train"]["train_iters"]
     # Slurm signals every process of a job, and a data loader that dies takes its rank with it.
     config.train.exit_signal_handler_for_dataloader = config.train.exit_signal_handler
     is_packed = getattr(config.dataset, "enable_offline_packing", False)
     uses_nccl_ep = settings["model"]["moe_flex_dispatcher_backend"] == "ncclep"
-    if is_packed and uses_nccl_ep and "max_seq_length_per_sample" in _field_names(config.model):
+    if (
+        is_packed
+        and uses_nccl_ep
+        and "max_seq_length_per_sample" in handoff_fields.field_names(config.model)
+    ):
         # That dispatcher sizes its buffers by this, and refuses a pack without it.
         config.model.max_seq_length_per_sample = settings["model"]["seq_length"]
+    if provider := settings["passthrough"].pop("dataset.provider", None):
+        config.dataset = handoff_dataset.from_provider(provider, settings["model"]["seq_length"])
     for key, value in settings["passthrough"].items():
         _pass_through(config, key, value, settings)
     return config
-
-
-def hf_values(model: Settings) -> Settings:
-    """The model's Hugging Face config, with each `${field}` filled in."""
-
-    def resolve(values: Settings) -> Settings:
-        resolved = {}
-        for key, value in values.items():
-            if isinstance(value, str) and (match := _PLACEHOLDER.fullmatch(value)):
-                if match[1] not in model:
-                    raise HandoffError(f"model.hf_config.{key} names no model field: {value}")
-                if model[match[1]] is not None:
-                    resolved[key] = model[match[1]]
-            else:
-                resolved[key] = plain(value)
-        return resolved
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, dict):  # Transformers writes infinity as {"__float__": "Infinity"}.
-            return float(value["__float__"]) if "__float__" in value else resolve(value)
-        return [plain(item) for item in value] if isinstance(value, list) else value
-
-    return resolve(model["hf_config"])
 
 
 def _engine_version(needed: str) -> str:
@@ -190,187 +156,6 @@ def _engine_version(needed: str) -> str:
         ) from error
     found = next(iter(importlib.metadata.distributions(name="megatron-bridge")), None)
     return found.version if found else "of an unknown version"
-
-
-def _model(settings: Settings, derived: list[str]) -> Any:
-    """Build Bridge's model from the Hugging Face values, and then set our fields on it.
-
-    Bridge makes lists by layer from the fields in `derived`, so those go in only with hf_config.
-    """
-    values = hf_values(settings)
-    is_plain = values.get("model_type") == PLAIN_MODEL_TYPE
-    model = _plain_model(values, settings) if is_plain else _baseline_model(values)
-    in_hf_config = set(_PLACEHOLDER.findall(str(settings["hf_config"])))
-    fields = {
-        name: value
-        for name, value in settings.items()
-        if name not in DESCRIPTIVE
-        and not (name in in_hf_config and (name in derived or not hasattr(model, name)))
-    }
-    # Not every release counts a layer's two parts apart, so the built model has the last word.
-    positions = settings["positions_per_layer"] if model.num_layers > settings["num_layers"] else 1
-    for name in ("num_layers_in_first_pipeline_stage", "num_layers_in_last_pipeline_stage"):
-        fields[name] = fields[name] and fields[name] * positions
-    if fields["recompute_num_layers"]:
-        fields["recompute_num_layers"] *= positions
-    if layout := fields["pipeline_model_parallel_layout"]:
-        fields["pipeline_model_parallel_layout"] = layout.replace("t", "t" * positions)
-    if fields["quant_recipe"]:
-        fields["quant_recipe"] = _quant_recipe(fields["quant_recipe"])
-    if fields["moe_paged_stash"]:  # The engine reads this list without testing it for None.
-        fields["offload_modules"] = fields["offload_modules"] or []
-    if settings["hf_model_id"] and hasattr(model, "extra_checkpoint_metadata"):
-        model.extra_checkpoint_metadata = {"hf_model_id": settings["hf_model_id"]}
-    if "hf_model_id" in _field_names(model):
-        fields["hf_model_id"] = settings["hf_model_id"]
-    if fields["attention_backend"] == "auto":
-        from megatron.core.transformer.enums import AttnBackend
-
-        fields["attention_backend"] = AttnBackend.auto
-    if not fields["mtp_num_layers"]:  # With a pattern, the engine would build one depth anyway.
-        fields["mtp_hybrid_override_pattern"] = fields["mtp_use_repeated_layer"] = None
-    # Left out of the Hugging Face values, a null would become that library's default.
-    for name in (*_NULLABLE, *(name for name in in_hf_config if settings[name] is None)):
-        if name not in fields:
-            raise HandoffError(f"model.{name} cannot be null: this architecture is built on it")
-        setattr(model, name, fields[name])
-    windows = [name for name in _OF_WINDOWS if name in settings]
-    for name in (*_PARTS, *windows, *(() if settings["num_moe_experts"] else _OF_EXPERTS)):
-        if settings[name] is None and getattr(model, name, None):
-            setattr(model, name, None)
-    if model.position_embedding_type == "yarn":
-        fields |= {name: v for name, v in _YARN.items() if getattr(model, name, v) is None}
-    return _fill("model", model, fields)
-
-
-def _baseline_model(values: Settings) -> Any:
-    import transformers
-    from megatron.bridge import AutoBridge
-    from megatron.bridge.models.conversion import model_bridge
-
-    model_type = values.pop("model_type", None)
-    try:
-        bridge = AutoBridge.from_hf_config(transformers.AutoConfig.for_model(model_type, **values))
-    except Exception as error:  # Transformers and Bridge raise many kinds.
-        cause = str(error).strip()[:400]
-        raise HandoffError(f"the engine cannot build a {model_type} model: {cause}") from error
-    # Releases without this error build every model through a provider.
-    if unsupported := getattr(model_bridge, "ModelConfigNotSupportedError", None):
-        with contextlib.suppress(unsupported):
-            return bridge.get_model_config()
-    return bridge.to_megatron_provider(load_weights=False)
-
-
-def _plain_model(values: Settings, settings: Settings) -> Any:
-    """Build a model that Transformers has no class for. `values` are the engine's own settings."""
-    import torch
-    from megatron.bridge.models.gpt_provider import GPTModelProvider
-    from megatron.bridge.models.hybrid.hybrid_provider import HybridModelProvider
-    from megatron.core import activations
-    from megatron.core.models.gpt.gpt_layer_specs import get_gpt_decoder_block_spec
-
-    shape = {name: settings[name] for name in ("num_layers", "hidden_size", "num_attention_heads")}
-    model = (HybridModelProvider if settings["hybrid_layer_pattern"] else GPTModelProvider)(**shape)
-    model.is_hybrid_model = bool(settings["hybrid_layer_pattern"])
-    if settings["num_moe_experts"] and not model.is_hybrid_model:
-        # The usual spec would put experts in every layer.
-        spec = functools.partial(get_gpt_decoder_block_spec, use_transformer_engine=True)
-        model.transformer_layer_spec = spec
-    name = values.pop("activation_func", "silu")
-    model.activation_func = getattr(activations, name, None) or getattr(torch.nn.functional, name)
-    known = _field_names(model)
-    return _fill("model", model, {key: value for key, value in values.items() if key in known})
-
-
-def _quant_recipe(formats: dict[str, str]) -> Any:
-    from megatron.core.quantization.quant_config import GlobMatcher, RecipeConfig
-
-    recipes = {"bf16": {}, "mxfp8": {"fp8_quantization_recipe": "mxfp8"}}
-    return RecipeConfig(
-        [GlobMatcher(pattern, name) for pattern, name in formats.items()],
-        {
-            name: {"transformer_engine_config_type": "TEQuantizationParams", "training_recipe": how}
-            for name, how in recipes.items()
-        },
-    )
-
-
-def _dataset(settings: Settings, model: Settings, columns: list[str] | None) -> Any:
-    """Build Bridge's dataset config. `columns` are those of the rows; one alone means chats."""
-    from megatron.bridge.training import config as bridge
-
-    kind, length = settings.pop("kind"), model["seq_length"]
-    if kind == "sft":
-        dataset = _sft_dataset(settings, length, model["context_parallel_size"], columns)
-    elif kind == "pretrain":
-        dataset = bridge.GPTDatasetConfig(seq_length=length, random_seed=settings["random_seed"])
-    else:
-        dataset = _vision_dataset(settings, length)
-    return _fill("dataset", dataset, settings)
-
-
-def _vision_dataset(settings: Settings, length: int) -> Any:
-    from megatron.bridge.data.sources.hf import HFDatasetSourceConfig
-    from megatron.bridge.training import config as bridge
-
-    def source(files: Any) -> Any:
-        arguments = {"data_files": files}
-        return HFDatasetSourceConfig(path_or_dataset="json", split="train", load_kwargs=arguments)
-
-    root, files, loss_mode = map(settings.pop, ("dataset_root", "data_path", "loss_mode"))
-    if not (root or files):
-        return bridge.MockVLMSFTDatasetConfig(seq_length=length, hf_processor_path="")
-    dataset = bridge.DirectHFSFTDatasetConfig(
-        seq_length=length,
-        source=source(files or f"{root}/training.jsonl"),
-        validation_source=source(f"{root}/validation.jsonl") if root else None,
-        do_validation=bool(root),
-        do_test=False,
-    )
-    dataset.preprocessing.loss_mode = loss_mode or "assistant"
-    return dataset
-
-
-def _preprocessing(settings: Settings, columns: list[str] | None) -> Any:
-    from megatron.bridge.data import sft_processing
-
-    loss_mode = settings.pop("loss_mode") or "assistant"
-    given = {key: settings.pop(key) for key in ("prompt_column", "completion_column", "separator")}
-    if columns and len(columns) == 1:
-        return sft_processing.ChatSFTPreprocessingConfig(loss_mode=loss_mode)
-    if columns:
-        given["prompt_column"], given["completion_column"] = columns
-        given["separator"] = " " if given["separator"] is None else given["separator"]
-    if all(value is None for value in given.values()):
-        return None
-    given["loss_mode"] = "full" if loss_mode == "full" else "completion"
-    return _fill("dataset", sft_processing.PromptCompletionSFTPreprocessingConfig(), given)
-
-
-def _sft_dataset(
-    settings: Settings, length: int, context_parallel_size: int, columns: list[str] | None
-) -> Any:
-    """Build a fine-tuning dataset, and remove from `settings` what goes into its nested objects."""
-    from megatron.bridge.data.packing.config import PackedSequenceSpecs
-    from megatron.bridge.data.sources.hf import HFDatasetSourceConfig
-    from megatron.bridge.training.config import GPTSFTDatasetConfig
-
-    dataset = GPTSFTDatasetConfig(
-        seq_length=length, preprocessing=_preprocessing(settings, columns)
-    )
-    if name := settings.pop("dataset_name"):
-        dataset.hf_dataset = HFDatasetSourceConfig(dataset_name=name)
-    if (pad := settings.pop("pad_to_max_length")) is not None:
-        dataset.dataset_kwargs = {"pad_to_max_length": pad}
-    pad_boundaries = bool(settings.pop("pad_cu_seqlens"))
-    if settings["enable_offline_packing"]:
-        dataset.offline_packing_specs = PackedSequenceSpecs(
-            packed_sequence_size=length,
-            pad_cu_seqlens=pad_boundaries,
-            # CP cuts each sample of a pack into 2 x CP pieces.
-            pad_seq_to_mult=2 * context_parallel_size if context_parallel_size > 1 else 1,
-        )
-    return dataset
 
 
 def _comm_overlap(settings: Settings, passthrough: Settings) -> Any:
@@ -386,54 +171,9 @@ def _comm_overlap(settings: Settings, passthrough: Settings) -> Any:
         if not preset.startswith("userbuffers_") or not hasattr(comm_overlap, preset):
             raise HandoffError(f"Megatron Bridge has no TP overlap preset {preset}")
         settings["tp_comm_overlap_cfg"] = copy.deepcopy(getattr(comm_overlap, preset))
-    return _fill("comm_overlap", comm_overlap.CommOverlapConfig(tp_comm_overlap=False), settings)
-
-
-def _fill(section: str, target: Any, settings: Settings) -> Any:
-    """Set each value that is not None. Refuses a setting that is on, and that `target` lacks."""
-    known = _field_names(target)
-    for name, value in settings.items():
-        if value is not None and name in known:
-            _set(target, f"{section}.{name}", value, known)
-        elif value and value != "none":  # What is off needs no field.
-            off = "false" if value is True else "null"
-            raise HandoffError(
-                f"{section}.{name} is {value}, but this Bridge's {type(target).__name__} has no "
-                f"such setting.\n  fix: set {section}.{name}={off}, or use a release that has it"
-            )
-    return target
-
-
-def _field_names(target: Any) -> set[str]:
-    parts = [target, getattr(target, "transformer", None)]
-    return {
-        field.name
-        for part in parts
-        if dataclasses.is_dataclass(part)
-        for field in dataclasses.fields(part)
-        if field.init
-    }
-
-
-def _set(target: Any, key: str, value: Any, known: set[str]) -> None:
-    import torch
-
-    name = key.rpartition(".")[2]
-    if name not in known:
-        import difflib
-
-        closest = "".join(f"; did you mean {n}?" for n in difflib.get_close_matches(name, known, 1))
-        raise HandoffError(f"{key}: Bridge's {type(target).__name__} has no such setting{closest}")
-    current = getattr(target, name)
-    # Bridge's own recipes name the attention backend in text, which the engine reads too.
-    if isinstance(value, str) and isinstance(current, enum.Enum) and name != "attention_backend":
-        if value not in type(current).__members__:
-            raise HandoffError(f"{key} must be one of {', '.join(type(current).__members__)}")
-        value = type(current)[value]
-    elif isinstance(value, str) and name.endswith("dtype") and name != "moe_router_dtype":
-        dtype = getattr(torch, value.removeprefix("torch."), None)
-        value = dtype if isinstance(dtype, torch.dtype) else value
-    setattr(target, name, tuple(value) if isinstance(current, tuple) and value else value)
+    return handoff_fields.fill(
+        "comm_overlap", comm_overlap.CommOverlapConfig(tp_comm_overlap=False), settings
+    )
 
 
 def _pass_through(config: Any, key: str, value: Any, settings: Settings) -> None:
@@ -451,13 +191,14 @@ def _pass_through(config: Any, key: str, value: Any, settings: Settings) -> None
         target = getattr(target, part, None)
         if not dataclasses.is_dataclass(target):
             raise HandoffError(f"+{key}: this Bridge config has no section {part}")
-    if value is not None or name in _field_names(target):  # What is off needs no field.
-        _set(target, key, value, _field_names(target))
+    known = handoff_fields.field_names(target)
+    if value is not None or name in known:  # What is off needs no field.
+        handoff_fields.set_field(target, key, value, known)
 
 
 def _overwritten_by(config: Any, section: str, name: str) -> str | None:
     if section in ("model", "ddp", "optimizer"):
         for owner in ("mixed_precision", "comm_overlap"):
-            if name in _field_names(getattr(config, owner)):
+            if name in handoff_fields.field_names(getattr(config, owner)):
                 return f"{owner}.{name}; set that"
     return "a value that Bridge computes" if f"{section}.{name}" in COMPUTED_AT_START else None

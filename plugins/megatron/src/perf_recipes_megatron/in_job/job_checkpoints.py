@@ -1,5 +1,7 @@
 """What a folder of checkpoints holds, read without the engine."""
 
+import copy
+import functools
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,6 +65,16 @@ def _is_whole(step_folder: Path) -> bool:
 
 
 def _engine_settings(file: Path) -> dict[str, Any]:
+    try:
+        status = file.stat()
+    except OSError:
+        return {}
+    return copy.deepcopy(_parsed(file.absolute(), (status.st_mtime_ns, status.st_size)))
+
+
+@functools.lru_cache(maxsize=4)
+def _parsed(file: Path, version: tuple[int, int]) -> dict[str, Any]:
+    """Parsing is slow, and a plan asks for each of its layouts."""
     import yaml
 
     try:

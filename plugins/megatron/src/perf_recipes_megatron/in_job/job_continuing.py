@@ -40,14 +40,12 @@ def forget_lost_weights(settings: dict[str, Any]) -> None:
         checkpoint["pretrained_checkpoint"] = None
 
 
-def change_rates_after_loading(callbacks: Any, config: Any, saved: dict[str, Any]) -> Any:
+def change_rates_after_loading(callbacks: Any, config: Any, saved: dict[str, Any]) -> None:
     """Start with the checkpoint's rates, by which the engine finds its groups of parameters."""
-    from megatron.bridge.training.callbacks import CallbackManager
-
     wanted = config.optimizer.lr, config.optimizer.min_lr
     loaded = saved.get("optimizer.lr"), saved.get("optimizer.min_lr")
     if None in loaded or loaded == wanted:
-        return callbacks
+        return
 
     def change(context: Any) -> None:
         optimizer, scheduler = context.state.cfg.optimizer, context.scheduler
@@ -59,6 +57,4 @@ def change_rates_after_loading(callbacks: Any, config: Any, saved: dict[str, Any
         scheduler.step(increment=0)
 
     config.optimizer.lr, config.optimizer.min_lr = loaded
-    callbacks = callbacks or CallbackManager()
     callbacks.register("on_train_start", change)
-    return callbacks

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING or __package__:
-    from perf_recipes_megatron.in_job import job_feeding
+    from perf_recipes_megatron.in_job import job_feeding, job_vocabulary
 else:
     import job_feeding
+    import job_vocabulary
 
 
 def skip_needless_build() -> None:
@@ -60,11 +61,8 @@ def load_tokenizer(config: Any) -> tuple[Any, list[str]]:
         has_code = "trust_remote_code" in str(error) or "custom code" in str(error)
         fix = "\n  fix: if you trust its code, launch with --trust-remote-code" if has_code else ""
         return None, [f"the tokenizer {name} does not load: {cause_of(error)}{fix}"]
-    if (size := config.model.vocab_size) and size < tokenizer.vocab_size:
-        return tokenizer, [
-            f"the tokenizer {name} has {tokenizer.vocab_size:,} tokens, and model.vocab_size is "
-            f"only {size:,}"
-        ]
+    if fault := job_vocabulary.tokenizer_fault(tokenizer, config.model.vocab_size):
+        return tokenizer, [f"the tokenizer {name} {fault}"]
     return tokenizer, []
 
 

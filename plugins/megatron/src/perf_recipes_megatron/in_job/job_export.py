@@ -41,13 +41,13 @@ def folder_problems(folder: str, checkpoints: str) -> Iterator[str]:
         yield f"--export: {folder} is not empty, and nothing in it is this run's to replace"
 
 
-def callbacks(job: Any, config: Any, stop_token: int | None, *, alone: bool) -> Any:
-    """Return the callbacks that try the export before training, and write it after.
+def add_callbacks(
+    callbacks: Any, job: Any, config: Any, stop_token: int | None, *, alone: bool
+) -> None:
+    """Add the callbacks that try the export before training, and write it after.
 
     With `alone`, the engine loads the latest checkpoint as if to resume, and trains no step.
     """
-    from megatron.bridge.training.callbacks import CallbackManager
-
     export = _Export(job, config, stop_token)
 
     def skip_training(context: Any) -> None:
@@ -76,13 +76,11 @@ def callbacks(job: Any, config: Any, stop_token: int | None, *, alone: bool) -> 
                 f"safe. To export it alone: {job['export']['command']}"
             ) from error
 
-    manager = CallbackManager()
-    manager.register("on_train_start", skip_training if alone else try_before_training)
-    manager.register("on_train_end", export_if_finished)
+    callbacks.register("on_train_start", skip_training if alone else try_before_training)
+    callbacks.register("on_train_end", export_if_finished)
     if alone:
         config.checkpoint.load, config.checkpoint.save = config.checkpoint.save, None
         config.validation.eval_iters, config.logger.wandb_project = 0, None
-    return manager
 
 
 class _Export:
@@ -130,7 +128,10 @@ class _Export:
     def _bridge(self) -> Any:
         import transformers
         from megatron.bridge import AutoBridge
+        from megatron.bridge.models.conversion import quantization_utils
 
+        # Quantizing as the source was, which some bridges do, would round most of a tuning away.
+        quantization_utils.requantize_hf_weight_scale_pairs = lambda weights, *_, **__: weights
         if self._source:
             return AutoBridge.from_hf_pretrained(self._source, trust_remote_code=self._is_trusted)
         return AutoBridge.from_hf_config(

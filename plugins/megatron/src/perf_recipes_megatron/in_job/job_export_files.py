@@ -21,7 +21,7 @@ _COPIES = {
     "model.embed_tokens.weight": ".embed_tokens.weight",
     "lm_head.weight": ".shared_head.head.weight",
 }
-_SCALES = re.compile(r"(_scale_inv|_scales|\.inv_freq)$")
+_SCALES = re.compile(r"(_scale_inv|_scales|\.scale|\.inv_freq)$")
 
 
 def write_weights(tensors: Iterable[tuple[str, Any]], folder: Path) -> None:
@@ -75,14 +75,20 @@ def differences(exported: dict[str, list[int]], source: str, *, predicts: bool) 
     values = job_hf_weights.config_in(source) or {}
     layers = job_hf_weights.text_of(values).get("num_hidden_layers")
     unneeded = [] if predicts else ["mtp.", f"model.layers.{layers}."]
-    unneeded += ["lm_head."] if values.get("tie_word_embeddings") else []
+    if values.get("tie_word_embeddings", True):  # Some types of model tie them by default.
+        unneeded += ["lm_head.", "language_model.lm_head."]
     for name, entry in job_hf_weights.tensors_in(source).items():
         if _SCALES.search(name) or name.startswith(tuple(unneeded)):
             continue
         if (shape := exported.get(name.removesuffix("_blocks"))) is None:
             yield f"{name} is missing"
-        elif shape != entry["shape"] and not name.endswith("_blocks"):
+        elif shape != entry["shape"] and not _is_packed(name, entry):
             yield f"{name} has the shape {shape}, not {entry['shape']}"
+
+
+def _is_packed(name: str, entry: Values) -> bool:
+    """Whether it holds two MXFP4 values in each byte, in either of the published ways."""
+    return name.endswith("_blocks") or entry["dtype"] == "I8"
 
 
 def trained_config(source: Values, trained: Values, settings: Values) -> Values:
@@ -91,6 +97,7 @@ def trained_config(source: Values, trained: Values, settings: Values) -> Values:
     text = job_hf_weights.text_of(values)
     for part in (values, text, values.get("vision_config") or {}):
         part.pop("quantization_config", None)
+        part.pop("expert_dtype", None)
         for key in {"dtype", "torch_dtype"}.intersection(part):
             part[key] = settings["mixed_precision"]["params_dtype"]
     ours = job_hf_weights.text_of(trained)

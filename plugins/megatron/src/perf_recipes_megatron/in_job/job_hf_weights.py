@@ -7,7 +7,7 @@ from typing import Any
 
 Values = dict[str, Any]
 
-ROPE_KEYS = ("rope_theta", "rope_scaling", "rope_parameters")
+ROPE_KEYS = ("rope_theta", "rope_scaling", "rope_parameters", "rope_local_base_freq")
 TRUST = "\n  fix: read that code, and if you trust it, launch with --trust-remote-code"
 _OF_PREDICTION_LAYERS = ("mtp.", ".eh_proj.")
 
@@ -98,6 +98,7 @@ def rope_of(values: Values) -> Values:
     """Return the RoPE settings in one spelling, of the several that Transformers has had."""
     text = text_of(values)
     given = text.get("rope_scaling") or text.get("rope_parameters") or {}
+    given = given.get("full_attention") or given  # It may have an entry for each type of layer.
     rope = {"rope_theta": text.get("rope_theta"), **given}
     rope["rope_type"] = rope.pop("type", None) or rope.get("rope_type") or "default"
     return {key: value for key, value in rope.items() if value is not None}

@@ -10,8 +10,8 @@ from typing import Any
 Settings = dict[str, Any]
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
-_TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
-_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 def is_on_hub(name: str) -> bool:
@@ -22,11 +22,11 @@ def tokenizer_problems(settings: Settings) -> Iterator[str]:
     tokenizer = settings["tokenizer"]
     kind, model = tokenizer["tokenizer_type"], tokenizer["tokenizer_model"]
     if kind == "HuggingFaceTokenizer":
-        yield from _hf_folder_problems("tokenizer.tokenizer_model", model, _TOKENIZER_FILES)
+        yield from _hf_folder_problems("tokenizer.tokenizer_model", model, TOKENIZER_FILES)
     elif kind != "NullTokenizer" and not os.path.isfile(model):
         yield f"tokenizer.tokenizer_model: {model} is no file"
     if processor := settings["dataset"]["hf_processor_path"]:
-        yield from _hf_folder_problems("dataset.hf_processor_path", processor, _PROCESSOR_FILES)
+        yield from _hf_folder_problems("dataset.hf_processor_path", processor, PROCESSOR_FILES)
 
 
 def _hf_folder_problems(key: str, name: str, files: tuple[str, ...]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Making the engine load Hugging Face weights from any of their files, and in bounded memory."""
 
 import collections
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,18 @@ def _read_pickled_weights(files: list[Path]) -> None:
     PreTrainedBase.state = StateDict(tensors)
 
 
+def _require_embedding(tasks: list[Any], state: Any) -> None:
+    """Some releases skip each weight whose name they do not find, and train it from random."""
+    mappings = [task.mapping for task in tasks if task]
+    names = [m.hf_param for m in mappings if "word_embeddings" in m.megatron_param]
+    if not any(name in state for name in names):
+        sys.exit(
+            "perf-recipes: the job cannot start. error: the weights have other names than the "
+            "engine looks for, as when Transformers saves them under model.language_model.\n"
+            "  fix: give them the names that the published model has"
+        )
+
+
 def _keep_one_layer_of_experts() -> None:
     """Where one tensor holds a layer's experts, each rank would keep all of its stage's layers."""
     from megatron.bridge.models.conversion.model_bridge import MegatronModelBridge
@@ -36,8 +49,9 @@ def _keep_one_layer_of_experts() -> None:
         grouped: set[str] = set()
         recent = collections.OrderedDict[str, Any]()
 
-        def build_ungrouped(*arguments: Any, **options: Any) -> Any:
-            tasks = build(*arguments, **options)
+        def build_ungrouped(weights: Any, *arguments: Any, **options: Any) -> Any:
+            tasks = build(weights, *arguments, **options)
+            _require_embedding(tasks, weights.state)
             for task in tasks:
                 if task and getattr(task.mapping, "is_grouped_export", False):
                     task.mapping.is_grouped_export = False  # In a load, it only asks for the cache.

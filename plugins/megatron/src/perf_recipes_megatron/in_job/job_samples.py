@@ -5,9 +5,10 @@ import json
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING or __package__:
-    from perf_recipes_megatron.in_job import job_turns
+    from perf_recipes_megatron.in_job import job_turns, job_vocabulary
 else:
     import job_turns
+    import job_vocabulary
 
 Row = dict[str, Any]
 _LONGEST_SHOWN = 600
@@ -30,8 +31,14 @@ class Sampler:
         self._name, self._may_be_plain = settings["tokenizer"]["tokenizer_model"], may_be_plain
         self._loss_mode = settings["dataset"]["loss_mode"] or "assistant"
         self._separator = settings["dataset"]["separator"] or ""
+        self._vocab_size = settings["model"]["vocab_size"]
 
     def __call__(self, row: Row) -> Sample:
+        sample = self._sample(row)
+        job_vocabulary.require_known(max(sample.tokens), self._vocab_size)
+        return sample
+
+    def _sample(self, row: Row) -> Sample:
         if "text" in row:
             tokens = [*self._tokenizer.tokenize(row["text"]), self._tokenizer.eod]
             return Sample(tokens, [True] * len(tokens))
@@ -118,14 +125,18 @@ class Sampler:
         return [is_learnt for run in runs for is_learnt in run]
 
     def stop_token(self, sample: Sample) -> int | None:
-        """The special token that ends the last answer. A model must stop there as it generates."""
-        added = getattr(self.inner, "added_tokens_decoder", {})
-        learnt = list(itertools.compress(sample.tokens, sample.is_learnt))
-        return next((t for t in reversed(learnt[-2:]) if t in added and added[t].special), None)
+        return stop_token(sample, self.inner)
 
     def shown(self, sample: Sample) -> str:
         decode = getattr(self.inner, "decode", self._tokenizer.detokenize)
         return shown(sample, decode)
+
+
+def stop_token(sample: Sample, tokenizer: Any) -> int | None:
+    """The special token that ends the last answer. A model must stop there as it generates."""
+    added = getattr(tokenizer, "added_tokens_decoder", {})
+    learnt = list(itertools.compress(sample.tokens, sample.is_learnt))
+    return next((t for t in reversed(learnt[-2:]) if t in added and added[t].special), None)
 
 
 def shown(sample: Sample, decode: Any) -> str:

@@ -65,14 +65,12 @@ def gather_with_padding() -> None:
     DistributedOptimizer.get_parameter_state_dp_zero = gathering
 
 
-def reshard_only_if_possible(callbacks: Any) -> Any:
+def reshard_only_if_possible(callbacks: Any) -> None:
     """Add a callback that goes back to the engine's usual format if any rank cannot save this one.
 
     It looks after the first step, when the optimizer has its state, and again once CUDA graphs
     have been captured, since they keep their memory.
     """
-    from megatron.bridge.training.callbacks import CallbackManager
-
     steps = itertools.count(1)
 
     def look(context: Any) -> None:
@@ -88,9 +86,7 @@ def reshard_only_if_possible(callbacks: Any) -> Any:
             faults[_IN_PIECES] = not _saves_each_parameter_whole(context.model, buffers)
             _fall_back_on_any(faults, config.checkpoint)
 
-    callbacks = callbacks or CallbackManager()
     callbacks.register("on_train_step_end", look)
-    return callbacks
 
 
 def _saves_each_parameter_whole(model: Any, buffers: list[Any]) -> bool:

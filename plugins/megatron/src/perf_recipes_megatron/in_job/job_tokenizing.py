@@ -116,7 +116,9 @@ def write_image_chats(
         "whole answer.",
         _showing(job_samples.shown(learning[0], processor.tokenizer.decode)),
     ]
-    return {"lines": lines, "stop_token": processor.tokenizer.eos_token_id}
+    tokenizer = processor.tokenizer
+    ends = (job_samples.stop_token(sample, tokenizer) for sample in learning)  # Some are cut.
+    return {"lines": lines, "stop_token": next(filter(None, ends), tokenizer.eos_token_id)}
 
 
 def _collated(row: job_files.Row, dataset: Any, processor: Any) -> job_samples.Sample:

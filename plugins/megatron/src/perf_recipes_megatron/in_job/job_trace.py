@@ -55,18 +55,16 @@ def restart_under_nsys(job: Any) -> None:
 
 
 @contextlib.contextmanager
-def tracing(job: Any, callbacks: Any) -> Iterator[Any]:
-    """Yield the engine's callbacks, with this rank's tracing among them."""
+def tracing(job: Any, callbacks: Any) -> Iterator[None]:
+    """Add this rank's tracing to the engine's callbacks."""
     if not _is_traced(job):
-        yield callbacks
+        yield
         return
-    from megatron.bridge.training.callbacks import CallbackManager
-
-    callbacks, trace = callbacks or CallbackManager(), _Trace(job)
+    trace = _Trace(job)
     callbacks.register("on_train_step_start", trace.before_step)
     callbacks.register("on_train_step_end", trace.after_step)
     try:
-        yield callbacks
+        yield
     finally:
         trace.stop()  # A run that ends early keeps what it has recorded.
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING or __package__:
-    from perf_recipes_megatron.in_job import job_hf_weights
+    from perf_recipes_megatron.in_job import job_hf_weights, job_inputs
 else:
     import job_hf_weights
+    import job_inputs
 
 Settings = dict[str, Any]
 
@@ -144,7 +145,7 @@ def _differences(path: str, ours: Settings, theirs: Settings) -> Iterator[str]:
 
 def tokenizer_in(folder: str) -> str | None:
     """Return the folder of the weights' tokenizer. A Megatron checkpoint has one in each step."""
-    names = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
+    names = job_inputs.TOKENIZER_FILES
     places = (Path(folder), _latest(Path(folder)) / "tokenizer")
     return next((str(p) for p in places if any((p / name).exists() for name in names)), None)
 

@@ -3,8 +3,7 @@
 import argparse
 import contextlib
 import hashlib
-import importlib.metadata
-import importlib.util
+import importlib
 import json
 import logging
 import multiprocessing
@@ -18,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from perf_recipes_megatron.in_job import (
+        job_adapters,
         job_caches,
         job_continuing,
         job_corpus,
@@ -31,13 +31,16 @@ if TYPE_CHECKING:
         job_host,
         job_inputs,
         job_loading,
+        job_problems,
         job_resuming,
         job_rows,
         job_saving,
         job_trace,
+        job_vocabulary,
         job_weights,
     )
 else:
+    import job_adapters
     import job_caches
     import job_continuing
     import job_corpus
@@ -51,13 +54,20 @@ else:
     import job_host
     import job_inputs
     import job_loading
+    import job_problems
     import job_resuming
     import job_rows
     import job_saving
     import job_trace
+    import job_vocabulary
     import job_weights
 
 FOLDER = Path(__file__).resolve().parent
+_REFUSALS = (
+    job_export.ExportError,
+    job_feeding.TooFewSamplesError,
+    job_vocabulary.UnknownTokenError,
+)
 _FROM_SLURM = {"RANK": "SLURM_PROCID", "WORLD_SIZE": "SLURM_NTASKS", "LOCAL_RANK": "SLURM_LOCALID"}
 
 
@@ -74,6 +84,7 @@ def main() -> None:
             os.environ[name] = value
     job_caches.set_homes(job, keep_env=arguments.keep_env)
     take_tokenizer_from_weights(job)
+    take_processor_from_weights(job)
     job_continuing.follow_own_checkpoints(settings, job_resuming.in_this_job)
     job_continuing.forget_lost_weights(settings)
     if arguments.fetch:
@@ -89,7 +100,7 @@ def main() -> None:
     if is_first_on_node:  # Each node has its own view of the files.
         print(attempt_line(job, arguments), flush=True)
         print(job_host.host_line(job["gpus_per_node"]), flush=True)
-        refuse(input_problems(job, exports_alone=arguments.export))
+        refuse(job_problems.input_problems(job, exports_alone=arguments.export))
     with refusing(job_rows.DataError):
         data = job_data.Data(job, is_first_rank=is_first_rank)
     saved = {} if job["rehearses"] else resume(job, arguments, is_first_rank=is_first_rank)
@@ -117,24 +128,24 @@ def main() -> None:
         )
         if dumps and is_first_rank:
             print(f"perf-recipes: {dumps}", flush=True)
-        callbacks = job["export"] and job_export.callbacks(
-            job, config, stop_token, alone=arguments.export
-        )
-        callbacks = job_continuing.change_rates_after_loading(callbacks, config, saved)
-        if config.checkpoint.dist_ckpt_optim_fully_reshardable and installed_release(job) == "0.6":
+        callbacks = callbacks_for(job, config, saved, stop_token, exports_alone=arguments.export)
+        if (
+            config.checkpoint.dist_ckpt_optim_fully_reshardable
+            and job_problems.installed_release(job) == "0.6"
+        ):
             job_saving.gather_with_padding()
-        if job["reshards_if_it_can"]:
-            callbacks = job_saving.reshard_only_if_possible(callbacks)
         try:
             with (
                 orderly_stop(settings, job["unfinished_file"] if is_first_rank else None),
-                job_trace.tracing(job, callbacks) as callbacks,
+                job_trace.tracing(job, callbacks),
             ):
                 train(config, forward_step, callbacks=callbacks)
         except job_export.ExportError as error:
             sys.exit(str(error))
         except job_feeding.TooFewSamplesError as error:
             refuse([str(error)])
+        except job_vocabulary.UnknownTokenError as error:
+            refuse([job_vocabulary.message_of(error)])
         if is_first_on_node and not arguments.export:
             print(f"perf-recipes: attempt finished on rank {os.environ['RANK']}.", flush=True)
         return
@@ -176,15 +187,31 @@ def adjust(config: Any, job: Any, data: job_data.Data) -> None:
         config.dataset.path_to_cache = str(data.index_folder)
     job_engine.skip_needless_build()
     job_saving.choose_async_writer(config)
+    job_vocabulary.allow_added_tokens()
     if job["trust_remote_code"]:
         job_engine.trust_remote_code(config)
     if data.examples:
         has_images = job["settings"]["dataset"]["kind"] == "vision"
         job_feeding.read_cached_samples(config, has_images=has_images)
+    if config.peft:
+        job_adapters.adapt_before_norms()
     if job["rehearses"]:
         job_engine.start_from_random_weights(config)
     if job_hf_weights.config_in(weights := config.checkpoint.pretrained_checkpoint):
         job_loading.prepare(weights)
+
+
+def callbacks_for(
+    job: Any, config: Any, saved: dict[str, Any], stop_token: int | None, *, exports_alone: bool
+) -> Any:
+    """Return what the engine calls as it trains. `saved` has the settings of what it resumes."""
+    callbacks = load("megatron.bridge.training.callbacks.CallbackManager")()
+    if job["export"]:
+        job_export.add_callbacks(callbacks, job, config, stop_token, alone=exports_alone)
+    job_continuing.change_rates_after_loading(callbacks, config, saved)
+    if job["reshards_if_it_can"]:
+        job_saving.reshard_only_if_possible(callbacks)
+    return callbacks
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -237,46 +264,6 @@ def attempt_line(job: Any, arguments: argparse.Namespace) -> str:
     )
 
 
-def input_problems(job: Any, *, exports_alone: bool) -> Iterator[str]:
-    """Yield the faults that show without the engine. A rehearsal checks the real run's inputs."""
-    settings = job["settings"]
-    real = job["rehearses"] or settings
-    dataset, weights = settings["dataset"], real["checkpoint"]["pretrained_checkpoint"]
-    texts = [path for path in dataset["data_path"] or () if job_rows.is_text(dataset, path)]
-    yield from job_corpus.problems(settings, settings["model"]["vocab_size"], skipping=texts)
-    try:
-        job_rows.of(settings)
-    except job_rows.DataError as error:
-        yield f"dataset.{'dataset_root' if dataset['dataset_root'] else 'data_path'}: {error}"
-    yield from job_inputs.tokenizer_problems(settings)
-    yield from job_weights.weight_problems(real)
-    yield from job_weights.shape_problems(weights, job["shape"])
-    yield from job_hf_weights.problems(weights, job["weights_need"], installed_release(job))
-    yield from job_saving.async_problems(settings, installed_release(job))
-    yield from export_problems(job, exports_alone=exports_alone)
-    yield from job_trace.problems(job)
-    logger = settings["logger"]
-    yield from job_inputs.folder_problems("logger.tensorboard_dir", logger["tensorboard_dir"])
-    if logger["wandb_project"] and not importlib.util.find_spec("wandb"):
-        yield "logger.wandb_project is set, and this Python has no wandb"
-    yield from job_inputs.folder_problems("checkpoint.save", settings["checkpoint"]["save"])
-    if job["rehearses"]:
-        save = real["checkpoint"]["save"]
-        yield from job_inputs.folder_problems("checkpoint.save", save, may_write=False)
-    if texts or job_caches.corpus_files(settings) or dataset["kind"] != "pretrain":
-        yield from job_inputs.folder_problems("--cache-dir", job["cache"])
-    plugin = os.environ.get("NCCL_NET_PLUGIN", "")
-    if plugin.startswith("/") and not os.path.exists(plugin):
-        print(
-            f"warning: NCCL_NET_PLUGIN: {plugin} is missing, so NCCL may use TCP", file=sys.stderr
-        )
-
-
-def installed_release(job: Any) -> str:
-    found = next(iter(importlib.metadata.distributions(name="megatron-bridge")), None)
-    return ".".join(found.version.split(".")[:2]) if found else job["settings"]["cluster"]["engine"]
-
-
 def refuse(problems: Iterable[str]) -> None:
     if found := [f"error: {problem}" for problem in dict.fromkeys(problems)]:
         sys.exit("\n".join([f"perf-recipes: the job cannot start. {found[0]}", *found[1:]]))
@@ -288,18 +275,6 @@ def refusing(kind: type[Exception]) -> Iterator[None]:
         yield
     except kind as error:
         refuse([str(error)])
-
-
-def export_problems(job: Any, *, exports_alone: bool) -> Iterator[str]:
-    if not (export := job["export"]):
-        if exports_alone:
-            yield "--export needs a job from `launch --export DIR`"
-        return
-    saved = job["settings"]["checkpoint"]["save"]
-    yield from job_inputs.folder_problems("--export", export["folder"])
-    yield from job_export.folder_problems(export["folder"], os.path.abspath(saved))
-    if exports_alone and not any(Path(saved).glob("latest_*")):
-        yield f"--export: {saved} holds no checkpoint yet"
 
 
 def take_tokenizer_from_weights(job: Any) -> None:
@@ -314,6 +289,20 @@ def take_tokenizer_from_weights(job: Any) -> None:
     if job_inputs.is_on_hub(name):
         download = {"what": "tokenizer", "name": name, "revision": None, "can_be_fetched": True}
         job["downloads"].append(download)
+
+
+def take_processor_from_weights(job: Any) -> None:
+    """Where weights that `launch` could not see have no image processor, use the model's."""
+    dataset, name = job["settings"]["dataset"], job["own_processor"]
+    weights = (job["rehearses"] or job["settings"])["checkpoint"]["pretrained_checkpoint"]
+    if not name or dataset["hf_processor_path"] != weights or not os.path.isdir(weights):
+        return
+    if any(Path(weights, file).exists() for file in job_inputs.PROCESSOR_FILES):
+        return
+    dataset["hf_processor_path"] = name
+    if job_inputs.is_on_hub(name):
+        download = {"name": name, "revision": None, "can_be_fetched": True}
+        job["downloads"].append({"what": "image processor", **download})
 
 
 @contextlib.contextmanager
@@ -331,6 +320,7 @@ def orderly_stop(settings: Any, unfinished_file: str | None) -> Iterator[None]:
         raise
     except Exception:
         # Data loaders outlive SIGTERM here, so Python would wait for them forever as it exits.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # PyTorch would report each as a new error.
         for loader in multiprocessing.active_children():
             loader.kill()
         raise
@@ -339,10 +329,10 @@ def orderly_stop(settings: Any, unfinished_file: str | None) -> Iterator[None]:
 def is_news(record: logging.LogRecord) -> bool:
     """Some releases log that orderly stop, and our refusals, with a traceback from each rank."""
     error = record.exc_info[1] if record.exc_info else None
-    if isinstance(error, job_export.ExportError | job_feeding.TooFewSamplesError):
-        return False
-    while error and not isinstance(error, SystemExit):
+    while error and not isinstance(error, (SystemExit, *_REFUSALS)):
         error = error.__context__
+    if isinstance(error, _REFUSALS):
+        return False
     return not isinstance(error, SystemExit) or bool(error.code)
 
 

@@ -16,6 +16,7 @@ _JOB_MOUNT = "/perf-recipes"
 _LABEL = re.compile(r"[a-z]([-a-z0-9]*[a-z0-9])?")
 # Of Kubernetes' 63, JobSet needs 14 for a pod's suffix, and more for the digits of its index.
 _LONGEST_NAME = 49
+_MOST_CONFIG_MAP_BYTES = 2**20
 _GPU_RESOURCE = "nvidia.com/gpu"
 _QUANTITY = re.compile(r"\d+(\.\d+)?(m|[kMGTPE]|[KMGTPE]i)?", re.ASCII)
 _SECONDS_TO_SAVE = 900
@@ -62,7 +63,8 @@ def perf_recipes_launchers() -> list[Launcher]:
         title="Kubeflow",
         files=_files,
         file_names=["trainjob.yaml", "configmap.yaml"],
-        start_command="kubectl apply -f configmap.yaml -f trainjob.yaml",
+        # A plain apply copies the ConfigMap into an annotation, which holds only 256 KiB.
+        start_command="kubectl apply --server-side -f configmap.yaml -f trainjob.yaml",
         export_command=(  # A TrainJob cannot be changed once it exists.
             "add --export to the args in trainjob.yaml, then run "
             "`kubectl delete -f trainjob.yaml && kubectl apply -f trainjob.yaml`"
@@ -119,7 +121,7 @@ def _files(job: Job) -> dict[str, str]:
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": metadata,
-        "data": job.shared_files(),
+        "data": _shared_files(job),
     }
     trainer, runtime, prerequisites = _trainer(job), {"name": site["runtime"]}, [config_map]
     if site["compute_domain"] and _has_nvlink_between_nodes(job):
@@ -142,6 +144,16 @@ def _files(job: Job) -> dict[str, str]:
         "configmap.yaml": "---\n".join(map(_dump, prerequisites)),
         "trainjob.yaml": _dump(train_job),
     }
+
+
+def _shared_files(job: Job) -> dict[str, str]:
+    files = job.shared_files()
+    if (size := sum(len(text.encode()) for text in files.values())) > _MOST_CONFIG_MAP_BYTES:
+        raise RecipeError(
+            f"the job's files have {size:,} bytes, and a ConfigMap holds "
+            f"{_MOST_CONFIG_MAP_BYTES:,}. Shorten the config's lists, such as that of its data"
+        )
+    return files
 
 
 def _name(job: Job) -> str:

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from perf_recipes import ConfigContainer
+from perf_recipes import ConfigContainer, RecipeError, registry
 from perf_recipes_megatron.in_job.job_inputs import is_on_hub
+from perf_recipes_megatron.translate.hugging_face import exported_values
 
 _DATASET_REPOSITORIES = {"squad": "rajpurkar/squad"}
 
@@ -31,3 +32,15 @@ def downloads_of(config: ConfigContainer) -> list[Download]:
         repository = _DATASET_REPOSITORIES.get(name)
         wanted.append(Download("data set", repository or name, can_be_fetched=bool(repository)))
     return wanted
+
+
+def own_processor(config: ConfigContainer) -> str | None:
+    """Return the image processor that a vision model has if its weights bring none."""
+    if not config.dataset.hf_processor_path:
+        return None
+    if (name := config.model.hf_model_id) and is_on_hub(name):
+        return name
+    try:
+        return registry.from_hf(exported_values(config)).dataset.hf_processor_path
+    except RecipeError:
+        return None

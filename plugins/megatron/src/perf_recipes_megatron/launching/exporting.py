@@ -6,7 +6,7 @@ import posixpath
 from pathlib import Path, PurePosixPath
 
 from perf_recipes import ConfigContainer, RecipeError
-from perf_recipes_megatron.in_job import job_export
+from perf_recipes_megatron.in_job import job_checkpoints, job_export
 from perf_recipes_megatron.launching.site import Site
 from perf_recipes_megatron.launching.storage import mount_under, on_this_machine
 from perf_recipes_megatron.translate.built_model import is_plain
@@ -70,7 +70,7 @@ def adapt_for_export(
     """Turn off the switches that spoil an export, unless the run has already trained with them."""
     job_folder = Path(site.job_dir or out.resolve())
     checkpoints = on_this_machine(config.checkpoint.save or "", site, job_folder)
-    has_trained = checkpoints is not None and any(checkpoints.glob("latest_*"))
+    has_trained = checkpoints is not None and job_checkpoints.is_tracked(checkpoints)
     return config if has_trained else for_export(config, keep=keep)
 
 

@@ -18,8 +18,8 @@ from perf_recipes_megatron.launching.site import SharedKeys
 # The parameters and options of our commands that are neither a key nor about the config.
 _COMMAND_WORDS = (
     "cluster", "config", "export", "force", "help", "launcher", "merge", "mock_tokenizer", "mount",
-    "no_container", "no_resubmit", "out", "profile", "profiles", "rehearse", "request", "site",
-    "submit", "top", "trace", "trust_remote_code",
+    "no_container", "no_resubmit", "out", "pick", "profile", "profiles", "rehearse", "request",
+    "site", "submit", "top", "trace", "trust_remote_code",
 )  # fmt: skip
 
 

@@ -14,7 +14,7 @@ import attrs
 from perf_recipes import ConfigContainer, RecipeName, dumps, registry
 from perf_recipes_megatron.bridge import engine_settings, reshards_by_default
 from perf_recipes_megatron.launching import storage
-from perf_recipes_megatron.launching.downloads import downloads_of
+from perf_recipes_megatron.launching.downloads import downloads_of, own_processor
 from perf_recipes_megatron.launching.mounts import Mount
 from perf_recipes_megatron.launching.site import Site
 from perf_recipes_megatron.launching.stopping import with_timely_stop
@@ -194,6 +194,7 @@ class Job:
             "gpu": {"name": f"NVIDIA {gpu.name.upper()}", "major": major, "minor": minor},
             "gpus_per_node": self.gpus_per_node,
             "downloads": [download._asdict() for download in downloads_of(self.config)],
+            "own_processor": own_processor(real_config),
             "cache": self.cache,
             "outputs": self.outputs,
             "homes": self.homes,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from perf_recipes import ConfigContainer, RecipeError, Tokenizer
+from perf_recipes import ConfigContainer, RecipeError, Tokenizer, tuning
 from perf_recipes_megatron.launching import storage
 from perf_recipes_megatron.launching.exporting import export_folder, refuse_unexportable
 from perf_recipes_megatron.launching.job import Job, default_name
@@ -15,7 +15,7 @@ from perf_recipes_megatron.launching.site import Site
 from perf_recipes_megatron.launching.stopping import with_timely_stop
 from perf_recipes_megatron.launching.tracing import refuse_untraceable
 from perf_recipes_megatron.launching.variables import check_variables
-from perf_recipes_preflight import ConfigError, check_memory, require_no_errors
+from perf_recipes_preflight import ConfigError, Problem, check_memory, require_no_errors
 
 _CONTROL_CHARACTER = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
@@ -32,6 +32,7 @@ def prepare_job(
     folder = Path(site.job_dir or os.path.realpath(out))
     if not folder.is_absolute():
         raise RecipeError(f"--job-dir must be an absolute path, not {folder}")
+    config, replaced = _with_tokenizer_for_text(config)
     # The site's variables count for the checks, but are no part of the saved config.
     on_site = with_timely_stop(config, site)
     on_site.env_vars.update(site.env)
@@ -63,7 +64,7 @@ def prepare_job(
         site=site,
         folder=folder,
         environment=environment,
-        warnings=[*warnings, *check_memory(on_site)],
+        warnings=[*replaced, *warnings, *check_memory(on_site)],
         export=export,
         merge=merge,
         trust_remote_code=trust_remote_code,
@@ -71,6 +72,18 @@ def prepare_job(
     if site.trace:
         refuse_untraceable(config, job.outputs)
     return job
+
+
+def _with_tokenizer_for_text(config: ConfigContainer) -> tuple[ConfigContainer, list[Problem]]:
+    """Some of NVIDIA's benchmarks pair a public data set with a tokenizer that cannot read it."""
+    model_id, is_mock = config.model.hf_model_id, config.tokenizer.tokenizer_type == "NullTokenizer"
+    if not (config.dataset.dataset_name and is_mock and model_id):
+        return config, []
+    readable = config.copy()
+    tuning.use_hf_tokenizer(readable, model_id)
+    message = f"the mock tokenizer cannot read text, so the job downloads that of {model_id}."
+    fix = "to choose another, pass --weights that have a tokenizer"
+    return readable, [Problem("warning", "tokenizer-replaced", message, fix)]
 
 
 def use_mock_tokenizer(config: ConfigContainer) -> None:

@@ -18,6 +18,7 @@ from perf_recipes_preflight import (
     as_settings,
     balanced_split,
     given_up,
+    has_ordinary_attention,
     kinds_of,
     known_switches,
     main_pattern,
@@ -128,7 +129,7 @@ def _halve_width(model: Model) -> bool:
     halves = {name: (getattr(model, name) or 0) // 256 * 128 for name in names}
     if not halves["hidden_size"]:
         return False
-    if "attention" in model.kinds:
+    if has_ordinary_attention(model):
         model.kv_channels = model.head_size
     for name, half in halves.items():
         if half:

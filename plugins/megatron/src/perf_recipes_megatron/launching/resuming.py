@@ -20,7 +20,7 @@ from perf_recipes_megatron.in_job import (
 from perf_recipes_megatron.launching.job import Job
 from perf_recipes_megatron.launching.site import Site
 from perf_recipes_megatron.launching.storage import mount_under, on_this_machine
-from perf_recipes_preflight import ConfigError, is_real_run, training_of
+from perf_recipes_preflight import ConfigError, is_real_run, retain_interval, training_of
 
 _MANY_CHECKPOINTS = 10
 
@@ -99,7 +99,7 @@ def _retention(config: ConfigContainer) -> Iterator[str]:
         )
         return
     count = math.ceil((config.train.train_iters or 0) / checkpoint.save_interval)
-    if count > _MANY_CHECKPOINTS and "checkpoint.save_retain_interval" not in config.passthrough:
+    if count > _MANY_CHECKPOINTS and not retain_interval(config):
         yield f"The run keeps all of its {count:,} checkpoints. checkpoint.most_recent_k=3 keeps 3."
 
 

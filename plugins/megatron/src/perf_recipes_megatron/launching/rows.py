@@ -8,9 +8,10 @@ import attrs
 from perf_recipes_megatron.in_job import job_batches, job_corpus, job_files, job_rows
 from perf_recipes_megatron.launching.job import Job, batch_limits
 from perf_recipes_megatron.launching.storage import on_this_machine
-from perf_recipes_preflight import ConfigError
+from perf_recipes_preflight import DEFAULT_STEPS, ConfigError
 
 _FEW_STEPS = 20
+_MANY_EPOCHS = 10
 _CHARACTERS_TO_PREPARE_AHEAD = 10**9
 
 
@@ -41,9 +42,13 @@ def with_rows_checked(job: Job) -> tuple[Job, list[str]]:
             config.update(changes | {"train.fit_batch_to_data": None})
             if changes:
                 remarks.append(job_batches.describe(changes))
+        samples = job_batches.samples(config.to_dict(), *sizes)
         if epochs := config.train.num_epochs:
-            samples = job_batches.samples(config.to_dict(), *sizes)
             remarks += _few_steps(samples, epochs, config.train.global_batch_size)
+        elif config.dataset.dataset_root:
+            remarks += _many_epochs(
+                samples, config.train.train_iters or 0, config.train.global_batch_size
+            )
     return attrs.evolve(job, config=config), remarks
 
 
@@ -66,6 +71,8 @@ def _left_to_the_job(job: Job, reason: str) -> str:
     text = f"{reason}, so the job will check its rows as it starts"
     if job.config.train.fit_batch_to_data:
         text += ", and lower the batch if they are few"
+    if job.config.dataset.dataset_root and job.config.train.train_iters == DEFAULT_STEPS:
+        text += f". Without --epochs it trains for {DEFAULT_STEPS:,} steps, however few they are"
     return f"{text}."
 
 
@@ -88,4 +95,13 @@ def _few_steps(samples: int, epochs: float, batch: int) -> list[str]:
     return [
         f"warning: this data makes only about {steps} step{'' if steps == 1 else 's'}, at a batch "
         f"of {batch}. For more, raise --epochs, or lower train.global_batch_size or --gpus."
+    ]
+
+
+def _many_epochs(samples: int, steps: int, batch: int) -> list[str]:
+    if (epochs := steps * batch / max(samples, 1)) <= _MANY_EPOCHS:
+        return []
+    return [
+        f"warning: {steps:,} steps read this data about {epochs:,.0f} times, at a batch of "
+        f"{batch}. For fewer, give --epochs."
     ]

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from perf_recipes import Architecture, ConfigContainer, Model
-from perf_recipes_megatron.in_job.handoff import PLAIN_MODEL_TYPE
+from perf_recipes import Architecture, ConfigContainer, Model, blaming
+from perf_recipes_megatron.in_job.handoff_model import PLAIN_MODEL_TYPE
 from perf_recipes_megatron.translate.plain import USUAL
 from perf_recipes_preflight import architecture_of, rope_of, text_values
 
@@ -28,7 +28,7 @@ def built_settings(config: ConfigContainer) -> dict[str, Any]:
     rope = rope_of(text)
     stated = {**text, **rope}
     built = {**USUAL, **architecture.builds}
-    for name, usual_key in HF_KEYS.items():
+    for name, usual_key in (dict.fromkeys(architecture.builds) | HF_KEYS).items():
         key = architecture.hf_keys.get(name, usual_key)
         if key and stated.get(key) is not None:
             built[name] = stated[key]
@@ -38,6 +38,9 @@ def built_settings(config: ConfigContainer) -> dict[str, Any]:
             built[name] = value
         elif entry in rope:
             built[name] = rope[entry]
+    if architecture.settings_from_hf:
+        with blaming(f"settings_from_hf of {architecture.name}"):
+            built |= architecture.settings_from_hf(text)
     return built
 
 

@@ -3,7 +3,8 @@
 from typing import Any
 
 from perf_recipes import ConfigContainer, RecipeError, registry
-from perf_recipes_megatron.in_job.handoff import HandoffError, hf_values
+from perf_recipes_megatron.in_job.handoff_fields import HandoffError
+from perf_recipes_megatron.in_job.handoff_model import hf_values
 from perf_recipes_megatron.translate.built_model import built_settings, is_plain
 from perf_recipes_megatron.translate.engine import engine_of
 from perf_recipes_preflight import RELEASES, architecture_of, text_values

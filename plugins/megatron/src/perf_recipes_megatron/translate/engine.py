@@ -49,6 +49,8 @@ class Engine:
         """A digest of each preset for TP overlap."""
         self.choices: dict[str, list[str]] = sections.pop("choices")
         """The values that an argument allows, if it has a fixed set."""
+        self.architectures = frozenset(sections.pop("architectures"))
+        """The Hugging Face architectures that Bridge takes."""
         self.arguments = {
             name: Argument(default, takes, flags[0] if flags else {flag_for(name): True})
             for name, (default, takes, *flags) in sections.pop("megatron_lm").items()

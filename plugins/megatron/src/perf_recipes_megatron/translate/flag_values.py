@@ -3,7 +3,7 @@
 from typing import Any
 
 from perf_recipes import ConfigContainer, Model
-from perf_recipes_megatron.in_job.handoff import DESCRIPTIVE
+from perf_recipes_megatron.in_job.handoff_model import DESCRIPTIVE
 from perf_recipes_megatron.translate.built_model import model_settings
 from perf_recipes_megatron.translate.engine import Engine
 from perf_recipes_megatron.translate.names import name_of

@@ -31,6 +31,12 @@ def export(wanted: ConfigContainer) -> Export:
     config = release_of(wanted).for_megatron_lm(wanted)
     if config.model.has_vision:
         raise RecipeError("Megatron-LM's flags describe only text models")
+    known = config.model.architecture
+    if known and (known.has_own_layers or known.split_by != "layout"):
+        raise RecipeError(
+            "Megatron Bridge builds this architecture with code of its own, which Megatron-LM's "
+            "flags cannot describe"
+        )
     flags, without_flag = _flags(config)
     replaced = [as_overrides({key: old}) for key, (old, _) in wanted.diff(config).items() if old]
     environment = _environment(config)

@@ -3,20 +3,22 @@
 from typing import Any
 
 from perf_recipes import Architecture, ConfigContainer
-from perf_recipes_megatron.in_job.handoff import hf_values
-from perf_recipes_preflight import architecture_of, main_pattern
+from perf_recipes_megatron.in_job.handoff_model import hf_values
+from perf_recipes_preflight import architecture_of, has_ordinary_attention, main_pattern
 
 
 def hf_shape(config: ConfigContainer) -> dict[str, Any]:
     """Return the sizes that trained weights must agree with, by Hugging Face key."""
     model = config.model
     shape: dict[str, Any] = {}
+    # Where every layer has a window, the heads are still those of ordinary attention.
+    kinds = model.kinds | {"attention"} if has_ordinary_attention(model) else model.kinds
     for kind in model.kind_records.values():
-        if kind.name in model.kinds and not kind.hf_section:
+        if kind.name in kinds and not kind.hf_section:
             for key, field in kind.hf_keys.items():
                 if "router" not in field:  # Routing changes no weight's shape.
                     shape[key] = getattr(model, field)
-    if "attention" in model.kinds:
+    if "attention" in kinds:
         shape["head_dim"] = model.head_size
     pattern = model.hybrid_layer_pattern
     return shape | {
@@ -27,6 +29,7 @@ def hf_shape(config: ConfigContainer) -> dict[str, Any]:
         "tie_word_embeddings": model.share_embeddings_and_output_weights,
         "hybrid_override_pattern": pattern and _hf_pattern(pattern),
         "vision_config.depth": model.vision_num_layers,
+        "vision_config.num_hidden_layers": model.vision_num_layers,
         "vision_config.hidden_size": model.vision_hidden_size,
     }
 

@@ -22,11 +22,13 @@ from perf_recipes_megatron.launching.secrets import (
     is_harmless_setting,
     is_harmless_variable,
 )
+from perf_recipes_megatron.translate.built_model import is_plain
 from perf_recipes_megatron.translate.importing.leftovers import place_leftovers
 from perf_recipes_megatron.translate.importing.model_card import Values, count_as_model_card
 from perf_recipes_megatron.translate.importing.models import model_for
 from perf_recipes_megatron.translate.importing.remarks import remarks_on_speed
 from perf_recipes_megatron.translate.importing.run import Run, differs
+from perf_recipes_megatron.translate.names import name_of
 from perf_recipes_preflight import KEYS
 
 _REQUIRED_OF_MODEL = ("num_layers", "hidden_size", "num_attention_heads", "seq_length")
@@ -141,6 +143,10 @@ def _model(run: Run) -> Model:
     if not vocab_size:
         vocab_size = values["vocab_size"] = _assumed_vocabulary(run)
     model = model_for(frozenset(draft.kinds), values, vocab_size or 1)
+    if model.architecture and not is_plain(model):
+        run.notes.append(f"the model is taken as {model.architecture.name}, which is built alike")
+    else:
+        run.notes.append("no installed architecture is built alike, so its model_type is megatron")
     if not vocab_size:
         model.hf_config["vocab_size"] = "${vocab_size}"
     model.layer_kinds = draft.layer_kinds
@@ -159,7 +165,7 @@ def _draft_model(run: Run, values: Values) -> Model:
     for kind in known_kinds().values():
         own_fields = set(kind.field_names) - fields
         given = own_fields & values.keys()
-        if any(differs(values[name], run.defaults.get(f"model.{name}")) for name in given):
+        if any(_is_unusual(run, f"model.{name}", values[name]) for name in given):
             fields |= own_fields
         else:
             for name in given:
@@ -169,6 +175,10 @@ def _draft_model(run: Run, values: Values) -> Model:
             with contextlib.suppress(RecipeError):  # `_set_fields` names it.
                 setattr(draft, name, value)
     return draft
+
+
+def _is_unusual(run: Run, key: str, value: Any) -> bool:
+    return differs(value, run.defaults.get(key)) and value not in name_of(key).usual_values
 
 
 def _assumed_vocabulary(run: Run) -> int | None:

@@ -42,7 +42,7 @@ def place_leftovers(config: ConfigContainer, run: Run, leftovers: dict[str, Any]
     for key, value in leftovers.items():
         if key in fields:  # Its field has refused the value.
             lost[key] = value
-        elif not _matters(key, value, run, baseline):
+        elif not (_matters(key, value, run, baseline) or _is_taken_out(key, value, config)):
             continue
         elif _can_pass_through(key, value, run):
             config.passthrough[key] = value
@@ -79,6 +79,14 @@ def _matters(key: str, value: Any, run: Run, baseline: dict[str, Any]) -> bool:
     if key in baseline:
         return differs(value, baseline[key])
     return differs(value, run.defaults.get(key)) and differs(value, run.engine.defaults.get(key))
+
+
+def _is_taken_out(key: str, value: Any, config: ConfigContainer) -> bool:
+    """Whether the run has null for a setting that its Hugging Face values would fill in."""
+    architecture, name = config.model.architecture, key.removeprefix("model.")
+    if value is not None or not architecture:
+        return False
+    return name in architecture.builds and bool(architecture.hf_keys.get(name))
 
 
 def _is_unusual_spec(spec: Any) -> bool:

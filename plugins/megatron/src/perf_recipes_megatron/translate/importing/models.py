@@ -7,6 +7,7 @@ from perf_recipes import (
     ConfigContainer,
     Model,
     RecipeError,
+    blaming,
     hookspecs,
     known_kinds,
     registry,
@@ -19,7 +20,7 @@ from perf_recipes_megatron.translate.plain import PLAIN, USUAL
 _STRUCTURE = (
     "activation_func", "gated_linear_unit", "normalization", "layernorm_zero_centered_gamma",
     "position_embedding_type", "add_bias_linear", "add_qkv_bias", "qk_layernorm",
-    "attention_output_gate", "hidden_dropout",
+    "attention_output_gate", "hidden_dropout", "positions_per_layer",
 )  # fmt: skip
 _SHAPE_KEYS = {
     "num_layers": "num_hidden_layers",
@@ -31,7 +32,8 @@ _SHAPE_KEYS = {
 _VISION_KEYS = (
     "depth", "hidden_size", "intermediate_size", "num_heads", "hidden_act", "in_channels",
     "num_position_embeddings", "patch_size", "spatial_merge_size", "temporal_patch_size",
-    "deepstack_visual_indexes",
+    "deepstack_visual_indexes", "num_hidden_layers", "num_attention_heads", "image_size",
+    "layer_norm_eps", "vision_use_head",
 )  # fmt: skip
 
 
@@ -41,8 +43,10 @@ def model_for(kinds: frozenset[str], values: Values, vocab_size: int) -> Model:
     `kinds` are the kinds of layer that the run has.
     """
     vision = values.get("vision_config")
-    for architecture in _tuned_architectures_first():
+    for architecture in _likeliest_architectures_first(values):
         if not kinds <= set(architecture.kinds):
+            continue
+        if any(values.get(name) != value for name, value in architecture.recognised_by.items()):
             continue
         if vision and not _is_tower_of(architecture, vision):
             continue
@@ -55,24 +59,31 @@ def model_for(kinds: frozenset[str], values: Values, vocab_size: int) -> Model:
     return _plain_model(values)
 
 
-def _tuned_architectures_first() -> list[Architecture]:
-    """Return the architectures of the families that tune models, and then the others.
+def _likeliest_architectures_first(values: Values) -> list[Architecture]:
+    """Return the architectures, in the order of their claims to a run.
 
-    The engine builds some architectures alike. A plugin that only vouches for one must not take
-    a run from the family that has tuned its twin.
+    The engine builds some architectures alike. Unless the model's name or a setting tells them
+    apart, a plugin that only vouches for one must not take a run from the family of its twin.
     """
-    plugins = registry.plugins
-    tuning = plugins.implementations(hookspecs.perf_recipes_model_from_hf)
-    families = [plugin for plugin, _ in tuning]
+    plugins, name = registry.plugins, str(values.get("hf_model_id")).lower()
 
-    def is_only_vouched_for(architecture: Architecture) -> bool:
-        return plugins.owner_of(Architecture, architecture.name) not in families
+    def claims(architecture: Architecture) -> tuple[bool, ...]:
+        owner = plugins.owner_of(Architecture, architecture.name)
+        of_a_family = (hookspecs.perf_recipes_model_from_hf, hookspecs.perf_recipes_register)
+        return (
+            bool(architecture.recognised_by),
+            architecture.model_type in name,
+            any(values.get(key) == value for key, value in architecture.suggested_by.items()),
+            *(bool(owner and plugins.implements(owner, hook)) for hook in of_a_family),
+        )
 
-    return sorted(registry.architectures.values(), key=is_only_vouched_for)
+    return sorted(registry.architectures.values(), key=claims, reverse=True)
 
 
 def _is_tower_of(architecture: Architecture, vision: object) -> bool:
     """Bridge saves the tower's config with its class, whose module is named for the model type."""
+    if architecture.recognised_by:  # Its tower may be another model's.
+        return "vision" in architecture.kinds
     class_path = str(vision.get("_target_")) if isinstance(vision, dict) else ""
     return f".{architecture.model_type}." in class_path
 
@@ -104,11 +115,12 @@ def _hf_values(
     if not vision:
         return names | text
     tokens = {name: value for name, value in values.items() if name.endswith("_token_id")}
-    for name in ("bos_token_id", "eos_token_id"):
-        text[name] = tokens.pop(name, None)
+    for name in ("bos_token_id", "eos_token_id"):  # Architectures differ in where they read these.
+        text[name] = tokens.get(name)
     return {
         **names,
         **tokens,
+        **{key: values[key] for key in ("mm_tokens_per_image",) if key in values},
         "tie_word_embeddings": text.pop("tie_word_embeddings", False),
         "text_config": text,
         "vision_config": {key: vision[key] for key in _VISION_KEYS if key in vision},
@@ -128,6 +140,9 @@ def _text_values(
         text.pop(HF_KEYS["rotary_percent"], None)
     if rope := _rope_scaling(architecture, values):
         text["rope_scaling"] = rope
+    if architecture.hf_from_settings:
+        with blaming(f"hf_from_settings of {architecture.name}"):
+            text |= architecture.hf_from_settings(values)
     return text | {"dtype": "bfloat16"}
 
 
