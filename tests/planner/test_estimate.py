@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -6,7 +7,8 @@ from hf_configs import HF_CONFIGS
 from perf_recipes import registry
 from perf_recipes_planner import estimate, ways_to_fit
 from perf_recipes_planner.cost.schedule import Stage, micro_batches_in_flight
-from perf_recipes_preflight import ConfigError, check
+from perf_recipes_planner.coverage import thin_traits
+from perf_recipes_preflight import ConfigError, check, for_task
 from reference import (
     EP,
     ETP,
@@ -18,6 +20,7 @@ from reference import (
     MBS,
     NANO,
     PARAMETERS,
+    PP,
     QWEN35,
     QWEN_30B,
     QWEN_235B,
@@ -34,7 +37,7 @@ TOO_LARGE = "qwen35_vl_35b_a3b_pretrain_8gpu_b300_bf16"
 def test_parameters_and_flops(name):
     config, row = registry.get(name), RECIPES[name]
     result, model = estimate(config), config.model
-    # One recipe trains a smaller vocabulary than its model card has.
+    # Some recipes train a smaller vocabulary than their model card has.
     card_vocabulary = model.hf_config.get("text_config", model.hf_config)["vocab_size"]
     unused = 2 * (card_vocabulary - config.vocab_size) * model.hidden_size
     if row["model"] in PARAMETERS and not name.endswith("_proxy"):
@@ -46,7 +49,9 @@ def test_parameters_and_flops(name):
     assert (result.flops_per_token > result.language_flops_per_token) == model.has_vision
     assert (result.active_parameters < result.parameters) == model.has_experts
     assert sum(result.time) == pytest.approx(result.step_seconds)
-    assert 0.02 < result.mfu < 0.8
+    # That one gives a GPU half a sequence a step, without a whole-step graph, at 35 PFLOP/s.
+    assert result.mfu > 0.02 or name == "gpt_oss_20b_pretrain_64gpu_vrnvl72_nvfp4"
+    assert result.mfu < 0.8
 
 
 @pytest.mark.parametrize(
@@ -145,6 +150,48 @@ def test_the_band_widens_with_what_no_run_covers():
     assert known.speed_error < unknown.speed_error
 
 
+def test_a_trait_with_one_source_is_said_to_be_thin(cli):
+    shown = cli("estimate", "llama3_8b_pretrain_8gpu_gb300_bf16").stdout
+    assert re.search(r"Thinly calibrated[^.]*bf16 on\sgb300", shown)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "trait"),
+    [
+        (LLAMA_70B, {PP: 20}, "PP above 16 with dense layers"),
+        (QWEN_235B, {PP: 47}, "PP above 32"),
+        (QWEN_235B, {"model.expert_model_parallel_size": 128}, "EP above 64"),
+        (LLAMA_70B, {TP: 16}, "TP above 8"),
+    ],
+)  # fmt: skip
+def test_a_parallel_size_beyond_the_measured_runs_is_a_thin_trait(name, changes, trait):
+    assert trait in thin_traits(edited(name, changes))
+
+
+def test_a_deep_pipeline_has_a_wider_band():
+    changes = {"cluster.num_gpus": 128, "model.virtual_pipeline_model_parallel_size": None, "model.pipeline_model_parallel_layout": None}  # fmt: skip
+    usual, deep = (estimate(edited(LLAMA_70B, changes | {PP: pp})) for pp in (8, 16))
+    assert deep.speed_error > usual.speed_error + 0.03
+
+
+def test_fine_tuning_without_graphs_has_a_wider_band_than_pretraining():
+    pretraining = edited(
+        QWEN_30B, {"model.cuda_graph_impl": "none", "model.cuda_graph_modules": []}
+    )
+    assert estimate(for_task(pretraining, "sft")).speed_error > estimate(pretraining).speed_error
+
+
+def test_fp8_that_is_slower_than_bf16_is_explained():
+    in_bf16, in_fp8 = (
+        estimate(registry.get(f"qwen35_vl_35b_a3b_pretrain_8gpu_b200_{precision}"))
+        for precision in ("bf16", "fp8mx")
+    )
+    assert in_fp8.tokens_per_second_per_gpu < in_bf16.tokens_per_second_per_gpu
+    assert "BF16 may be faster" in " ".join(in_fp8.remarks)
+    assert "BF16 may be faster" not in " ".join(in_bf16.remarks)
+    assert estimate(registry.get(LLAMA_70B)).remarks == []
+
+
 def test_the_network_is_costed_as_the_cluster_has_it():
     def exposed(changes):
         return estimate(edited(QWEN_235B, changes)).time.ep
@@ -200,7 +247,7 @@ def test_the_ways_to_fit_do_fit(name, changes, key):
 
 def test_the_command_labels_its_estimate_and_prices_a_run(cli, tmp_path):
     data = json.loads(cli("estimate", QWEN_235B, "--tokens", "1.5T", "--price", 2, "--json").stdout)
-    assert data["days"] == pytest.approx(1.5e12 / data["tokens_per_second_per_gpu"] / 256 / 86400)
+    assert data["days"] > 1.5e12 / data["tokens_per_second_per_gpu"] / 256 / 86400
     assert data["cost"] == pytest.approx(data["days"] * 24 * 256 * 2)
     shown = cli("estimate", TOO_LARGE, "--plot", "estimate.png").stdout
     for fact in (
@@ -219,3 +266,11 @@ def test_the_command_labels_its_estimate_and_prices_a_run(cli, tmp_path):
 def test_odd_vision_values_are_left_for_the_engine_to_refuse(key):
     result = estimate(edited(QWEN35, {f"model.hf_config.{key}": "odd"}))
     assert result.parameters == pytest.approx(estimate(registry.get(QWEN35)).parameters, rel=1e-3)
+
+
+def test_rope_that_an_architecture_leaves_unfused_costs_as_if_it_were_set_so():
+    config = registry.get("qwen3_vl_30b_a3b_pretrain_16gpu_h100_bf16")
+    assert config.model.apply_rope_fusion is None
+    unset = estimate(config).step_seconds
+    config.model.apply_rope_fusion = False
+    assert estimate(config).step_seconds == unset

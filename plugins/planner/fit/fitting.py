@@ -1,5 +1,6 @@
 """Fitting the constants, by robust least squares on logarithms."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,23 +10,26 @@ from perf_recipes_planner.cost.arrays import Value
 from perf_recipes_planner.cost.constants import Constants
 from perf_recipes_planner.cost.layouts import Layouts
 from perf_recipes_planner.cost.model import CostModel
+from perf_recipes_planner.coverage import is_eager_fine_tuning
 from perf_recipes_preflight import Layout
 
 # (expected value, spread of its logarithm). Few runs bear on each constant, so a fit without these
 # would trade one for another freely.
 PRIORS = {
-    "matmul_a100": (0.80, 0.05),
-    "matmul_h100": (0.72, 0.07),
-    "matmul_b200": (0.6, 0.07),
-    "matmul_b300": (0.62, 0.07),
-    "matmul_gb200": (0.70, 0.07),
-    "matmul_gb300": (0.80, 0.07),
+    "matmul_sm80": (0.80, 0.05),
+    "matmul_sm90": (0.72, 0.07),
+    "matmul_sm100": (0.65, 0.07),
+    "matmul_sm103": (0.68, 0.07),
+    "matmul_sm107": (0.6, 0.1),
+    "matmul_sm103_in_rack": (1.05, 0.05),
+    "bf16_matmul_blackwell": (0.85, 0.08),
     "attention_sm90": (0.7, 0.1),
     "attention_sm100": (0.66, 0.1),
     "attention_sm103": (0.76, 0.1),
     "attention_half_speed_tokens": (512, 0.5),
     "attention_other_heads": (0.9, 0.08),
     "fp8_attention": (1.2, 0.1),
+    "attention_gathering_keys": (0.4, 0.5),
     "fp8_matmul": (0.92, 0.07),
     "blockwise_matmul": (0.80, 0.1),
     "mxfp8_matmul": (0.90, 0.07),
@@ -38,13 +42,23 @@ PRIORS = {
     "weight_traffic_exposed": (0.7, 0.3),
     "forward_share": (0.31, 0.08),
     "kernel_seconds": (3e-6, 0.5),
-    "scan_seconds_hopper": (8e-11, 0.3),
-    "scan_seconds_blackwell": (8e-11, 0.3),
-    "delta_rule_scan": (1.2, 0.3),
+    "scan_seconds_hopper": (6e-11, 0.4),
+    "scan_seconds_blackwell": (5e-11, 0.4),
+    "scan_state_share": (0.15, 0.7),
+    "scan_half_speed_width": (2000, 0.7),
+    "delta_rule_scan": (1.0, 0.3),
     "expert_bias_passes": (16, 0.5),
     "routing_spread": (0.1, 0.5),
     "launch_seconds": (3e-05, 0.3),
     "launch_seconds_grace": (4.5e-05, 0.3),
+    "launches_in_fine_tuning": (1.3, 0.15),
+    "launches_with_real_routing": (1.2, 0.1),
+    "tp_kernels": (15, 0.4),
+    "adapter_kernels": (12, 0.4),
+    "all_to_all_kernels": (40, 0.5),
+    "key_gathering_kernels": (200, 0.7),
+    "rope_kernels_a_sample": (3, 0.5),
+    "expert_launch_share": (0.3, 0.4),
     "routing_stall_seconds": (400e-6, 0.7),
     "launches_exposed_after_stall": (0.15, 0.6),
     "launches_with_expert_overlap": (1.2, 0.25),
@@ -75,7 +89,7 @@ PRIORS = {
     "workspace_bytes": (1.5e9, 0.5),
     "activation_overhead": (1.05, 0.08),
 }
-_RUN_NOISE = 0.04
+_DENSE_NOISE, _EXPERTS_NOISE, _REAL_ROUTING_NOISE, _FINE_TUNING_NOISE = 0.04, 0.06, 0.09, 0.13
 _CLUSTER_SPREAD = 0.05
 """A cluster's container and tuning shift all of its runs. The constants must not learn that."""
 _OF_A_CLUSTER = (
@@ -93,7 +107,7 @@ _OF_A_CLUSTER = (
 )
 """Nor its CPUs, its attention kernels and its network: each with its spread between clusters."""
 _MEMORY_NOISE = {"stage known": 0.015, "stage unknown": 0.03}
-_STEP, _ROUNDS, _DAMPING = 0.02, 12, 0.7
+_STEP, _ROUNDS, _DAMPING = 0.02, 8, 0.8
 
 
 def constants_at(points: Value) -> Constants:
@@ -118,6 +132,21 @@ def log_ratios(run: Run, constants: Constants) -> tuple[Value, Value]:
     return np.log(speed / (run.speed or np.nan)), np.log(peak / (measured_peak or np.nan))
 
 
+def _speed_noises(runs: Sequence[Run]) -> dict[str, float]:
+    """By each run's id. One layout on several sizes of one cluster counts as much as one run."""
+    repeats = Counter(run.series for run in runs)
+    noises = {}
+    for run in runs:
+        model = run.config.model
+        noise = _EXPERTS_NOISE if model.has_experts else _DENSE_NOISE
+        if is_eager_fine_tuning(run.config):
+            noise = _FINE_TUNING_NOISE
+        elif model.has_experts and not model.moe_router_force_load_balancing:
+            noise = _REAL_ROUTING_NOISE
+        noises[run.row["id"]] = noise * repeats[run.series] ** 0.5
+    return noises
+
+
 def fit(runs: Sequence[Run], without: Sequence[str | None]) -> Value:
     """One point for each source to leave out, or for None. All are fitted at once."""
     groups, count = sorted({run.group for run in runs}), len(PRIORS)
@@ -131,6 +160,7 @@ def fit(runs: Sequence[Run], without: Sequence[str | None]) -> Value:
     )
     terms = [count + len(moves) * groups.index(run.group) + np.arange(len(moves)) for run in runs]
     points = np.zeros((len(without), count + len(moves) * len(groups)))
+    noises = _speed_noises(runs)
     nudges = np.vstack([np.zeros(count), _STEP * np.eye(count)])
     for _ in range(_ROUNDS):
         normal, gradient = np.tile(np.eye(points.shape[1]), (len(without), 1, 1)), points.copy()
@@ -140,7 +170,7 @@ def fit(runs: Sequence[Run], without: Sequence[str | None]) -> Value:
             stage = "stage unknown" if run.row.get("stage") is None else "stage known"
             columns = np.concatenate([np.arange(count), own])
             for ratios, noise, shift in (
-                (speed, _RUN_NOISE, _CLUSTER_SPREAD),
+                (speed, noises[run.row["id"]], _CLUSTER_SPREAD),
                 (size, _MEMORY_NOISE[stage], 0),
             ):
                 if np.isnan(ratios := ratios.reshape(len(without), -1)).any():

@@ -1,15 +1,17 @@
 """The measured runs. A row's `config` has every setting that differs from an empty config."""
 
+import functools
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 
 from perf_recipes import ConfigContainer, registry
 
 
-class Run(NamedTuple):
+@attrs.frozen(slots=False)
+class Run:
     row: dict[str, Any]
     config: ConfigContainer
 
@@ -25,6 +27,13 @@ class Run(NamedTuple):
     @property
     def source(self) -> str:
         return self.group.partition("/")[0]
+
+    @functools.cached_property
+    def series(self) -> str:
+        """Equal for a cluster's runs that differ only in their batch and number of replicas."""
+        config = self.config
+        job = (config.model.to_dict(), config.mixed_precision.name, config.train.micro_batch_size)
+        return repr((self.group, job, config.comm_overlap, config.ddp, config.task))
 
 
 def read_runs() -> list[Run]:

@@ -10,7 +10,14 @@ from perf_recipes_planner.cost.layouts import Layouts
 from perf_recipes_planner.cost.memory import StageMemory, Verdict, verdict
 from perf_recipes_planner.cost.model import CostModel
 from perf_recipes_planner.cost.step_time import StepTime
-from perf_recipes_planner.coverage import speed_band, unaccounted_for, uncalibrated_traits
+from perf_recipes_planner.coverage import (
+    ClusterSupport,
+    remarks_on,
+    speed_band,
+    thin_traits,
+    unaccounted_for,
+)
+from perf_recipes_planner.learning import Sketch, support_for
 from perf_recipes_preflight import Layout, require_no_errors
 
 SECONDS_A_DAY = 86_400
@@ -49,13 +56,28 @@ class Estimate:
     memory_error: float
     """The same for the memory."""
     uncalibrated: list[str]
-    """What no measured run shares with this config. Each widens the error band."""
+    """Its traits that at most one source and no run of yours has. Each widens the band."""
     unaccounted: list[str] = attrs.Factory(list)
     """What the config has that the model knows nothing about."""
     host_bytes: float = 0
     """What the fullest GPU offloads to its host's memory."""
     calibrated_on: int = 0
     """How many of the cluster's own runs have corrected the speed."""
+    provisional: str = ""
+    """A sentence that says so, if the GPU type's figures are provisional."""
+    from_one_source: list[str] = attrs.Factory(list)
+    """Those in `uncalibrated` that one source has. No measured run has the others."""
+    remarks: list[str] = attrs.Factory(list)
+    """Sentences on what may surprise in it."""
+    speed_error_by_side: tuple[float, float] | None = None
+    """The band below and above the speed, if they differ. `speed_error` is then the larger."""
+
+    @property
+    def speed_range(self) -> tuple[float, float]:
+        """The lowest and the highest tokens/s a GPU within the band."""
+        below, above = self.speed_error_by_side or (self.speed_error, self.speed_error)
+        speed = self.tokens_per_second_per_gpu
+        return speed * (1 - below), speed * (1 + above)
 
     @property
     def fits(self) -> bool:
@@ -66,7 +88,9 @@ class Estimate:
     def summary(self) -> str:
         """The speed and the memory, on one line."""
         speed = f"{self.tokens_per_second_per_gpu:,.0f} tokens/s/GPU ±{self.speed_error:.0%}"
-        return f"an estimated {speed}, {self.peak_allocated_bytes / 2**30:.1f} GiB ({self.verdict})"
+        memory = f"{self.peak_allocated_bytes / 2**30:.1f} GiB ({self.verdict})"
+        basis = ", on provisional GPU figures" if self.provisional else ""
+        return f"an estimated {speed}, {memory}{basis}"
 
     def __repr__(self) -> str:
         return f"<Estimate: {self.summary}>"
@@ -86,9 +110,16 @@ def estimate(config: ConfigContainer, *, calibration: Calibration | None = None)
     layout, model, gpu = Layout.of(config), CostModel(config), config.cluster.hardware
     costs = model.costs(Layouts.of(layout), every_stage=True)
     own_runs = calibration.runs if calibration and calibration.applies_to(config) else 0
-    if calibration:
-        costs = costs._replace(time=calibration.corrected(config, costs.time))
-    time, stages = costs.of_one_layout()
+    plain_time, stages = costs.of_one_layout()
+    time, support, remarks = plain_time, ClusterSupport(), []
+    if calibration and calibration.applies_to(config):
+        time = costs._replace(time=calibration.corrected(config, costs.time)).of_one_layout().time
+        support = support_for(Sketch.of(config, plain_time), calibration.sketches)
+        remarks = calibration.remarks(config.cluster.gpu)
+        if calibration.sketches and support.doubt_left == 1:
+            remarks.append(
+                "Your runs had another network or far fewer GPUs, so they do not narrow the band."
+            )
     speed = layout.tokens_per_gpu / sum(time)
     flops = model.stack.flops_per_token()
     peak = _peak_tflops(config)
@@ -96,7 +127,8 @@ def estimate(config: ConfigContainer, *, calibration: Calibration | None = None)
     if speed * flops > peak * 1e12:  # Bridge's count includes work that this run does not do.
         counted = model.stack.done_flops_per_token()
     fullest = max(stages, key=lambda stage: stage.peak_allocated_bytes)
-    unmeasured = uncalibrated_traits(config)
+    thin = {trait: n for trait, n in thin_traits(config).items() if trait not in support.traits}
+    below, above = speed_band(config, plain_time, support)
     return Estimate(
         num_gpus=layout.num_gpus,
         parameters=model.stack.parameters(),
@@ -114,12 +146,16 @@ def estimate(config: ConfigContainer, *, calibration: Calibration | None = None)
         peak_reserved_bytes=fullest.peak_reserved_bytes,
         capacity_bytes=gpu.memory_bytes,
         verdict=verdict(config, fullest),
-        speed_error=speed_band(config, time, len(unmeasured), own_runs),
+        speed_error=max(below, above),
+        speed_error_by_side=None if below == above else (below, above),
         memory_error=fitted()["left_out"]["memory"]["nine_in_ten"],
-        uncalibrated=unmeasured,
+        uncalibrated=list(thin),
         host_bytes=float(np.max(costs.host_bytes)),
         calibrated_on=own_runs,
         unaccounted=unaccounted_for(config),
+        provisional=gpu.caveat,
+        from_one_source=[trait for trait, sources in thin.items() if sources],
+        remarks=remarks + remarks_on(config, model.stack, time, support),
     )
 
 

@@ -41,6 +41,8 @@ def open_calibration(path: str | None, config: ConfigContainer) -> Calibration |
         return None
     calibration, gpu = Calibration.load(path), config.cluster.gpu
     message = f"Using the calibration {path}."
+    if not calibration.sketches:
+        message += " It is from an earlier release's estimates: run `calibrate` again to update it."
     if not calibration.applies_to(config):
         message = f"warning: the calibration {path} has no run on {gpu}, and is not used there."
     _say_once(message)
@@ -103,14 +105,23 @@ def calibrate_command(
         calibrated = estimate(run.config, calibration=calibration).tokens_per_second_per_gpu
         rows.append((run.name, run.measured, run.estimated, calibrated))
     calibration.save(save_to)
+    warnings = [remark for gpu in calibration.gpus for remark in calibration.remarks(gpu)]
     headers = ("run", "measured", "estimated", "calibrated")
     if as_json:
         data = [dict(zip(headers, row, strict=True)) for row in rows]
-        output.print_json({"file": save_to, "runs": data, "left_out": left_out})
+        output.print_json(
+            {"file": save_to, "runs": data, "left_out": left_out, "warnings": warnings}
+        )
     else:
         output.show("Tokens/s a GPU", bold=True)
         cells = [(name, *(f"{speed:,.0f}" for speed in speeds)) for name, *speeds in rows]
         output.print_table(headers, cells, numbers=".###")
+        for caveat in filter(
+            None, dict.fromkeys(run.config.cluster.hardware.caveat for run in runs)
+        ):
+            output.show(caveat)
+    for warning in warnings:
+        output.say(f"warning: {warning}")
     output.say(f"Saved {save_to}. Give it as --calibration, or as `calibration` in a profile.")
 
 

@@ -65,7 +65,8 @@ class BlockSizer:
             "routed split": routed,
         }
         recomputed, offloaded = set(model.recomputed_modules), set(model.offloaded_modules)
-        kept = moved = whole = 0.0
+        moved = 0.0
+        kept = whole = tokens * shard.cp * (block.gathered_width or 0) * BF16_BYTES
         for saved in block.saved:
             size = rows[saved.place] * saved.width * self._value_bytes(block, saved)
             whole = whole + size

@@ -8,7 +8,7 @@ from perf_recipes_planner.cost.block_traffic import BlockTraffic
 from perf_recipes_planner.cost.blocks import BF16_BYTES, Block, activation_width
 from perf_recipes_planner.cost.constants import Constants
 from perf_recipes_planner.cost.formats import Formats
-from perf_recipes_planner.cost.kernels import count_kernels, has_dynamic_shapes
+from perf_recipes_planner.cost.kernels import KernelCounter, has_dynamic_shapes
 from perf_recipes_planner.cost.shard import Shard
 from perf_recipes_planner.cost.stack import Stack
 from perf_recipes_preflight import Matmul
@@ -37,13 +37,21 @@ class BlockTimer:
         self._config, self._model = config, config.model
         self._stack, self._constants = stack, constants
         self._formats, self._hbm = Formats.of(config), gpu.hbm_gb_per_second * 1e9
+        self._kernels = KernelCounter(config, stack, constants)
+        self._launch_seconds = constants.host_launch_seconds(gpu)
+        if config.task != "pretrain":
+            self._launch_seconds = self._launch_seconds * constants.launches_in_fine_tuning
+        if config.model.has_experts and not config.model.moe_router_force_load_balancing:
+            self._launch_seconds = self._launch_seconds * constants.launches_with_real_routing
         self._streaming = constants.streaming_bytes_per_second(gpu)
-        self._bf16_rate = gpu.bf16_tflops * 1e12 * constants.matmul_efficiency(gpu)
+        sustained = gpu.bf16_tflops * 1e12 * constants.matmul_efficiency(gpu)
+        power_limit = constants.bf16_matmul_blackwell if gpu.is_blackwell_or_later else 1
+        self._bf16_rate = sustained * power_limit
         # The first and last layers can stay in BF16.
         bf16_layers = precision.num_layers_at_start_in_bf16 + precision.num_layers_at_end_in_bf16
         in_bf16 = min(1, precision.first_last_layers_bf16 * bf16_layers / config.model.num_layers)
         self._quantized_rate = 1 / (in_bf16 / self._bf16_rate + (1 - in_bf16) / self._matmul_rate())
-        self._attention_rate = self._bf16_rate * constants.attention_efficiency(gpu)
+        self._attention_rate = sustained * constants.attention_efficiency(gpu)
         if precision.fp8_dot_product_attention and self._formats.cast_bytes:
             self._attention_rate = self._attention_rate * constants.fp8_attention
 
@@ -81,13 +89,13 @@ class BlockTimer:
         )
 
     def time(self, block: Block, shard: Shard) -> BlockTime:
-        model, constants, gpu = self._model, self._constants, self._config.cluster.hardware
+        model, constants = self._model, self._constants
         tokens, own_tokens = shard.tokens(model.seq_length, block.tokens_per_sample)
         passes = self._stack.passes(block)
         traffic = BlockTraffic(self._config, constants, self._formats, shard)
-        kernels = count_kernels(model, block, shard, is_quantized=bool(self._formats.cast_bytes))
+        kernels = self._kernels.kernels(block, shard)
         attention = self._attention_seconds(block, shard, tokens)
-        compute = attention + self._scan_seconds(block, tokens / shard.tp)
+        compute = attention + self._scan_seconds(block, shard, tokens)
         compute = compute + kernels.on_gpu * constants.kernel_seconds
         streamed = own_tokens * block.streamed_width
         if block.kv_width and not block.head_exchange_width:
@@ -101,7 +109,7 @@ class BlockTimer:
                 seconds = seconds * (passes + 1) / passes
             seconds = seconds + self._cast_seconds(matmul, rows, shard.tp)
             compute = compute + seconds + self._adapter_seconds(matmul, rows / shard.tp)
-        launch = kernels.launched * constants.host_launch_seconds(gpu)
+        launch = kernels.launched * self._launch_seconds
         stall = exchange = 0.0
         if block.experts:
             busiest = own_tokens * shard.busiest_share(model, constants)
@@ -183,21 +191,27 @@ class BlockTimer:
     def _attention_seconds(self, block: Block, shard: Shard, tokens: Value) -> Value:
         if not block.attention_width:
             return 0.0
-        reach = block.reach(block.tokens_per_sample or self._stack.attended_tokens())
+        span = self._model.seq_length if block.attends_sparsely else self._stack.attended_tokens()
+        reach = block.reach(block.tokens_per_sample or span)
         forward_flops = 2 * block.attention_width / shard.tp * reach * tokens
         flops = 3 * forward_flops  # The backward pass does twice as much.
         rate = self._attention_rate
-        if block.attention_width != _TUNED_HEAD_WIDTH * self._model.num_attention_heads:
+        if block.attends_sparsely:
+            rate = rate * self._constants.attention_gathering_keys
+        elif block.attention_width != _TUNED_HEAD_WIDTH * self._model.num_attention_heads:
             rate = rate * self._constants.attention_other_heads
         # A ring cuts a sequence into 2 x CP pieces, and works on two at a time.
-        piece = reach if block.head_exchange_width else where(shard.cp > 1, reach / shard.cp, reach)
+        has_ring = not block.head_exchange_width and block.gathered_width is None
+        piece = where(shard.cp > 1, reach / shard.cp, reach) if has_ring else reach
         return flops / rate * (1 + self._constants.attention_half_speed_tokens / piece)
 
-    def _scan_seconds(self, block: Block, tokens: Value) -> Value:
+    def _scan_seconds(self, block: Block, shard: Shard, tokens: Value) -> Value:
         if not block.scan_width:
             return 0.0
-        # Half of the work is on the chunks' states, which grow with the state size.
-        values = tokens * block.scan_width * (1 + block.scan_state / 128) / 2
+        # Some of the work is on the chunks' states, which grow with the state size.
+        growth = self._constants.scan_state_share * (block.scan_state / 128 - 1)
+        width = block.scan_width / shard.tp * (1 + growth) + self._constants.scan_half_speed_width
+        values = tokens * width
         seconds = values * self._constants.scan_seconds(self._config.cluster.hardware)
         return seconds * self._constants.delta_rule_scan if block.scan_solves else seconds
 

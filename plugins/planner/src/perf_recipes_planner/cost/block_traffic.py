@@ -64,6 +64,9 @@ class BlockTraffic:
             return 2 * network.exchange_seconds(
                 tokens, width, 1, shard.cp, shard.tp, is_fused=False
             )
+        if block.gathered_width:  # Each rank gets all keys, and returns their gradients.
+            size = tokens * block.gathered_width * BF16_BYTES
+            return 2 * (shard.cp - 1) * network.send_seconds(size, shard.tp * shard.cp)
         if not block.kv_width:
             return 0.0
         # Keys and values go round a ring, and in the backward pass their gradients do too.

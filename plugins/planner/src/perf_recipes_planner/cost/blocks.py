@@ -48,10 +48,20 @@ class Block:
     """The mean of the queries' and the values' widths, over all heads."""
     attention_window: int | None = None
     """How many tokens back attention sees, if not all."""
+    attends_sparsely: bool = False
+    """Whether each query gathers its own keys. That is slower, and no shorter in a pack."""
+    has_rope: bool = False
+    """Whether RoPE turns its queries and keys, which takes many kernels unless it is fused."""
     kv_width: int = 0
     """The width of the keys and values that CP passes round its ring."""
     head_exchange_width: int = 0
     """The width that CP exchanges if it splits the heads instead (a2a)."""
+    gathered_width: float | None = None
+    """The width that every CP rank gathers for the whole sequence, if there is no ring."""
+    residual_streams: int = 1
+    """How many hidden states a layer with this block hands to the next."""
+    replays_whole_chunk: bool = False
+    """Whether full recompute replays a pipeline chunk at once, in a hybrid model."""
     scan_width: int = 0
     scan_state: int = 0
     scan_solves: bool = False
@@ -64,6 +74,10 @@ class Block:
     other_parameters_per_expert: int = 0
     tokens_per_sample: int | None = None
     """For a tower: how many tokens it handles for each sample. None: the whole sequence."""
+    mask_bytes: float = 0
+    """For each pair of a sample's tokens: masks that all layers share, and every rank has whole."""
+    mask_scratch_bytes: float = 0
+    """For each pair of positions: what building those masks takes, before the first layer."""
 
     @property
     def fault(self) -> str | None:
@@ -79,6 +93,11 @@ class Block:
         if unfed := [saved for saved in self.saved if saved.feeds and saved.feeds not in names]:
             return f"a Saved that feeds {unfed[0].feeds}, which is none of its matmuls"
         return None
+
+    @property
+    def is_unsplit_tower(self) -> bool:
+        """Whether it is a tower of which TP divides no matmul, so that each rank runs it whole."""
+        return bool(self.tokens_per_sample) and all(m.split == "tokens" for m in self.matmuls)
 
     @property
     def dense_parameters(self) -> int:
@@ -110,7 +129,10 @@ class LayerCost(NamedTuple):
     A tower's Block runs once, so it holds all of the tower's layers.
     """
     trait: str | None = None
-    """Its words in the note on what was calibrated. `{beside}` is experts or dense layers."""
+    """Its words in the note on what was calibrated.
+
+    `{beside}` is experts or dense layers, and `{routing}` is real routing or forced balance.
+    """
     cheap_recompute: tuple[str, ...] = ()
     """The recompute modules that `plan` tries first."""
     thorough_recompute: tuple[str, ...] = ()

@@ -16,13 +16,16 @@ from perf_recipes_planner.cost.arrays import Value
 
 @attrs.frozen(kw_only=True)
 class Constants:
-    # The share of its BF16 peak that a GPU sustains in large matmuls. Power limits set it.
-    matmul_a100: Value
-    matmul_h100: Value
-    matmul_b200: Value
-    matmul_b300: Value
-    matmul_gb200: Value
-    matmul_gb300: Value
+    # The share of its peak that a GPU sustains in large matmuls, by compute capability.
+    matmul_sm80: Value
+    matmul_sm90: Value
+    matmul_sm100: Value
+    matmul_sm103: Value
+    matmul_sm107: Value
+    matmul_sm103_in_rack: Value
+    """GB300 over B300. It may draw 1,400 W in place of 1,100, for a peak that is 9% higher."""
+    bf16_matmul_blackwell: Value
+    """From Blackwell on, the power limit holds BF16 further below its peak than FP8."""
     # Causal attention's share of that rate, by compute capability.
     attention_sm90: Value
     attention_sm100: Value
@@ -32,7 +35,9 @@ class Constants:
     attention_other_heads: Value
     """Its speed with heads that are not 128 wide, for which it is tuned."""
     fp8_attention: Value
-    # Efficiency relative to BF16 matmuls, each at its own peak.
+    attention_gathering_keys: Value
+    """Its speed where each query gathers its own keys, and that of the indexer which picks them."""
+    # Efficiency relative to the GPU's share, each at its own peak.
     fp8_matmul: Value
     blockwise_matmul: Value
     mxfp8_matmul: Value
@@ -52,6 +57,10 @@ class Constants:
     # Scans, for each value at a state of 128. The SMs bound them.
     scan_seconds_hopper: Value
     scan_seconds_blackwell: Value
+    scan_state_share: Value
+    """The share of that time which grows with the state size."""
+    scan_half_speed_width: Value
+    """A GPU with few heads leaves SMs idle. At this width its scan has half its speed."""
     delta_rule_scan: Value
     """A scan that also solves a triangular system in each chunk, over one that does not."""
 
@@ -65,6 +74,19 @@ class Constants:
     launch_seconds: Value
     """CPU time for one kernel, Python included."""
     launch_seconds_grace: Value
+    launches_in_fine_tuning: Value
+    """A launch's time over a benchmark's, as the samples' shapes change and data is prepared."""
+    launches_with_real_routing: Value
+    """The same where the experts' shapes vary widely, so that cached plans and buffers miss."""
+    # The kernels that each of these adds to a block, in both passes.
+    tp_kernels: Value
+    adapter_kernels: Value
+    all_to_all_kernels: Value
+    key_gathering_kernels: Value
+    rope_kernels_a_sample: Value
+    """Unfused RoPE turns a pack's samples one by one."""
+    expert_launch_share: Value
+    """The time in which C++ launches one expert's kernel, over that of a launch from Python."""
     routing_stall_seconds: Value
     """GPU idle time in each expert layer, while the host reads the token counts."""
     launches_exposed_after_stall: Value
@@ -117,10 +139,16 @@ class Constants:
     """Activations as measured, over the tensors that the model lists."""
 
     def matmul_efficiency(self, gpu: Gpu) -> Value:
-        """A GPU that has no constant takes that of its nearest relative."""
-        relative = "h100" if gpu.compute_capability >= 9 else "a100"
-        relative = "b200" if gpu.is_blackwell_or_later else relative
-        return getattr(self, f"matmul_{gpu.name}", getattr(self, f"matmul_{relative}"))
+        """A GPU is known by its figures, and not by its name, so a plugin's is treated alike."""
+        capability = gpu.compute_capability
+        if capability < 9:
+            return self.matmul_sm80
+        if capability < 10:
+            return self.matmul_sm90
+        if capability == 10.3:
+            in_rack = self.matmul_sm103_in_rack if gpu.has_multi_node_nvlink else 1
+            return self.matmul_sm103 * in_rack
+        return self.matmul_sm107 if capability == 10.7 else self.matmul_sm100
 
     def streaming_bytes_per_second(self, gpu: Gpu) -> Value:
         share = self.streaming_blackwell if gpu.is_blackwell_or_later else self.streaming_hopper
@@ -137,7 +165,7 @@ class Constants:
         return self.attention_sm100 if gpu.compute_capability < 10.3 else self.attention_sm103
 
     def host_launch_seconds(self, gpu: Gpu) -> Value:
-        return self.launch_seconds_grace if gpu.has_multi_node_nvlink else self.launch_seconds
+        return self.launch_seconds_grace if gpu.has_nvlink_host else self.launch_seconds
 
 
 @functools.cache

@@ -19,6 +19,8 @@ class Layouts(NamedTuple):
     split: Value
     micro_batch: Value
     global_batch: Value
+    num_gpus: Value = None
+    """Each layout's GPUs, where they differ. The grids' own then only decide the NVLink segment."""
 
     @classmethod
     def of(cls, layout: Layout) -> "Layouts":
@@ -41,6 +43,7 @@ class Layouts(NamedTuple):
             split=self.split[rows],
             micro_batch=self.micro_batch[rows],
             global_batch=self.global_batch[rows],
+            num_gpus=None if self.num_gpus is None else self.num_gpus[rows],
         )
 
     def of_grids(self, name: str) -> Value:
@@ -53,7 +56,9 @@ class Layouts(NamedTuple):
 
     def layout(self, row: int) -> Layout:
         split = self.splits[int(self.split[row])]
-        return self.grids[int(self.grid[row])]._replace(
+        grid = self.grids[int(self.grid[row])]
+        return grid._replace(
+            num_gpus=grid.num_gpus if self.num_gpus is None else int(self.num_gpus[row]),
             micro_batch=int(self.micro_batch[row]),
             global_batch=int(self.global_batch[row]),
             **{name: getattr(split, name) for name in ("pp", "vp", *SPLIT_FIELDS)},

@@ -127,6 +127,8 @@ class MemoryModel:
         *,
         in_flight: Value,
         working_bytes: Value,
+        mask_bytes: Value,
+        mask_scratch_bytes: float,
         layer_weight_bytes: Value,
         is_pipelined: Value,
     ) -> tuple[StageMemory, Value]:
@@ -149,8 +151,13 @@ class MemoryModel:
             dense_weights = dense_weights / replicas.dense
             expert_weights = expert_weights / replicas.expert
         waiting = load.activation_bytes * in_flight
+        working_bytes = working_bytes + load.replayed_bytes
         activations = (waiting * self.share_on_gpu + working_bytes) * constants.activation_overhead
         logits = load.loss_bytes * constants.activation_overhead
+        activations = activations + mask_bytes * in_flight
+        if mask_scratch_bytes:  # Masks are built before a micro-batch has any other tensor.
+            own = load.activation_bytes * self.share_on_gpu + working_bytes + load.loss_bytes
+            activations += larger(mask_scratch_bytes - own * constants.activation_overhead, 0.0)
         state, kept = dense_state + expert_state, 1 - self._state_on_host
         # The peak is in the backward pass or, with few activations, in the optimizer step.
         gradient_copy = state * kept * formats.gradient_copy_bytes

@@ -118,6 +118,8 @@ class CostModel:
             place.replicas,
             in_flight=self._in_flight(entries, micro_batches),
             working_bytes=picked(parts.working_bytes, shard_of_entry),
+            mask_bytes=picked(parts.mask_bytes, shard_of_entry),
+            mask_scratch_bytes=self.stack.mask_scratch_bytes,
             layer_weight_bytes=picked(parts.layer_weight_bytes, shard_of_entry),
             is_pipelined=place.pp > 1,
         )
@@ -192,7 +194,7 @@ class CostModel:
         )
 
     def _place(self, layouts: Layouts, shard: Shard, pp: Value, vp: Value) -> Place:
-        gpus = layouts.grids[0].num_gpus
+        gpus = layouts.grids[0].num_gpus if layouts.num_gpus is None else layouts.num_gpus
         dense = gpus // (shard.tp * pp)
         sharing: Value = 1
         if weight_shards := self._config.model.tensor_parallel_num_weight_shards:

@@ -12,6 +12,7 @@ from perf_recipes_planner.cost.blocks import BF16_BYTES, Block
 from perf_recipes_planner.cost.constants import Constants
 from perf_recipes_planner.cost.shard import Shard
 from perf_recipes_planner.cost.stack import PlacedBlock, Stack
+from perf_recipes_preflight import is_built_as_hybrid
 
 
 class Load(NamedTuple):
@@ -30,6 +31,8 @@ class Load(NamedTuple):
     expert_trained: Value = 0.0
     activation_bytes: Value = 0.0
     offloaded_bytes: Value = 0.0
+    replayed_bytes: Value = 0.0
+    """Activations that only the micro-batch in its backward pass has."""
     loss_bytes: Value = 0.0
     """Logits and multi-token prediction, whose backward pass follows at once."""
 
@@ -53,6 +56,8 @@ class Parts(NamedTuple):
     """The largest layer's, which FSDP gathers."""
     boundary_bytes: Value
     """The hidden state between two layers."""
+    mask_bytes: Value
+    """The attention masks that each stage keeps for a micro-batch."""
 
     def of_stages(self, counts: list[Value], shards: Value) -> Load:
         """Return each stage's load, from how many of each part it holds and its shard's number."""
@@ -79,11 +84,15 @@ class PartCosts:
         self._model, self._stack = config.model, stack
         self._timer = BlockTimer(config, stack, constants)
         self._sizer = BlockSizer(config, stack, constants)
+        self._replays_whole_chunk = is_built_as_hybrid(config) and any(
+            block.replays_whole_chunk for block in stack.blocks.values()
+        )
 
     def parts(self, shard: Shard) -> Parts:
         model, stack = self._model, self._stack
         _, own_tokens = shard.tokens(model.seq_length, None)
-        boundary_bytes = own_tokens * model.hidden_size * BF16_BYTES
+        streams = max(block.residual_streams for block in stack.blocks.values())
+        boundary_bytes = own_tokens * streams * model.hidden_size * BF16_BYTES
         is_uniform = model.recompute_method == "uniform"
         layers_per_checkpoint = (model.recompute_num_layers or 1) if is_uniform else 1
         known_costs: dict[int, _BlockCost] = {}
@@ -102,10 +111,13 @@ class PartCosts:
             plain = _total(cost.plain for cost in costs)
             plain_layers.append(plain)
             layer_input = Load(activation_bytes=boundary_bytes / layers_per_checkpoint)
+            if self._replays_whole_chunk:
+                # Only a chunk's input waits. One micro-batch then has all its activations again.
+                layer_input = Load(replayed_bytes=plain.activation_bytes)
             recomputed_layers.append(_total([layer_input, *(cost.recomputed for cost in costs)]))
             # Backward holds gradients as large as the activations, and remakes those dropped.
             gradient_bytes = sum(cost.whole_bytes for cost in costs)
-            if model.recompute_granularity == "full":
+            if model.recompute_granularity == "full" and not self._replays_whole_chunk:
                 remade_bytes = gradient_bytes * layers_per_checkpoint
             else:
                 remade_bytes = gradient_bytes - plain.activation_bytes
@@ -121,10 +133,13 @@ class PartCosts:
             working_bytes=working_bytes,
             layer_weight_bytes=functools.reduce(larger, weight_bytes),
             boundary_bytes=boundary_bytes,
+            mask_bytes=stack.mask_bytes and stack.mask_bytes * shard.micro_batch,
         )
 
     def _cost(self, block: Block, shard: Shard) -> _BlockCost:
         """Return the cost of running one copy of a block once."""
+        if block.is_unsplit_tower:
+            shard = shard._replace(tp=1, splits_sequence=False, overlaps_tp=False)
         time, weights = self._timer.time(block, shard), self._sizer.weights(block, shard)
         activations = self._sizer.activations(block, shard)
         return _BlockCost(

@@ -38,6 +38,10 @@ class Stack:
         costs = costs_of(model)
         kinds = {*(cost.name for cost in costs), *predicting}
         self.blocks = {kind: block_of(model, kind) for kind in kinds}
+        blocks, pairs = self.blocks.values(), model.seq_length**2
+        self.mask_bytes = pairs * sum(block.mask_bytes for block in blocks)
+        """For each sample."""
+        self.mask_scratch_bytes = pairs * sum(block.mask_scratch_bytes for block in blocks)
 
         is_quantized = bool(config.mixed_precision.fp8_output_proj)
         logits = ends.output_layer(model, config.vocab_size, is_quantized=is_quantized)
@@ -151,4 +155,9 @@ def _prediction_layer(model: Model) -> tuple[str, ...]:
         kinds = tuple(kind for layer in model.layers_of(pattern) for kind in layer)
     else:
         kinds = model.layers[-1]
-    return ("attention", kinds[-1]) if model.positions_per_layer == 2 else kinds
+    if model.positions_per_layer == 2 and "delta_net" in kinds:
+        kinds = ("attention", kinds[-1])
+    stated = {name: kind.in_prediction_layers for name, kind in model.kind_records.items()}
+    kept = [name for name in kinds if stated.get(name) is not False]
+    added = [name for name, is_there in stated.items() if is_there and name in model.kinds]
+    return (*kept, *(name for name in added if name not in kept))

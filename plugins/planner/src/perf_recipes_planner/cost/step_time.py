@@ -40,11 +40,16 @@ class StepTime(NamedTuple):
     bubble: float
     optimizer: float
 
+    @property
+    def communication(self) -> float:
+        """The sum of TP, CP, EP, DP and PP."""
+        return self.tp + self.cp + self.ep + self.dp + self.pp
+
 
 class Place(NamedTuple):
     """What a stage's time depends on beside its load."""
 
-    num_gpus: int
+    num_gpus: Value
     tp: Value
     expert_ranks: Value
     pp: Value
@@ -68,9 +73,7 @@ class StepTimeModel:
         gpu, overlap = config.cluster.hardware, config.comm_overlap
         self._constants, self._formats, self._config = constants, Formats.of(config), config
         self._streaming = constants.streaming_bytes_per_second(gpu)
-        self._host_link = (
-            _GRACE_BYTES_PER_SECOND if gpu.has_multi_node_nvlink else _PCIE_BYTES_PER_SECOND
-        )
+        self._host_link = _GRACE_BYTES_PER_SECOND if gpu.has_nvlink_host else _PCIE_BYTES_PER_SECOND
         on_gpu = _OPTIMIZER_TRAFFIC_BYTES / self._streaming
         if uses_muon(config):
             model, rate = config.model, gpu.bf16_tflops * 1e12 * constants.matmul_efficiency(gpu)

@@ -50,6 +50,7 @@ def block(model: Model, matmuls: Sequence[Matmul]) -> Block:
         streamed_width=streamed_width,
         kernels=kernels,
         attention_width=query_width,
+        has_rope="mamba" not in model.kinds,  # Beside Mamba, attention has no positions.
         kv_width=2 * key_width,
         # With a2a, CP exchanges the queries, keys and values, and then the output.
         head_exchange_width=qkv_width + query_width if model.cp_comm_type == "a2a" else 0,

@@ -33,9 +33,11 @@ def output_layer(model: Model, vocab_size: int, *, is_quantized: bool) -> Block:
 def mtp_projection(model: Model) -> Block:
     """Joins the hidden state and the next token's embedding before a prediction layer."""
     hidden = model.hidden_size
+    # Bridge's formula for hybrids of these kinds leaves the projection out.
+    is_counted = not (model.is_hybrid and model.kinds & {"attention", "mamba", "delta_net"})
     return Block(
         kind="mtp",
-        matmuls=(Matmul("eh_proj", 2 * hidden, hidden, "outputs", is_counted=not model.is_hybrid),),
+        matmuls=(Matmul("eh_proj", 2 * hidden, hidden, "outputs", is_counted=is_counted),),
         other_parameters=3 * hidden,
         saved=(Saved(2 * hidden, "residual"), Saved(2 * hidden, "residual", "eh_proj")),
         streamed_width=2 * norm_and_residual_width(model),

@@ -16,13 +16,16 @@ def tower(model: Model, matmuls: Sequence[Matmul]) -> Block:
     """All of the tower's layers, for one patch."""
     depth, hidden = model.vision_num_layers or 0, model.vision_hidden_size or 0
     mlp_width = model.vision_ffn_hidden_size or 4 * hidden
-    frames = model.vision_value("temporal_patch_size", 2)
+    frames = 1 if model.vision_pooled_tokens else model.vision_value("temporal_patch_size", 2)
     pixels = model.vision_value("patch_size", 16) ** 2
     patch_values = model.vision_value("in_channels", 3) * frames * pixels
     embedding = Matmul("patch_embed", patch_values, hidden, "tokens", is_quantized=False)
     biases = 3 * hidden + hidden + mlp_width + hidden  # One for each output of the four matmuls.
     norms = 2 * 2 * hidden  # Two, each with a weight and a bias.
-    positions = model.vision_value("num_position_embeddings", 0)
+    positions, patches = model.vision_value("num_position_embeddings", 0), IMAGE_PATCHES
+    if model.vision_pooled_tokens:
+        side = model.vision_value("image_size", 224) // model.vision_value("patch_size", 16)
+        positions = patches = max(1, side * side)
     return Block(
         kind="vision",
         matmuls=(embedding, *matmuls),
@@ -35,12 +38,14 @@ def tower(model: Model, matmuls: Sequence[Matmul]) -> Block:
         streamed_width=depth * (_HIDDEN_PASSES * hidden + _ACTIVATION_PASSES * mlp_width),
         kernels=50 * depth,
         attention_width=2 * depth * hidden,  # Not causal, so twice the work.
-        tokens_per_sample=IMAGE_PATCHES,
+        tokens_per_sample=patches,
     )
 
 
 def mergers(model: Model) -> Block:
     """The mergers that turn a group of patches into one token, for one such token."""
+    if model.vision_pooled_tokens:
+        return _projection_of_pooled_patches(model)
     patches_per_token = model.vision_value("spatial_merge_size", 2) ** 2
     merged = patches_per_token * (model.vision_hidden_size or 0)
     copies = 1 + model.vision_deepstack_outputs
@@ -54,6 +59,18 @@ def mergers(model: Model) -> Block:
         saved=(Saved(copies * 4 * merged, "split"),),
         kernels=20 * copies,
         tokens_per_sample=IMAGE_PATCHES // patches_per_token,
+    )
+
+
+def _projection_of_pooled_patches(model: Model) -> Block:
+    hidden = model.vision_hidden_size or 0
+    return Block(
+        kind="projection",
+        matmuls=(Matmul("projector", hidden, model.hidden_size, "outputs", is_quantized=False),),
+        other_parameters=3 * hidden,  # Its own norm, and the weight and bias of the tower's last.
+        saved=(Saved(2 * hidden, "residual"),),
+        kernels=20,
+        tokens_per_sample=model.vision_pooled_tokens,
     )
 
 
