@@ -23,7 +23,9 @@ if __name__ == "__main__":
         config.update(row["overrides"])
     groups = {
         "the recipes": recipes,
-        "the recipes on 65,536 GPUs": [scale(config, 2**16) for config in recipes],
+        "the recipes on about 65,536 GPUs": [
+            scale(config, 2**16 - 2**16 % config.cluster.num_gpus) for config in recipes
+        ],
         "edits that start": edited[True],
         "edits that fail, with their fixes": edited[False],
     }

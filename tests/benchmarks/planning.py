@@ -1,4 +1,4 @@
-"""Time whole plans, beside llm-analysis: python tests/benchmarks/planning.py"""
+"""The CPU time of plans, beside llm-analysis: python tests/benchmarks/planning.py"""
 
 import itertools
 import logging
@@ -8,21 +8,43 @@ from llm_analysis import config as theirs
 from llm_analysis.analysis import ActivationRecomputation, DSZeRO, LLMAnalysis
 
 from perf_recipes import registry
-from perf_recipes_planner import plan
+from perf_recipes_planner import plan, plan_deadline
 from perf_recipes_planner.cost import schedule
 
-REPEATS = 3
+REPEATS = 5
 RECIPES = ("qwen3_235b_a22b_pretrain_256gpu_h100_fp8cs", "deepseek_v3_pretrain_1024gpu_h100_bf16")
+TOKENS = 15e12
+# A recipe, the settings that are pinned, and the days.
+DEADLINES = (
+    (RECIPES[0], {}, 30),
+    (RECIPES[0], {"train.global_batch_size": 1536}, 90),
+    ("deepseek_v3_pretrain_256gpu_gb200_fp8mx", {}, 30),
+    ("llama3_70b_pretrain_64gpu_gb200_fp8cs", {}, 10),
+    ("llama3_70b_pretrain_64gpu_h100_bf16", {"model.pipeline_model_parallel_size": 5}, 30),
+)
 
 
-def time_plan(name, num_gpus):
+def clear_caches():
     schedule.stages_of.cache_clear()
     schedule.distinct_stages.cache_clear()
     schedule.micro_batches_in_flight.cache_clear()
+
+
+def time_deadline(name, pinned, days):
+    clear_caches()
     config = registry.get(name)
-    start = time.perf_counter()
+    config.update(pinned)
+    start = time.process_time()
+    found = plan_deadline(config, TOKENS, days, fixed=pinned)
+    return time.process_time() - start, found.num_gpus if found.candidates else 0
+
+
+def time_plan(name, num_gpus):
+    clear_caches()
+    config = registry.get(name)
+    start = time.process_time()
     evaluated = plan(config, num_gpus=num_gpus).evaluated
-    return time.perf_counter() - start, evaluated
+    return time.process_time() - start, evaluated
 
 
 def time_llm_analysis():
@@ -35,7 +57,7 @@ def time_llm_analysis():
     gpu = theirs.get_gpu_config_by_name("h100-sxm-80gb")
     seconds = evaluated = 0
     for tp, pp, recompute in list(itertools.product((1, 2, 4), (2, 4, 8, 16), (0, 1, 2))) * 100:
-        start = time.perf_counter()
+        start = time.process_time()
         sizes = theirs.ParallelismConfig(
             tp_size=tp, pp_size=pp, dp_size=1024 // tp // pp, ep_size=8
         )
@@ -49,7 +71,7 @@ def time_llm_analysis():
             )
         except AssertionError:
             continue
-        seconds += time.perf_counter() - start
+        seconds += time.process_time() - start
         evaluated += 1
     return seconds, evaluated
 
@@ -65,3 +87,6 @@ if __name__ == "__main__":
             f"{name} on {num_gpus:,} GPUs: {seconds:.2f} s, {evaluated:,} layouts, "
             f"{rate:,.0f} a second ({rate / their_rate:.1f} times as many)"
         )
+    for name, pinned, days in DEADLINES:
+        seconds, num_gpus = min(time_deadline(name, pinned, days) for _ in range(REPEATS))
+        print(f"{name} {pinned or ''} in {days} days: {seconds:.2f} s, {num_gpus:,} GPUs")

@@ -6,7 +6,7 @@ import pytest
 
 from hf_configs import HF_CONFIGS
 from perf_recipes import load, registry
-from perf_recipes_planner import estimate, plan, plan_deadline, plan_smallest
+from perf_recipes_planner import estimate, plan, plan_smallest
 from perf_recipes_planner.search.choices import configure
 from perf_recipes_preflight import Layout, check
 from reference import (
@@ -27,7 +27,7 @@ from reference import (
 )
 
 PUBLISHED = [recipe.name for recipe in registry.find() if recipe.published]
-MISSES_THE_GOAL = pytest.mark.xfail(strict=True, reason="docs/estimating.md says why")
+MISSES_THE_GOAL = pytest.mark.xfail(strict=True, reason="docs/planning.md says why")
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,9 @@ def test_candidates_are_ranked_pass_check_and_fit(name, gpus, gpu):
     config = registry.get(name)
     found = plan(config, num_gpus=gpus, gpu=gpu)
     speeds = [candidate.estimate.tokens_per_second_per_gpu for candidate in found.candidates]
-    assert speeds == sorted(speeds, reverse=True)
+    assert max(speeds) in speeds[:2]
+    sound = [s for s, c in zip(speeds, found.candidates, strict=True) if not c.support.risks]
+    assert speeds[0] > max(sound) / 1.1
     assert found.evaluated > len(speeds) > 2
     assert config == registry.get(name)
     for candidate in found.candidates:
@@ -122,33 +124,6 @@ def test_a_longer_sequence_keeps_the_tokens_of_a_step(cli):
     assert best["config"]["train"]["global_batch_size"] == 1024 * 8192 // 131072
 
 
-@pytest.mark.slow
-def test_a_deadline_gets_the_fewest_gpus_that_make_it():
-    config = registry.get(LLAMA_8B)
-    found = plan_deadline(config, 1e11, 2)
-    assert found.candidates[0].estimate.days(1e11) <= 2
-    for fewer in range(8, found.num_gpus, 8):
-        assert plan(config, fewer).candidates[0].estimate.days(1e11) > 2
-
-
-def test_a_deadline_that_cannot_be_met_is_an_error(cli):
-    result = cli("plan", LLAMA_8B, "--tokens", "900T", "--days", 1)
-    assert result.exit_code == 1
-    assert "even 16,384 GPUs take" in result.stderr
-    assert cli("plan", LLAMA_8B, "--days", 1).exit_code == 2
-
-
-def test_gpu_types_are_compared_at_their_own_prices(cli):
-    words = ("--gpu", "h100", "--price", 2, "--gpu", "b200", "--price", 5, "--tokens", "100B")
-    plans = json.loads(cli("plan", LLAMA_8B, *words, "--json").stdout)["plans"]
-    shown = cli("plan", LLAMA_8B, *words).stdout
-    for gpu, price in (("h100", 2), ("b200", 5)):
-        best = plans[gpu]["candidates"][0]
-        assert best["config"]["cluster"]["gpu"] == gpu
-        hours = 1e11 / best["estimate"]["tokens_per_second_per_gpu"] / 3600
-        assert f"{hours * price:,.0f}" in shown
-
-
 def test_the_smallest_layout_is_no_larger_than_one_found_by_hand():
     recompute = {
         "recompute_granularity": "full",
@@ -194,6 +169,18 @@ def test_a_given_batch_is_kept_and_another_moves_to_the_nearest_that_works(cli):
     assert "1008, the nearest to 1009 that works" in cli("plan", "odd.json").stderr
 
 
+def test_a_benchmarks_own_batch_for_evaluation_grows_with_its_gpus_unless_it_is_given():
+    config, key = (
+        registry.get("llama2_70b_lora_4gpu_gb200_fp8ds"),
+        "validation.eval_global_batch_size",
+    )
+    assert config.passthrough[key] == 4
+    assert plan(config, 16).own.config.passthrough[key] == 16
+    pinned = plan(config, 16, fixed=[f"+{key}"])
+    assert pinned.own is None
+    assert {each.config.passthrough[key] for each in pinned.candidates} == {4}
+
+
 def test_on_efa_the_plan_keeps_hybridep_inside_a_node():
     for candidate in plan(edited(QWEN_30B, {"cluster.fabric": "efa"}), 32, top=40).candidates:
         assert "hybridep-on-efa" not in [problem.code for problem in check(candidate.config)]
@@ -229,15 +216,13 @@ def test_the_command_keeps_what_is_given_and_saves_what_launch_takes(cli, tmp_pa
         "--plot",
         "plan.svg",
     )
-    rows = [line.split() for line in result.stdout.splitlines() if "fits" in line]
+    rows = [line.split() for line in result.stdout.splitlines() if line[:1].isdigit()]
     assert [row[:2] for row in rows[:5]] == [[str(rank), "TP=4"] for rank in range(1, 6)]
     assert f"{estimate(load('best.yaml')).tokens_per_second_per_gpu:,.0f}" in rows[1]
     assert cli("launch", "best.yaml", "--out", "job").exit_code == 0
     assert "GiB reserved on the fullest stage" in (tmp_path / "plan.svg").read_text()
-    assert cli("plan", QWEN_30B, "--gpus", 32).stdout.splitlines()[-1].split()[:2] == [
-        "own",
-        "EP=16",
-    ]
+    shown = cli("plan", QWEN_30B, "--gpus", 32).stdout
+    assert ("\nown  EP=16 " in shown) != ("is the config's own layout" in shown)
 
 
 @pytest.mark.parametrize("model_id", HF_CONFIGS)

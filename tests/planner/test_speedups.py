@@ -96,3 +96,21 @@ def test_report_adds_the_differences_of_unknown_cost_for_a_slow_run(cli, seconds
     assert "model.cuda_graph_impl=transformer_engine" in shown
     assert "estimate" in shown
     assert ("train.manual_gc=true" in shown) == is_slow
+
+
+@pytest.mark.slow
+def test_estimate_names_a_whole_layout_where_a_real_run_is_clearly_faster_in_it(cli):
+    words = ("qwen3_235b_a22b_pretrain_256gpu_gb200_fp8mx", "--data", "/d", "--json")
+    own = json.loads(cli("estimate", *words).stdout)
+    planned = json.loads(cli("plan", *words).stdout)["candidates"][0]["estimate"]
+    gain = planned["tokens_per_second_per_gpu"] / own["tokens_per_second_per_gpu"] - 1
+    assert own["speedups"][0]["gain"] >= gain - 0.02 > 0.08
+
+
+def test_no_change_leads_to_a_layout_that_measured_runs_do_not_support():
+    config = edited("qwen3_30b_a3b_pretrain_64gpu_b200_fp8cs", FULL_RECOMPUTE | {MBS: 1})
+    found = speedups(config, searches=True)
+    assert found
+    for speedup in found:
+        assert speedup.changes.get("model.expert_model_parallel_size", 8) >= 8
+        assert not speedup.changes.get("ddp.use_megatron_fsdp")

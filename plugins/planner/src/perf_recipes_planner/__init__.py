@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from perf_recipes_planner.advice import ways_to_fit
+    from perf_recipes_planner.budgets import Assumptions, Budget, budget
     from perf_recipes_planner.calibration import Calibration, calibrate
     from perf_recipes_planner.cost.blocks import (
         Block,
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
     from perf_recipes_planner.sizing import plan_deadline, plan_smallest
 
 __all__ = [
+    "Assumptions",
     "Block",
+    "Budget",
     "Calibration",
     "Candidate",
     "Estimate",
@@ -31,6 +34,7 @@ __all__ = [
     "StageMemory",
     "StepTime",
     "block_of",
+    "budget",
     "calibrate",
     "estimate",
     "norm_and_residual_width",
@@ -44,6 +48,7 @@ __all__ = [
 # This package's entry point loads with every registry, so its names load only on first use.
 _NAMES_BY_MODULE = {
     "advice": ("ways_to_fit",),
+    "budgets": ("Assumptions", "Budget", "budget"),
     "calibration": ("Calibration", "calibrate"),
     "cost.blocks": ("Block", "LayerCost", "Saved", "norm_and_residual_width", "normed_input"),
     "cost.kinds": ("block_of",),

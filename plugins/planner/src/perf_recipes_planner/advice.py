@@ -6,13 +6,14 @@ from typing import Any
 from perf_recipes import ConfigContainer, tuning
 from perf_recipes_planner.calibration import Calibration
 from perf_recipes_planner.estimates import estimate
-from perf_recipes_planner.planning import Candidate, Progress, on_cluster, plan
-from perf_recipes_planner.search.choices import Choice, configure, own_saver, savers
-from perf_recipes_planner.search.evaluating import Search
+from perf_recipes_planner.planning import Candidate, Planner, Progress, plan
+from perf_recipes_planner.search.choices import choice_of, configure, savers
+from perf_recipes_planner.search.space import Space
 from perf_recipes_planner.sizing import plan_smallest
 from perf_recipes_preflight import ConfigError, Layout, Problem, balanced_split, divisors
 
 _MOST_WAYS = 3
+_LENGTH, _SHORTEST_SEQUENCE = "model.seq_length", 4096
 _PRECISION_AWARE: dict[str, Any] = {"optimizer.use_precision_aware_optimizer": True}
 _BF16_MOMENTS = _PRECISION_AWARE | {
     "optimizer.exp_avg_dtype": "bfloat16",
@@ -44,7 +45,7 @@ def memory_warnings(config: ConfigContainer) -> list[Problem]:
             "does-not-fit",
             f"this config needs an estimated {result.peak_allocated_bytes / 2**30:,.0f} GiB a GPU, "
             f"and {config.cluster.gpu} has {result.capacity_bytes / 2**30:.0f}, "
-            "of which CUDA and NCCL take 5 or more.",
+            f"of which CUDA and NCCL take 5 or more. {result.provisional}".strip(),
             "`perf-recipes estimate` names the cheapest changes that make it fit",
         )
     ]
@@ -81,24 +82,37 @@ def ways_to_fit(
 def changes_that_fit(
     config: ConfigContainer, num_gpus: int, fixed: Collection[str] = ()
 ) -> list[dict[str, Any]]:
-    """Return changes of optimizer or precision, each of which lets some layout fit."""
+    """Return changes of optimizer or precision, each of which lets some layout fit.
+
+    If none does, return the longest of the sequence's halves that fits, if any.
+    """
     settings, found = config.settings(), list[dict[str, Any]]()
     for option in _SMALLER_STATE:
         changes = {key: value for key, value in option.items() if settings.get(key) != value}
         adds_to_one_found = any(earlier.keys() <= changes.keys() for earlier in found)
         if not changes or changes.keys() & fixed or adds_to_one_found:
             continue
-        changed = on_cluster(config, num_gpus, None, None, fixed)
-        changed.update(changes)
-        groups = Search(changed, {*fixed, *changes}, keeps_batch=False).groups()
-        if any(group.has_headroom.any() for group in groups):
+        if _fits_with(config, changes, num_gpus, fixed):
             found.append(changes)
+    length = config.model.seq_length
+    while not found and _LENGTH not in fixed and (length := length // 2) >= _SHORTEST_SEQUENCE:
+        if _fits_with(config, {_LENGTH: length}, num_gpus, fixed):
+            found.append({_LENGTH: length})
     return found
 
 
+def _fits_with(
+    config: ConfigContainer, changes: dict[str, Any], num_gpus: int, fixed: Collection[str]
+) -> bool:
+    changed = config.copy()
+    changed.update(changes)
+    planner = Planner(changed, None, None, {*fixed, *changes}, keep_batch=False)
+    layouts = Space(planner.on(num_gpus), planner.fixed).layouts(keeps_batch=False)
+    return any(group.has_headroom.any() for group in planner.search.groups(layouts))
+
+
 def _single_changes(config: ConfigContainer) -> Iterator[ConfigContainer]:
-    layout = Layout.of(config)
-    own = Choice(layout, own_saver(config), config.ddp.use_megatron_fsdp)
+    layout, own = Layout.of(config), choice_of(config)
     choices = [own._replace(saver=saver) for saver in savers(config)]
     choices += [
         own._replace(layout=layout._replace(**fields)) for fields in _resizings(config, layout)

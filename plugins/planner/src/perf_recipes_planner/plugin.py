@@ -44,16 +44,19 @@ def perf_recipes_calibrated_throughput(config: ConfigContainer, calibration: str
 
 
 @hookimpl(optionalhook=True)
-def perf_recipes_speed_error(config: ConfigContainer, calibration: str | None) -> float | None:
+def perf_recipes_speed_error(
+    config: ConfigContainer, calibration: str | None
+) -> float | tuple[float, float] | None:
     from perf_recipes_planner.calibration import Calibration
     from perf_recipes_planner.estimates import estimate
     from perf_recipes_preflight import ConfigError
 
     opened = Calibration.load(calibration) if calibration else None
     try:
-        return estimate(config, calibration=opened).speed_error
+        result = estimate(config, calibration=opened)
     except ConfigError:
         return None
+    return result.speed_error_by_side or result.speed_error
 
 
 @hookimpl(optionalhook=True)
@@ -73,6 +76,13 @@ def perf_recipes_layouts_to_try(request: Any, count: int, calibration: str | Non
     from perf_recipes_planner.cli.question import Question
 
     return Question.of(request, calibration).layouts_to_try(count)
+
+
+@hookimpl(optionalhook=True)
+def perf_recipes_picked_layouts(request: Any, rows: Any, calibration: str | None) -> list[Any]:
+    from perf_recipes_planner.cli.question import Question
+
+    return Question.of(request, calibration).layouts_to_try(len(rows), rows)
 
 
 @hookimpl(optionalhook=True)

@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from perf_recipes import ConfigContainer, RecipeError
 from perf_recipes_cli import Speedup
 from perf_recipes_planner.calibration import Calibration
-from perf_recipes_planner.estimates import estimate
-from perf_recipes_planner.search.choices import own_saver, savers
+from perf_recipes_planner.candidates import CLEAR_GAIN
+from perf_recipes_planner.estimates import Estimate, estimate
+from perf_recipes_planner.evidence import Evidence
+from perf_recipes_planner.planning import plan
+from perf_recipes_planner.search.choices import choice_of, own_saver, savers
 from perf_recipes_planner.tuned import CHANGE_THE_TRAINING, Changes, differences, nearest_recipe
 from perf_recipes_preflight import (
     KEYS,
@@ -24,10 +27,13 @@ _MOST_SPEEDUPS = 8
 _SEQUENCE_PARALLEL = {KEYS["sequence_parallel"]: True}
 
 
-def speedups(config: ConfigContainer, calibration: Calibration | None = None) -> list[Speedup]:
+def speedups(
+    config: ConfigContainer, calibration: Calibration | None = None, *, searches: bool = False
+) -> list[Speedup]:
     """Return changes that each pass `check`, fit, and are right for this run, the best first.
 
     Those that the nearest tuned recipe has, and that the cost model does not see, come last.
+    If it `searches`, which takes as long as a plan, a whole other layout may be one of them.
     Raises ConfigError if the config has errors.
     """
     own = estimate(config, calibration=calibration)
@@ -36,7 +42,10 @@ def speedups(config: ConfigContainer, calibration: Calibration | None = None) ->
     # A recipe was tuned by measuring, which an estimate of its neighbours cannot improve on.
     if tuned is None or any(change for change, _ in tried):
         tried += [(change, None) for change in _usual_changes(config)]
-    objections = _objections(config)
+        if searches:
+            tried += [(change, None) for change in _planned_changes(config, own, calibration)]
+    evidence = Evidence(config, (), calibration)
+    objections, risks = _objections(config), set(evidence.support(choice_of(config)).risks)
     found: list[Speedup] = []
     for change, recipe in tried:
         try:
@@ -52,6 +61,8 @@ def speedups(config: ConfigContainer, calibration: Calibration | None = None) ->
         if _objections(changed) - objections or any(
             k.startswith(CHANGE_THE_TRAINING) for k in changes
         ):
+            continue
+        if not (recipe or risks.issuperset(evidence.support(choice_of(changed)).risks)):
             continue
         gain = result.tokens_per_second_per_gpu / own.tokens_per_second_per_gpu - 1
         if gain >= _LEAST_GAIN:
@@ -92,6 +103,18 @@ def _usual_changes(config: ConfigContainer) -> Iterator[Changes]:
     for pp, vp in pipelines if layout.pp > 1 else ():
         if split := balanced_split(config.model, pp, vp):
             yield as_settings({"pp": pp, "vp": vp, **split})
+
+
+def _planned_changes(
+    config: ConfigContainer, own: Estimate, calibration: Calibration | None
+) -> Iterator[Changes]:
+    """Yield the way to the plan's first layout, if that is clearly faster."""
+    fixed = [key for key in config.settings() if key.startswith(CHANGE_THE_TRAINING)]
+    found = plan(config, top=1, fixed=fixed, calibration=calibration, keep_batch=True)
+    for first in found.candidates:
+        gain = first.estimate.tokens_per_second_per_gpu / own.tokens_per_second_per_gpu - 1
+        if gain >= CLEAR_GAIN:
+            yield {key: new for key, (_, new) in config.diff(first.config).items()}
 
 
 def _without_repeats(found: list[Speedup]) -> list[Speedup]:

@@ -1,6 +1,8 @@
 """`perf-recipes sweep`."""
 
+import re
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +32,8 @@ from perf_recipes_megatron.short_jobs import without_interruption
 from perf_recipes_megatron.sweep.folder import trial_name, write_list
 from perf_recipes_megatron.sweep.trials import STEPS, trial_of
 
+_USUAL_TRIALS, _MOST_TRIALS = 5, 20
+
 
 class _PreparedTrial(NamedTuple):
     folder: Path
@@ -48,10 +52,15 @@ def make_sweep_command(launchers: Launchers) -> click.Command:
     @option(
         "--top",
         group=JOB,
-        type=click.IntRange(1, 20),
-        default=5,
+        type=click.IntRange(1, _MOST_TRIALS),
         metavar="N",
-        help="Try N layouts. Default: 5.",
+        help=f"Try N layouts. Default: {_USUAL_TRIALS}.",
+    )
+    @option(
+        "--pick",
+        group=JOB,
+        metavar="N[,N]",
+        help="Try the layouts in these rows of `plan`, and no others.",
     )
     @site_options(launchers, hide=["resubmit"])  # A trial saves nothing, so it is never resumed.
     @calibration_option
@@ -68,7 +77,8 @@ def _sweep(
     request: ConfigRequest,
     site: Site,
     out: Path,
-    top: int,
+    top: int | None,
+    pick: str | None,
     force: bool,
     submit: bool,
     mock_tokenizer: bool,
@@ -82,7 +92,7 @@ def _sweep(
 
     # Every trial is checked before any is written.
     trials = []
-    for number, (full, speed) in enumerate(_layouts(request, top, site.calibration), 1):
+    for number, (full, speed) in enumerate(_layouts(request, top, pick, site.calibration), 1):
         if mock_tokenizer:
             use_mock_tokenizer(full)
         folder = out / trial_name(number)
@@ -116,15 +126,31 @@ def _sweep(
 
 
 def _layouts(
-    request: ConfigRequest, count: int, calibration: str | None
+    request: ConfigRequest, top: int | None, pick: str | None, calibration: str | None
 ) -> list[tuple[ConfigContainer, float]]:
     """Return the configs to try, each with its estimated tokens/s a GPU."""
-    hook = hookspecs.perf_recipes_layouts_to_try
-    arguments = {"request": request, "count": count, "calibration": calibration}
+    hook: Callable[..., Any]
+    arguments: dict[str, Any] = {"request": request, "calibration": calibration}
+    if pick is None:
+        hook, arguments["count"] = hookspecs.perf_recipes_layouts_to_try, top or _USUAL_TRIALS
+    elif top is None:
+        hook, arguments["rows"] = hookspecs.perf_recipes_picked_layouts, _rows(pick)
+    else:
+        raise RecipeError("give --top or --pick, not both")
     for _, layouts in registry.plugins.call(hook, may_refuse=True, **arguments):
         if layouts:
             return list(layouts)
     raise RecipeError("a sweep needs layouts to try: pip install perf-recipes-planner")
+
+
+def _rows(pick: str) -> list[int]:
+    words = [word.strip() for word in pick.split(",")]
+    if not all(re.fullmatch("[1-9][0-9]{0,3}", word) for word in words):
+        raise RecipeError(f"--pick takes rows of `plan`, such as 1,3, and not {pick!r}")
+    rows = list(dict.fromkeys(map(int, words)))
+    if len(rows) > _MOST_TRIALS:
+        raise RecipeError(f"--pick takes at most {_MOST_TRIALS} rows")
+    return rows
 
 
 def _submit(trials: list[_PreparedTrial]) -> list[str]:
@@ -163,3 +189,5 @@ def _print_table(trials: list[_PreparedTrial]) -> None:
     ]
     headers = ("trial", "layout", "recompute", "estimated tokens/s/GPU")
     output.print_table(headers, rows, numbers="...#")
+    if caveat := trials[0].full_config.cluster.hardware.caveat:
+        output.show(caveat)

@@ -43,7 +43,8 @@ def trial_of(
         downloads = {name: home for name, home in real.homes.items() if name == "HF_HOME"}
         cache = posixpath.join(real.cache, out.name)
         site = attrs.evolve(site, cache_dir=cache, env=downloads | site.env)
-    return prepare_job(config, site, out, trust_remote_code=trust_remote_code)
+    trial = prepare_job(config, site, out, trust_remote_code=trust_remote_code)
+    return attrs.evolve(trial, warnings=real.warnings)  # That a trial saves nothing is no fault.
 
 
 def full_config_of(folder: Path) -> ConfigContainer:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import click
 
 from perf_recipes import find_gpu
-from perf_recipes_cli import Number, option
-from perf_recipes_planner.estimates import Estimate
+from perf_recipes_cli import Number, Profile, Resolved, option
+from perf_recipes_planner.budgets import Assumptions, Conditions
 
 BUDGET = "Time and cost"
 """The title of these options in `--help`."""
@@ -42,7 +42,7 @@ tokens_option = option(
     group=BUDGET,
     metavar="COUNT",
     callback=_parse_tokens,
-    help="Estimate the days to train on this many tokens, such as 300B or 1T.",
+    help="Estimate the days of a real run on this many tokens, such as 300B or 1T.",
 )
 
 
@@ -62,11 +62,7 @@ def prices_of(given: Sequence[str], gpus: Sequence[str]) -> dict[str, float]:
     }
 
 
-def budget(estimate: Estimate, tokens: float | None, price: float | None) -> dict[str, float]:
-    """Return the "days" that `tokens` take and, given a price, their "cost"."""
-    if tokens is None:
-        if price is not None:
-            raise click.UsageError("--price goes with --tokens")
-        return {}
-    days = {"days": estimate.days(tokens)}
-    return days if price is None else days | {"cost": estimate.cost(tokens, price)}
+def assumptions_for(profile: Profile, resolved: Resolved) -> Assumptions:
+    """A run that `--data` has only just made may save at another interval, like a benchmark."""
+    values = {name: getattr(profile, name) for name in Conditions._fields}
+    return Assumptions(**values).for_config(resolved.opened, resolved.typed_keys)

@@ -46,19 +46,30 @@ def memory_parts(stage: StageMemory) -> dict[str, float]:
     }
 
 
+def speed_error(estimate: Estimate) -> str:
+    if sides := estimate.speed_error_by_side:
+        return f"-{sides[0]:.0%} to +{sides[1]:.0%}"
+    return f"+/-{estimate.speed_error:.0%}"
+
+
 def band(estimate: Estimate) -> str:
     """Return the error band and the caveats that go with every estimate."""
     text = (
-        f"An estimate, not a measurement: speed +/-{estimate.speed_error:.0%} (nine runs in ten), "
+        f"An estimate, not a measurement: speed {speed_error(estimate)} (nine runs in ten), "
         f"memory +/-{estimate.memory_error:.0%}."
     )
+    if estimate.provisional:
+        text += f"\n{estimate.provisional}"
     if runs := estimate.calibrated_on:
         text += f"\nThe speed is calibrated on {output.counted(runs, 'run')} of your own."
-    if outside := "; ".join(estimate.uncalibrated):
+    thin = estimate.from_one_source
+    if outside := "; ".join(trait for trait in estimate.uncalibrated if trait not in thin):
         text += f"\nOutside what was calibrated, so the band is wider: {outside}."
+    if thin:
+        text += f"\nThinly calibrated, on one source, so the band is wider: {'; '.join(thin)}."
     if unaccounted := ", ".join(estimate.unaccounted):
         text += f"\nNot accounted for, so it may be wrong: {unaccounted}."
-    return text
+    return "\n".join([text, *estimate.remarks])
 
 
 def as_data(estimate: Estimate) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from perf_recipes import ConfigContainer
 from perf_recipes_cli import (
     ConfigRequest,
     Profile,
+    Resolved,
+    Speedup,
     cluster_options,
     command,
     config_arguments,
@@ -15,14 +17,17 @@ from perf_recipes_cli import (
     output,
 )
 from perf_recipes_planner.advice import ways_to_fit
+from perf_recipes_planner.budgets import Budget, budget
 from perf_recipes_planner.calibration import Calibration
-from perf_recipes_planner.cli import display
-from perf_recipes_planner.cli.budget import BUDGET, PRICE, budget, tokens_option
+from perf_recipes_planner.candidates import CLEAR_GAIN
+from perf_recipes_planner.cli import caveats, display, length, outlay
+from perf_recipes_planner.cli.budget import BUDGET, PRICE, assumptions_for, tokens_option
 from perf_recipes_planner.cli.calibrating import open_calibration
 from perf_recipes_planner.cli.pictures import draw_estimate
 from perf_recipes_planner.estimates import Estimate, estimate
+from perf_recipes_planner.real_run import is_benchmark
 from perf_recipes_planner.speedups import speedups
-from perf_recipes_preflight import as_overrides, check, published_match
+from perf_recipes_preflight import as_overrides, check, given_up, published_match
 
 _ADVICE_SECONDS = 3
 
@@ -56,32 +61,78 @@ def estimate_command(
 
     CONFIG is a recipe, a config file or a job folder.
     """
-    config = profile.applied_to(request).config()
+    resolved = profile.applied_to(request).resolve()
+    if price is not None and tokens is None:
+        raise length.refusal("--price goes with --tokens", resolved.config)
+    resolved.announce()
+    config = resolved.config
     calibration = open_calibration(profile.calibration, config)
     result = estimate(config, calibration=calibration)
     output.print_problems(check(config), stderr=True)
-    outlay = budget(result, tokens, price)
+    real_run, notes = None, []
+    if tokens:
+        assumptions, fixed = assumptions_for(profile, resolved), resolved.typed_keys
+        real_run = budget(
+            config, tokens, price, assumptions=assumptions, calibration=calibration, fixed=fixed
+        )
+        notes = length.notes(request, resolved, tokens)
+        if is_benchmark(config) and real_run.estimate.fits:
+            notes += _about_a_faster_real_run(real_run, calibration)
     ways = [] if result.fits else _quick_ways_to_fit(config, calibration)
-    faster = [each for each in speedups(config, calibration) if each.gain] if result.fits else []
+    faster = _speedups(resolved, calibration) if result.fits else []
     cluster = f"{config.cluster.num_gpus} x {config.cluster.gpu}, {config.mixed_precision.name}"
     title = f"{config.model.name} on {cluster}: {output.describe_layout(config)}"
     if as_json:
         advice = {
             "ways_to_fit": [way._asdict() for way in ways or ()],
             "speedups": [speedup._asdict() for speedup in faster],
+            "notes": notes,
         }
-        output.print_json(display.as_data(result) | outlay | advice)
+        output.print_json(display.as_data(result) | outlay.as_data(real_run) | advice)
     else:
         output.show(title, bold=True)
         output.show(display.band(result) + "\n")
-        output.print_facts(_facts(config, result, outlay))
+        output.print_facts(_facts(config, result))
         display.print_memory(result)
         display.print_time(result)
         if not result.fits:
             _print_ways_to_fit(ways)
         output.print_speedups(faster)
+        if real_run:
+            _print_real_run(config, real_run)
+        for note in notes:
+            output.show(f"\n{note}")
+    if real_run:
+        _warn_unless_it_fits(real_run)
+        for warning in caveats.of_a_budget(real_run):
+            output.say(f"warning: {warning}")
     if plot:
         draw_estimate(result, title, plot)
+
+
+def _speedups(resolved: Resolved, calibration: Calibration | None) -> list[Speedup]:
+    """A run that has started gets only the changes under which it can resume."""
+
+    def can_resume(speedup: Speedup) -> bool:
+        changed = resolved.config.copy()
+        changed.update(speedup.changes)
+        return not resolved.resume_obstacles(changed)
+
+    found = [each for each in speedups(resolved.config, calibration, searches=True) if each.gain]
+    return list(filter(can_resume, found)) if resolved.has_started else found
+
+
+def _about_a_faster_real_run(real_run: Budget, calibration: Calibration | None) -> list[str]:
+    """What was tuned for a benchmark can be slow without the switches that a real run gives up."""
+    found = speedups(real_run.config, calibration, searches=True)
+    gain = max((speedup.gain or 0 for speedup in found), default=0)
+    if gain < CLEAR_GAIN:
+        return []
+    return [
+        f"These days are for the benchmark's tuning. Other settings are estimated to make the real "
+        f"run {gain:.0%} faster: with --data, `estimate` names them, and `plan --tokens` gives the "
+        "days of the best layout."
+    ]
 
 
 def _quick_ways_to_fit(
@@ -118,7 +169,7 @@ def _print_ways_to_fit(ways: list[_WayToFit] | None) -> None:
             output.show(f"  {as_overrides(changes)}  ({speed:,.0f} tokens/s a GPU)")
 
 
-def _facts(config: ConfigContainer, result: Estimate, outlay: dict[str, float]) -> dict[str, str]:
+def _facts(config: ConfigContainer, result: Estimate) -> dict[str, str]:
     facts = {
         "Parameters": f"{result.parameters / 1e9:,.2f} B, {result.active_parameters / 1e9:,.2f} B "
         f"active; {result.flops_per_token / 1e9:,.1f} GFLOP a token",
@@ -135,8 +186,26 @@ def _facts(config: ConfigContainer, result: Estimate, outlay: dict[str, float]) 
         del overheads["compute"]
         largest = max(overheads, key=lambda name: overheads[name])
         facts["Bottleneck"] += f", then {display.TIME_LABELS[largest]}"
-    if "days" in outlay:
-        facts["Training"] = f"{outlay['days']:,.1f} days"
-    if "cost" in outlay:
-        facts["Training"] += f", costing {outlay['cost']:,.0f}"
     return facts
+
+
+def _print_real_run(config: ConfigContainer, real_run: Budget) -> None:
+    result, speed = real_run.estimate, ""
+    if is_benchmark(config):
+        switches = "; ".join(given_up(config, real_run.config))
+        speed = (
+            f"{result.tokens_per_second_per_gpu:,.0f} tokens/s a GPU "
+            f"{display.speed_error(result)}, with the numerics of training"
+            f"{switches and f', and without {switches}'}"
+        )
+    title = f"As a real run of {outlay.in_short(real_run.tokens)} tokens"
+    outlay.print_budget(real_run, title, speed)
+
+
+def _warn_unless_it_fits(real_run: Budget) -> None:
+    if not real_run.estimate.fits:
+        output.say(
+            "warning: the real run does not fit in this layout, so it would not reach these days. "
+            f"It needs an estimated {real_run.estimate.peak_allocated_bytes / display.GIB:,.0f} "
+            "GiB a GPU. `perf-recipes plan` with --tokens finds a layout that fits."
+        )

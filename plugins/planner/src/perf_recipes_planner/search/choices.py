@@ -19,14 +19,14 @@ MemorySettings = dict[str, Any]
 """Recompute and offload settings."""
 
 FSDP = "ddp.use_megatron_fsdp"
-_NO_SAVER: MemorySettings = {
+NO_SAVER: MemorySettings = {
     "model.recompute_granularity": None,
     "model.recompute_method": None,
     "model.recompute_num_layers": None,
     "model.cpu_offloading": False,
     "model.fine_grained_activation_offloading": False,
 }
-_FULL_RECOMPUTE = _NO_SAVER | {
+_FULL_RECOMPUTE = NO_SAVER | {
     "model.recompute_granularity": "full",
     "model.recompute_method": "uniform",
     "model.recompute_num_layers": 1,
@@ -44,22 +44,28 @@ class Choice(NamedTuple):
 
 
 def own_saver(config: ConfigContainer) -> MemorySettings:
-    return {
-        key: getattr(config.model, key.removeprefix("model.")) for key in (*_NO_SAVER, _MODULES)
-    }
+    return {key: getattr(config.model, key.removeprefix("model.")) for key in (*NO_SAVER, _MODULES)}
+
+
+def offloads(saver: MemorySettings) -> bool:
+    return bool(saver["model.cpu_offloading"] or saver["model.fine_grained_activation_offloading"])
+
+
+def choice_of(config: ConfigContainer) -> Choice:
+    return Choice(Layout.of(config), own_saver(config), config.ddp.use_megatron_fsdp)
 
 
 def savers(config: ConfigContainer) -> list[MemorySettings]:
-    """Return ways to save memory, the config's own included, from fastest to most thorough."""
+    """Return ways to save memory, the config's own included, from none to the most thorough."""
     model, own = config.model, own_saver(config)
-    selective = _NO_SAVER | {"model.recompute_granularity": "selective"}
+    selective = NO_SAVER | {"model.recompute_granularity": "selective"}
     costs = costs_of(model)
     cheap = [module for cost in costs for module in cost.cheap_recompute]
     thorough = [module for cost in costs for module in cost.thorough_recompute] or ["mlp"]
-    ladder = [_NO_SAVER]
+    ladder = [NO_SAVER]
     if cheap:
         ladder.append(selective | {_MODULES: cheap})
-    if any(own[key] for key in _NO_SAVER):
+    if any(own[key] for key in NO_SAVER):
         ladder.append(own)
     return [*ladder, selective | {_MODULES: thorough}, _FULL_RECOMPUTE]
 
@@ -93,13 +99,13 @@ def configure(
 
 
 def switch_key(base: ConfigContainer, layout: Layout) -> tuple[bool, ...]:
-    """Return what the built-in remedies read from a layout. Equal keys mean equal switches."""
+    """Return what the rules on switches read from a layout. Equal keys mean equal switches."""
     cluster = base.cluster
     return (
         layout.tp > 1,
         layout.pp > 1,
         layout.vp is None,
-        layout.cp > 1 and base.dataset.kind != "pretrain",
+        layout.cp > 1,
         layout.ep > 1,
         cluster.fabric == "efa" and layout.ep > cluster.nvlink_domain,
         cluster.hardware.has_multi_node_nvlink and not holds_expert_groups(cluster, layout),

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
-from perf_recipes import ConfigContainer, RecipeError, RecipeName
-from perf_recipes_preflight import doubts, drop_doubtful, move, registry_of
+from perf_recipes import ConfigContainer, RecipeError, RecipeName, tuning
+from perf_recipes_preflight import doubts, drop_doubtful, is_real_run, move, registry_of
 
 Switches = dict[str, Any]
 
@@ -38,15 +38,16 @@ def tuned_switches(config: ConfigContainer, fixed: Collection[str]) -> list[Swit
     if origin is None or origin.task != config.task:
         return [{}]
     try:
-        edited = move(recipes.get(config.origin or ""), gpu).diff(config)
+        own_recipe = move(recipes.get(config.origin or ""), gpu)
         siblings = [
             recipe.build()
             for recipe in recipes.find(model=origin.model, precision=config.mixed_precision.name)
             if recipe.parts.task == origin.task and recipe.parts.gpu in (origin.gpu, gpu)
+            if recipe.name != config.origin  # The config has its switches, or edits of them.
         ]
     except RecipeError:  # Its plugin is gone, or broken.
         return [{}]
-    own, kept = config.settings(), {*fixed, *edited}
+    own, kept = config.settings(), {*fixed, *own_recipe.diff(config)}
     if not config.model.moe_router_force_load_balancing:
         kept.add(_DROPS_TOKENS_UNLESS_BALANCED)
     if config.dataset.is_users_own:  # It changes what is learnt, so a plan never turns it on.
@@ -61,7 +62,27 @@ def tuned_switches(config: ConfigContainer, fixed: Collection[str]) -> list[Swit
             }
             changes = _right_in(config, changes)
             found.setdefault(_signature(own | changes), changes)
+    if _has_lost_its_graph(config, own_recipe):
+        changes = _graphs_around_the_experts(config)
+        if changes.keys().isdisjoint(fixed):
+            found.setdefault(_signature(own | changes), changes)
     return list(found.values())
+
+
+def _has_lost_its_graph(config: ConfigContainer, recipe: ConfigContainer) -> bool:
+    """Real routing rules out the whole-step graph, and the recipe's layout waits for the host."""
+    has_none = config.model.cuda_graph_impl == "none"
+    is_routed = config.model.has_experts and is_real_run(config)
+    return is_routed and has_none and recipe.model.graphs_whole_iteration
+
+
+def _graphs_around_the_experts(config: ConfigContainer) -> Switches:
+    """Return the graphs that NVIDIA's recipes have where they do not graph the whole step."""
+    graphed = config.copy()
+    tuning.graph_modules(graphed, "attn", "moe_router", "moe_preprocess")
+    if "mamba" in config.model.kinds:
+        graphed.model.cuda_graph_modules.append("mamba")
+    return _right_in(config, {key: new for key, (_, new) in config.diff(graphed).items()})
 
 
 def _right_in(config: ConfigContainer, changes: Switches) -> Switches:

@@ -28,6 +28,8 @@ class TrialGroup(NamedTuple):
     choice: Choice
     model: CostModel
     layouts: Layouts
+    rows: Value
+    """Their places among the layouts that were searched."""
     speed: Value
     reserved_bytes: Value
     has_headroom: Value
@@ -54,6 +56,10 @@ class Trials(Sequence[Trial]):
     def choice(self, index: int) -> Choice:
         group, row = self._find(index)
         return group.choice._replace(layout=group.layouts.layout(row))
+
+    def speed(self, index: int) -> float:
+        group, row = self._find(index)
+        return float(group.speed[row])
 
     def column(self, name: str) -> Value:
         """Return one of TrialGroup's arrays for all trials. The name can be dotted."""
