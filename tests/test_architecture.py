@@ -10,12 +10,13 @@ import pytest
 from import_graph import find_cycle, modules_in
 from reference import ROOT
 
-FAMILIES = ("llama", "qwen", "qwen_vl", "nemotronh", "deepseek", "gpt_oss", "kimi")
-FAMILY_WORDS = r"(?i)llama(?!2Tokenizer)|qwen|nemotron|deepseek|kimi|gpt.?oss|\bmla|_mla|latent.attention|lora_rank|sinks?\b"
+FAMILIES = ("llama", "qwen", "qwen_vl", "nemotronh", "deepseek", "gpt_oss", "kimi", "glm", "untuned")  # fmt: skip
+FAMILY_WORDS = r"(?i)llama(?!2Tokenizer)|qwen|nemotron|deepseek|kimi|glm|mi[sx]tral|gemma|siglip|minimax|olmoe|sparse.attention|dsa_indexer|\bcsa_|mhc|hyper.connection|gpt.?oss|\bmla|_mla|latent.attention|lora_rank|sinks?\b"
 DEPENDS_ON = {
     "core": (),
     **dict.fromkeys((*FAMILIES, "preflight"), ("core",)),
     "kimi": ("core", "deepseek"),
+    "glm": ("core", "deepseek"),
     "cli": ("core", "preflight"),
     **dict.fromkeys(("megatron", "planner"), ("core", "preflight", "cli")),
 }
@@ -27,10 +28,11 @@ PUBLIC_MODULES = {
     "perf_recipes.hookspecs",
     "perf_recipes.testing",
     "perf_recipes.tuning",
-    # Kimi is built on DeepSeek's architecture.
+    # Kimi and GLM are built on DeepSeek's kinds of layer.
     "perf_recipes_deepseek.common",
     "perf_recipes_deepseek.models",
     "perf_recipes_deepseek.plugin",
+    "perf_recipes_deepseek.sparse_attention",
 }
 
 

@@ -73,18 +73,18 @@ def test_the_tutorials_plugin_is_built_installed_and_tested(fresh, dist):
     printed = ""
     for language, title, text in manual.blocks_of("docs/plugins.md"):
         if title:
-            fresh.write(f"mistral/{title}", text)
+            fresh.write(f"exaone/{title}", text)
         elif language == "sh":
             printed += fresh.run(text)
     for fact in (
-        "mistral_7b_pretrain_8gpu_h100_bf16_long",
+        "exaone_1b_pretrain_8gpu_h100_bf16_long",
         "No problems",
         "1 passed",
         "warning[site-budget]",
         "error[bottleneck-width]",
         "a bottleneck of 256",
         "the band is wider: bottleneck",
-        "7.31 B",
+        "1.31 B",
     ):
         assert fact in printed
     assert fresh.recipe_count() == 3

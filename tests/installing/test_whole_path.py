@@ -1,12 +1,15 @@
 """What a new user does, from the built wheels."""
 
 import json
+import math
 
 import pytest
 
 import manual
+from accepting import add_log, check_nodes, jobs_in, run_at
+from checkpoints import save_checkpoint
 from logs import run_lines
-from reference import DATA, ROOT
+from reference import DATA, MODELS, PUBLISHED, ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -77,6 +80,31 @@ def test_accepting_gb300_racks_on_nemo_26_08(new_user):
         assert overall in new_user.run("perf-recipes report december --html customer.html", 1)
 
 
+def test_finding_the_slow_one_of_eight_gb200_racks(new_user):
+    """tests/train has a suite on a real Slurm. Here the logs are made up."""
+    new_user.run(
+        "perf-recipes accept --gpu gb200 --container /images/nemo-26.08.sqsh "
+        "--nodes 'n[000-143]' --each rack --out hall"
+    )
+    jobs = jobs_in(new_user.folder / "hall")
+    assert len(jobs) == 8
+    published = PUBLISHED[jobs[0].name.partition(".")[0]]["tokens_per_second_per_gpu"]
+    for rack, job in enumerate(jobs):
+        run_at(job, published * (0.86 if rack == 4 else 1), host=f"n{18 * rack:03}")
+    # A GB200 is over twice as fast as the H100 that the simulated fleet has by default.
+    speeds = {"matmul_tflops": 2.8, "memory_gb_per_second": 2.5, "all_reduce_gb_per_second": 1.9}
+    shares = {(name, None, None): share for name, share in speeds.items()}
+    check_nodes(new_user.folder / "hall", shares=shares | {("matmul_tflops", 80, 2): 1.8})
+
+    printed = new_user.run("perf-recipes report hall --html hall.html", 1)
+    page = (new_user.folder / "hall.html").read_text()
+    for text in (printed, page):
+        assert "7 of 8 jobs passed" in text
+        assert "Slower than the others: rack5 (n[072-089])" in text
+        assert "--exclude=n080" in text
+    assert "<script" not in page
+
+
 def test_fine_tuning_qwen3_8b_on_one_node(new_user):
     """tests/train has the training and the export, with a tiny model."""
     new_user.write(
@@ -97,6 +125,65 @@ def test_fine_tuning_qwen3_8b_on_one_node(new_user):
     assert "line 1" in new_user.run(
         "cd tuning; perf-recipes launch sft.yaml --launcher torchrun --out other", 1
     )
+
+
+@pytest.mark.parametrize("model", ["gemma-3-1b-it", "gemma-3-27b-it"])
+def test_lora_on_gemma_3_with_an_alpaca_file(new_user, model):
+    """tests/train/test_gemma.py has the training and the merged model, at a tiny size."""
+    new_user.write(f"{model}/base/config.json", json.dumps(MODELS[f"google/{model}"]))
+    row = {"instruction": "Name a colour.", "input": "", "output": "Blue."}
+    new_user.write(f"{model}/alpaca.json", json.dumps([row] * 500))
+    new_user.run(
+        f"cd {model}; perf-recipes plan --hf-config base --task lora --weights /models/gemma "
+        "--data $PWD/alpaca.json --gpus 8 --gpu h100 --save lora.yaml; "
+        "perf-recipes launch lora.yaml --launcher torchrun --export $PWD/mine --merge --out job"
+    )
+    job = json.loads((new_user.folder / model / "job/job.json").read_text())
+    assert job["settings"]["peft"]["dim"] == 32
+    assert job["export"]["folder"] == str(new_user.folder / model / "mine")
+    assert job["export"]["merge"]
+
+
+def test_a_new_model_with_experts_from_its_budget_to_its_long_context_stage(new_user):
+    """The logs and checkpoints are made up. tests/train/test_long_runs.py has real ones."""
+    folder = new_user.folder / "experts"
+    shape = {"hidden_size": 4096, "num_attention_heads": 64, "moe_intermediate_size": 1280}
+    new_user.write("experts/ours/config.json", json.dumps(MODELS["Qwen/Qwen3-30B-A3B"] | shape))
+
+    def run(command, status=0):
+        return " ".join(new_user.run(f"cd experts; perf-recipes {command}", status).split())
+
+    def settings(job):
+        return json.loads((folder / job / "job.json").read_text())["settings"]
+
+    model = "--hf-config ours train.global_batch_size=3072 model.seq_length=4096 --gpu h100"
+    run(f"plan {model} --gpus 256,512,1024 --tokens 4T --price 3 --html budget.html")
+    assert "1024 x h100" in (folder / "budget.html").read_text()
+
+    paths = "--data /data/corpus --tokenizer /data/tokenizer --checkpoint-dir $PWD/run"
+    site = "--container nemo.sqsh --mount /data --mount $PWD --resubmit --time 4:00:00"
+    run(f"plan {model} --gpus 512 --tokens 4T {paths} --save run.yaml")
+    run(f"launch run.yaml {site} --out job")
+    steps = math.ceil(4e12 / (3072 * 4096))
+    assert settings("job")["train"]["train_iters"] == steps
+
+    save_checkpoint(folder / "job", 500)
+    lines = run_lines(7.3, range(1, 621), batch=3072, total=steps)
+    add_log(folder / "job", [*lines, "srun: error: Node failure on n017"])
+    assert "--sbatch=--exclude=n017" in run("report job", 1)
+
+    run("plan job --gpus 384 --save fewer.yaml")
+    assert "resumes from step 500" in run(f"launch fewer.yaml {site} --out fewer")
+    assert settings("fewer")["cluster"]["num_gpus"] == 384
+    for kept in ("train_iters", "global_batch_size"):
+        assert settings("fewer")["train"][kept] == settings("job")["train"][kept]
+    assert settings("fewer")["scheduler"] == settings("job")["scheduler"]
+
+    stage = "model.seq_length=32768 --weights $PWD/run --checkpoint-dir $PWD/long --tokens 200B"
+    assert "this is a new stage" in run(f"plan fewer {stage} --save long.yaml")
+    assert f"starts at step 1, from {folder / 'run'}" in run(f"launch long.yaml {site} --out stage")
+    assert settings("stage")["train"]["global_batch_size"] == 3072 // 8
+    assert settings("stage")["checkpoint"]["save"] == str(folder / "long")
 
 
 def test_from_a_megatron_lm_log_to_flags_for_twice_the_gpus(new_user):
