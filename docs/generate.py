@@ -37,7 +37,10 @@ def catalogue() -> str:
     page = (
         "# Recipe catalogue\n\nSettings and published results come from NVIDIA's Megatron Bridge. "
         "Speeds are tokens/s a GPU.\nThe last two columns are [estimates](estimating.md), not "
-        "measurements.\n"
+        "measurements. Those for `vrnvl72` and `r100` rest on [provisional figures]"
+        "(calibration.md#hardware).\n\n"
+        "Other sizes, and Mistral, Gemma 3, MiniMax M2 and OLMoE, have no tuned recipes. "
+        "[Models](models.md) lists all that\n`--hf-config` takes.\n"
     )
     recipes = registry.find()
     for family in sorted({recipe.family for recipe in recipes}):
@@ -143,42 +146,65 @@ def commands() -> str:
 
 
 def calibration() -> str:
-    def shares(*summaries: dict[str, float]) -> list[str]:
-        return [f"{one[key]:.1%}" for one in summaries for key in ("median", "nine_in_ten")]
+    def shares(summary: dict[str, float], *keys: str) -> list[str]:
+        return [f"{summary[key]:.1%}" for key in keys]
+
+    def error_row(group: str) -> tuple[object, ...]:
+        unseen, seen = fit["left_out"][group], fit["in_sample"][group]
+        band = shares(unseen, "band", "within_band") if "band" in unseen else ["", ""]
+        errors = (*shares(unseen, "median", "nine_in_ten"), *band, *shares(seen, "median"))
+        return (group, unseen["runs"], *errors)
 
     fit, gpus = fitted(), known_gpus()
-    first = ("all", "dense", "experts")
+    first = (
+        "all", "pretrain", "dense pretraining", "forced balance", "real routing", "sft", "lora",
+        "eager fine-tuning", "mamba", "delta net", "compressed attention", "sparse attention",
+        "rubin",
+    )  # fmt: skip
     groups = (*first, *sorted(fit["left_out"].keys() - {*first, "memory"}), "memory")
     errors = table(
-        ("Runs", "Count", "Median, left out", "Nine in ten", "Median, fitted", "Nine in ten"),
-        [
-            (g, fit["left_out"][g]["runs"], *shares(fit["left_out"][g], fit["in_sample"][g]))
-            for g in groups
-        ],
+        ("Runs", "Count", "Median", "Nine in ten", "Band", "Within it", "Median, fitted"),
+        [error_row(group) for group in groups],
     )
     order = fit["order"]
-    learning = table(
-        ("Learnt from", "Median", "Nine in ten"),
-        [(name, *shares(summary)) for name, summary in fit["learning"].items()],
-    )
+    learning = {
+        scored: table(
+            ("Learnt from", "Median", "Median, dense", "Nine in ten", "Band", "Within it"),
+            [
+                (name, *shares(row, "median", "dense", "nine_in_ten", "band", "within_band"))
+                for name, row in rows.items()
+            ],
+        )
+        for scored, rows in fit["learning"].items()
+    }
     hardware = (
         "GPU", "GiB", "BF16 TFLOP/s", "FP8", "FP4", "HBM GB/s", "NVLink GB/s", "NVLink domain",
         "NIC Gbit/s", "GPUs a node", "Compute capability",
     )  # fmt: skip
+    figures = [
+        [value or "none" for value in attrs.astuple(gpu)[: len(hardware)]] for gpu in gpus.values()
+    ]
     return (
         "# Calibration\n\nHow far the estimates are from published runs. [Estimating]"
         "(estimating.md#calibration) has the method\nand its limits.\n\n## Error\n\n"
-        "The error of estimated speed, by kind of model and by source. The last row is that of "
-        'peak allocated\nmemory. "Left out" is the error on a source that the fit did not see, '
-        'and "Nine in ten" is the error\nthat 90% of the runs stay within. For speed, the targets '
-        "are a median of 8% and nine in ten within\n20%. For memory, the target is 3%.\n\n"
+        "The error of estimated speed, by task, kind of layer and source, with each run's whole "
+        "source left out of\nthe fit. Only the last column is that of the shipped constants, which "
+        'have seen every run. "Nine in ten" is\nthe error that 90% of the runs stay within, and '
+        '"Band" the median band, whose sizes are also fitted without that source.\nEager '
+        "fine-tuning is SFT and LoRA without CUDA graphs. The last row is that of peak allocated "
+        "memory, whose\ntarget is 3%.\n\n"
         f"{errors}"
         f"\nOf {order['left_out']['pairs']} pairs of layouts of one job, "
         f"{order['left_out']['right']} are in the right order with their source left out, and\n"
         f"{order['in_sample']['right']} with it fitted. The target is nine in ten.\n"
         "\n## After `calibrate`\n\nThe error on a cluster's other runs, with its source left out "
         "of the constants: 20 seeded draws\nfrom each cluster that has four runs or more. The "
-        f"target after three runs is a median of 4%.\n\n{learning}"
+        "chosen runs are those that `sweep`'s rule picks,\nonce for each cluster. The targets are "
+        "6.5% after three runs, 4% for dense models, and 4% after eight.\n\n"
+        "On any other run, which may be a layout that was learnt from at another size or batch, "
+        f"the targets are met:\n\n{learning['any run']}"
+        "\nOn layouts that were not learnt from, which is what `plan` asks of a calibration, all "
+        f"three are missed:\n\n{learning['new layouts']}"
         + "\n## Constants\n\nEach is described in the planner's `cost/constants.py`.\n\n"
         + table(
             ("Constant", "Value"),
@@ -186,9 +212,14 @@ def calibration() -> str:
         )
         + "\n## Hardware\n\nPeaks (dense) and links follow NVIDIA/dgxc-benchmarking and NVIDIA's "
         "datasheets. Memory is what\nPyTorch reports in public logs.\n\n"
-        + table(
-            hardware, [[value or "none" for value in attrs.astuple(gpu)] for gpu in gpus.values()]
-        )
+        + table(hardware, figures)
+        + "\n- GH200 is from stas00/ml-engineering, in the node of Alps.\n"
+        "- H20 is from alibaba/InferSim. Its node is assumed, and its NIC can also be 400 Gbit/s:"
+        "\n  set `cluster.nic_gbit_per_second`. It takes H100's share of the peak, so with a peak "
+        "this low its\n  estimates are likely too slow.\n"
+        "- Vera Rubin (`vrnvl72`) has its memory, node and NIC from NVIDIA's system file in\n"
+        "  mlcommons/training_results_v6.1.\n"
+        + "".join(f"- {gpu.caveat}\n" for gpu in gpus.values() if gpu.provisional)
     )
 
 

@@ -24,7 +24,7 @@ FOR_USERS = {
     """,
     "perf_recipes_planner": """
         estimate Estimate StepTime StageMemory ways_to_fit plan plan_smallest plan_deadline Plan
-        Candidate calibrate Calibration
+        Candidate budget Budget Assumptions calibrate Calibration
     """,
     "perf_recipes_megatron": "launch Launched report Report to_bridge",
 }
@@ -37,6 +37,7 @@ FOR_PLUGIN_AUTHORS = {
     "perf_recipes.testing": "*",
     "perf_recipes_preflight": """
         error warning layout_error Finding rules_in LayerRules Matmul Switch Harm Trait TRAINED
+        is_built_as_hybrid
     """,
     "perf_recipes_planner": "LayerCost Block Saved block_of normed_input norm_and_residual_width",
     "perf_recipes_megatron": "Launcher ProfileKey Job Site Mount",
