@@ -115,3 +115,14 @@ def test_the_start_of_several_models_names_suggests_them(cli):
 )
 def test_vera_rubins_name_leads_to_its_type(cli, words):
     assert "Vera Rubin is vrnvl72" in " ".join(cli(*words.split()).stderr.split())
+
+
+@pytest.mark.parametrize("command", ["show", "list"])
+@pytest.mark.parametrize("name", ["mistral", "olmoe", "minimax_m2", "gemma3", "gemma-3-4b-it"])
+def test_a_model_without_recipes_is_led_to_its_config(cli, command, name):
+    assert "--hf-config" in cli(command, name).stderr
+
+
+@pytest.mark.parametrize("words", [("show", "mixtral"), ("list", "llama", "--gpu", "h20")])
+def test_no_other_name_is(cli, words):
+    assert "--hf-config" not in cli(*words).stderr

@@ -12,7 +12,15 @@ from perf_recipes.config.repeats import expand_repeats
 from perf_recipes.config.spellings import OWNERS
 from perf_recipes.config.training import Lora
 from perf_recipes.config.values import MAX_COUNT, Count, Natural, Range, convert
-from perf_recipes.errors import PluginError, PluginWarning, RecipeError, blaming, nearest, one_of
+from perf_recipes.errors import (
+    PluginError,
+    PluginWarning,
+    RecipeError,
+    UnknownRecipeError,
+    blaming,
+    nearest,
+    one_of,
+)
 from perf_recipes.files import (
     MAX_FILE_BYTES,
     SUFFIXES,
@@ -61,6 +69,7 @@ __all__ = [
     "Registry",
     "Suite",
     "Tokenizer",
+    "UnknownRecipeError",
     "blaming",
     "convert",
     "dumps",

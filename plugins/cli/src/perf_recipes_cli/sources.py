@@ -5,7 +5,16 @@ import os
 import shlex
 from pathlib import Path
 
-from perf_recipes import SUFFIXES, ConfigContainer, RecipeError, load, read_mapping, registry
+from perf_recipes import (
+    SUFFIXES,
+    ConfigContainer,
+    RecipeError,
+    UnknownRecipeError,
+    load,
+    read_mapping,
+    registry,
+)
+from perf_recipes_cli.hf_configs import about_a_model_type
 from perf_recipes_cli.importers import importer_for
 from perf_recipes_cli.output import say
 
@@ -37,7 +46,12 @@ def _open(source: str) -> ConfigContainer:
         return _open_job_folder(path)
     if not is_bare_name or path.suffix.lower() in SUFFIXES or os.path.isfile(path):
         return load(path)
-    return registry.get(source)
+    try:
+        return registry.get(source)
+    except UnknownRecipeError as error:
+        if any(source.startswith(recipe.parts.model) for recipe in registry.find()):
+            raise
+        raise UnknownRecipeError(f"{error} {about_a_model_type(source)}".strip()) from None
 
 
 def _recipe_named(name: str) -> ConfigContainer | None:

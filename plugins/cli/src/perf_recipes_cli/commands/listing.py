@@ -9,6 +9,7 @@ from perf_recipes import TASKS, Recipe, RecipeError, RecipeName, one_of, registr
 from perf_recipes_cli import output
 from perf_recipes_cli.arguments import json_option
 from perf_recipes_cli.help_groups import command, option
+from perf_recipes_cli.hf_configs import about_a_model_type
 from perf_recipes_preflight import Layout, check_memory
 
 _FILTERS = "Filters"
@@ -77,10 +78,18 @@ def list_command(
         _print_models(shown)
     else:
         _print_matches(shown, filters, as_json=as_json)
-    if not recipes and "rubin" in f"{text} {filters['gpu']}".lower():
-        output.say("Vera Rubin is vrnvl72, and in a few recipes r100.")
+    if not recipes:
+        _suggest_another_way(text or filters["model"] or filters["family"] or "", filters["gpu"])
     if hidden := len(recipes) - len(shown):
         output.say(f"--all also lists {output.counted(hidden, '_dev or proxy recipe')}.")
+
+
+def _suggest_another_way(name: str, gpu: str | None) -> None:
+    if "rubin" in f"{name} {gpu}".lower():
+        output.say("Vera Rubin is vrnvl72, and in a few recipes r100.")
+    has_recipes = any(name.lower() in known for known in registry.names())
+    if not has_recipes and (hint := about_a_model_type(name)):
+        output.say(hint)
 
 
 def without_hidden(recipes: list[Recipe]) -> list[Recipe]:
