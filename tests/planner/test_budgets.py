@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,9 @@ import pytest
 from perf_recipes import RecipeError, load, registry, save
 from perf_recipes_planner import Assumptions, budget, estimate
 from perf_recipes_planner.checkpoint_size import checkpoint_bytes
-from perf_recipes_preflight import check, for_training
+from perf_recipes_preflight import check, for_task, for_training
 from reference import GBS, GPUS, LLAMA_8B, LLAMA_70B, LORA, QWEN35, QWEN_30B, edited
+from tiny_models import TINY_MODELS
 
 DEEPSEEK = "deepseek_v3_pretrain_256gpu_gb200_fp8mx"
 SAVE, EVALUATE = "checkpoint.save_interval", "validation.eval_interval"
@@ -206,7 +208,7 @@ def test_a_real_run_that_would_not_fit_is_warned_of(cli):
 
 
 def test_a_benchmark_whose_tuning_is_slow_in_a_real_run_says_so_beside_its_days(cli):
-    (note,) = as_json(cli, "estimate", DEEPSEEK, "--tokens", "1T")["notes"]
+    *_, note = as_json(cli, "estimate", DEEPSEEK, "--tokens", "1T")["notes"]
     with_data = as_json(cli, "estimate", DEEPSEEK, "--tokens", "1T", "--data", "/d")
     assert f"real run {with_data['speedups'][0]['gain']:.0%} faster" in note
     assert as_json(cli, "estimate", LLAMA_70B, "--tokens", "1T")["notes"] == []
@@ -221,3 +223,56 @@ def test_a_run_takes_at_least_one_whole_step():
 def test_a_budget_says_that_launch_changes_a_run_on_small_data(cli, tokens, is_said):
     notes = as_json(cli, "estimate", LORA, "--data", "/d", "--tokens", tokens)["notes"]
     assert any("`launch` lowers the batch" in note for note in notes) == is_said
+
+
+def intervals_of(config):
+    return config.checkpoint.save_interval, config.validation.eval_interval
+
+
+@pytest.mark.parametrize("name", TINY_MODELS)
+def test_the_intervals_of_a_family_or_a_task_are_not_taken_for_the_users(name):
+    config = registry.from_hf(TINY_MODELS[name])
+    assert intervals_of(for_training(config, "/d", tokenizer="/t")) == (500, 500)
+    assert Assumptions().for_config(config, ()).may_change_save_interval
+    config.update({SAVE: 70, EVALUATE: 90})
+    assert intervals_of(for_training(config, "/d", tokenizer="/t")) == (70, 90)
+    assert not Assumptions().for_config(config, ()).may_change_save_interval
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "usual"), [(LORA, "pretrain", 500), (LLAMA_8B, "sft", 100)]
+)
+def test_another_task_brings_its_own_intervals(name, task, usual):
+    config = for_task(registry.get(name), task)
+    assert intervals_of(for_training(config, "/d", tokenizer="/t")) == (usual, usual)
+    assert Assumptions().for_config(config, ()).may_change_save_interval
+
+
+def test_a_real_run_saves_even_if_its_benchmark_was_kept_from_it():
+    assert for_training(edited(LLAMA_8B, {SAVE: 10**6}), "/d").checkpoint.save_interval == 500
+
+
+def test_an_interval_that_was_budgeted_reaches_the_run(cli):
+    saved = cli("plan", LLAMA_8B, f"{SAVE}=200", "--tokens", "1T", "--save", "mine.yaml")
+    assert "still a benchmark" in saved.stderr
+    cli("launch", "mine.yaml", "--data", "/d", "--out", "job")
+    cli("plan", "mine.yaml", "--data", "/d", "--tokens", "1T", "--save", "run.yaml")
+    assert load("job/config.yaml").checkpoint.save_interval == 200
+    assert load("run.yaml").checkpoint.save_interval == 200
+
+
+def test_a_benchmark_that_fits_is_told_what_limits_its_real_run(cli):
+    words = ("estimate", "deepseek_v4_flash_pretrain_128gpu_gb200_fp8mx", "--tokens", "1T")
+    found, with_data = as_json(cli, *words), as_json(cli, *words, "--data", "/d")
+    assert (found["verdict"], with_data["verdict"]) == ("fits", "tight")
+    assert "the real run is tight" in found["caveats"][0]
+    assert with_data["remarks"]
+    for remark in with_data["remarks"]:
+        assert remark in " ".join([*found["notes"], *found["remarks"]])
+
+
+def test_a_measured_layout_is_budgeted_at_its_measured_speed_too(cli):
+    """NVIDIA's card has 267 tokens/s a GPU for this layout, with real routing."""
+    notes = as_json(cli, "estimate", "glm52_sft_192gpu_gb200_bf16", "--tokens", "1T")["notes"]
+    days = re.search(r"measured at 267 .* it takes (\d+) days", " ".join(notes))[1]
+    assert 1 < int(days) / (1e12 / (267 * 192 * DAY)) < 1.1

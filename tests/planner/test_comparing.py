@@ -129,3 +129,22 @@ def test_the_page_prints_on_a_few_sheets(cli):
 )
 def test_figures_have_no_more_digits_than_they_deserve(show, number, text):
     assert show(number) == text
+
+
+def test_the_page_is_of_the_row_that_is_picked(cli):
+    found = json.loads(cli("plan", QWEN_30B, *BUDGET, "--pick", 3, "--json").stdout)["candidates"]
+    days = [in_days(row["estimate"]["days"]) for row in found]
+    assert days[0] != days[2]
+    page = text_of(Path("budget.html").read_text())
+    assert f"16 x h100: about {days[2]} days" in page
+    assert (
+        f"row 3 of the plan, picked over the recommended layout, which takes about {days[0]}"
+        in page
+    )
+    assert found[2]["layout"] in page
+
+
+def test_the_sweeps_of_a_comparison_have_a_folder_each(cli):
+    words = ("plan", "qwen3_235b_a22b_pretrain_256gpu_gb200_fp8mx", "--data", "/d", "--json")
+    plans = json.loads(cli(*words, "--gpus", "256,512").stdout)["plans"].values()
+    assert [plan["sweep"].split()[-1] for plan in plans] == ["trials-256-gb200", "trials-512-gb200"]

@@ -85,6 +85,31 @@ def test_steps_are_never_ignored(cli):
 
 
 def test_two_lengths_for_a_saved_run_are_refused_by_name(cli, chats):
-    result = cli("plan", *FINE_TUNE, "--epochs", 2, "--tokens", "1B", "--save", "lora.yaml")
+    result = cli("plan", *FINE_TUNE, "--steps", 20, "--tokens", "1B", "--save", "lora.yaml")
     assert result.exit_code == 2
-    assert "--epochs" in result.stderr
+    assert "--steps" in result.stderr
+
+
+def test_the_tokens_that_are_suggested_for_epochs_are_taken_beside_them(cli, chats):
+    words = ("plan", *FINE_TUNE, "--epochs", 2, "--price", 3, "--save", "lora.yaml")
+    assert "roughly --tokens 1M" in said(cli(*words))
+    assert cli(*words, "--tokens", "1M").exit_code == 0
+    train = load("lora.yaml").train
+    assert (train.num_epochs, train.train_iters, train.fit_batch_to_data) == (2, None, True)
+
+
+@pytest.mark.parametrize("command", ["estimate", "plan"])
+def test_tokens_that_do_not_fill_a_step_are_warned_of(cli, command):
+    assert "One step takes 1.05M tokens" in said(cli(command, LLAMA_8B, "--tokens", 17_500))
+    assert "One step takes" not in said(cli(command, LLAMA_8B, "--tokens", TOKENS_A_STEP))
+
+
+def test_a_job_that_is_shorter_than_its_budget_says_so(cli):
+    cli("launch", LLAMA_8B, "--data", "/d", "--out", "job")
+    text = said(cli("estimate", "job", "--tokens", "2T"))
+    assert "For its 10,000 steps at a batch of 128, give --tokens 10.5B" in text
+    assert "No checkpoint of this job is seen" in text
+
+
+def test_the_rest_of_a_run_is_not_taken_for_another_length(cli, half_done):
+    assert "not of the run's length" not in said(cli("estimate", "job", "--tokens", "4.19B"))

@@ -137,7 +137,7 @@ def test_a_kept_batch_is_told_of_a_cheap_near_miss_and_of_a_deadline_that_can_be
     words = ("plan", QWEN_30B, f"{GBS}=1536", "--tokens", "15T", "--top", 1, "--days")
     shown = " ".join(cli(*words, 14).stdout.split())
     assert "3072 x h100 are the fewest" in shown
-    assert "with --gpus 1536, the run takes" in shown
+    assert "with --gpus 1536 in place of --days, the run takes" in shown
 
     refusal = " ".join(cli(*words, 5).stderr.split())
     assert "12,288 GPUs are the fastest" in refusal

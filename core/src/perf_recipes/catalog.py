@@ -92,8 +92,7 @@ class Registry:
         with using(self.plugins):
             for plugin, config in self.plugins.call(hook, may_refuse=True, hf_config={**hf_config}):
                 if isinstance(config, ConfigContainer):
-                    config.origin = None
-                    return config
+                    return _without_a_recipe(config)
                 plugin.report(f"{hook.__name__} gave {config!r}, which is no ConfigContainer")
             if vouched_architecture(hf_config, self.plugins):
                 config = tuning.benchmark(Model.from_hf(hf_config), 8, "h100", "bf16")
@@ -151,6 +150,15 @@ class Registry:
     def _conflict(self, name: str) -> str:
         claimants = " and ".join(sorted(str(plugin) for plugin, _ in self._claims[name]))
         return f"the name {name} is claimed by {claimants}; uninstall or block one"
+
+
+def _without_a_recipe(config: ConfigContainer) -> ConfigContainer:
+    """With no recipe to compare with, a family's intervals would pass for the user's own."""
+    usual = ConfigContainer()
+    config.origin = None
+    config.checkpoint.save_interval = usual.checkpoint.save_interval
+    config.validation.eval_interval = usual.validation.eval_interval
+    return config
 
 
 def _matches(filters: tuple[object, ...], values: tuple[object, ...]) -> bool:

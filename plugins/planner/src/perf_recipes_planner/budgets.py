@@ -155,7 +155,11 @@ def budget(
     if price_per_gpu_hour is not None:
         require_number("price_per_gpu_hour", price_per_gpu_hour, may_be_zero=True)
     real = as_real_run(config, fixed)
-    require_no_errors(real, "as a real run, whose days these would be, this config has errors")
+    require_no_errors(
+        real,
+        "as a real run, whose days these would be, this config has errors. A fix may not fit in "
+        "memory; `plan` with --tokens looks for a layout that does.",
+    )
     result = estimate(real, calibration=calibration)
     course = Course(real, tokens, (assumptions or Assumptions()).for_config(config, fixed))
     measurement = Evidence(real, fixed, calibration).support(choice_of(real)).measurement

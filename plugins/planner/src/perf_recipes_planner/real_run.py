@@ -3,22 +3,17 @@
 from collections.abc import Collection
 
 from perf_recipes import ConfigContainer
-from perf_recipes_preflight import for_training, is_real_run, recipe_of
+from perf_recipes_preflight import for_training, is_real_run, own_intervals
 
 STAND_IN = "PATH"
 """Takes the place of the data, and of a tokenizer that the model does not name."""
 SAVE_INTERVAL = "checkpoint.save_interval"
-_INTERVALS = (
-    SAVE_INTERVAL,
-    "checkpoint.most_recent_k",
-    "validation.eval_interval",
-    "validation.eval_iters",
-)
 # Prefixes of the settings that say what a run reads and writes, and for how long.
 _OF_THE_DATA = (
     "dataset.", "+dataset.", "tokenizer.", "scheduler.", "train.train_iters", "train.num_epochs",
     "train.fit_batch_to_data", "train.exit_signal_handler", "dist.distributed_timeout_minutes",
-    "checkpoint.save", "checkpoint.load", *_INTERVALS,
+    "checkpoint.save", "checkpoint.load", SAVE_INTERVAL, "checkpoint.most_recent_k",
+    "validation.eval_interval", "validation.eval_iters",
 )  # fmt: skip
 
 
@@ -29,12 +24,12 @@ def is_benchmark(config: ConfigContainer) -> bool:
 def as_real_run(config: ConfigContainer, fixed: Collection[str] = ()) -> ConfigContainer:
     """Return what `--data` would make of a benchmark. Any other config is returned as it is.
 
-    The settings in `fixed` stay, and so do the user's own intervals of saving and evaluation.
+    The settings in `fixed` stay.
     """
     if not is_benchmark(config):
         return config
     settings = config.settings()
-    kept = _chosen_keys(config, fixed)
+    kept = config.keys_of(dict.fromkeys(fixed))
     overrides = {key: value for key, value in settings.items() if key in kept}
     lacks_tokenizer = config.tokenizer.tokenizer_type == "NullTokenizer"
     tokenizer = STAND_IN if lacks_tokenizer and not config.model.hf_model_id else None
@@ -43,12 +38,9 @@ def as_real_run(config: ConfigContainer, fixed: Collection[str] = ()) -> ConfigC
 
 def has_own_save_interval(config: ConfigContainer, fixed: Collection[str]) -> bool:
     """Return whether the user has said how often to save, or has a real run that does."""
-    return not is_benchmark(config) or SAVE_INTERVAL in _chosen_keys(config, fixed)
-
-
-def _chosen_keys(config: ConfigContainer, fixed: Collection[str]) -> set[str]:
-    edited = (recipe_of(config) or ConfigContainer()).diff(config)
-    return {*config.keys_of(dict.fromkeys(fixed)), *(key for key in _INTERVALS if key in edited)}
+    if not is_benchmark(config):
+        return True
+    return SAVE_INTERVAL in {*config.keys_of(dict.fromkeys(fixed)), *own_intervals(config)}
 
 
 def on_data_of(benchmark: ConfigContainer, real: ConfigContainer) -> ConfigContainer:

@@ -22,6 +22,10 @@ class Answer:
     """The arguments that give `sweep` the same config and profile, without the cluster's size."""
     has_length: bool
     """Whether those say how long the run is."""
+    is_one_of_several: bool
+    """Whether other clusters stand beside it."""
+    pick: int
+    """The row whose budget is given."""
 
     @property
     def gpu(self) -> str:
@@ -34,6 +38,10 @@ class Answer:
     @property
     def first(self) -> Candidate:
         return self.found.candidates[0]
+
+    @property
+    def picked(self) -> Candidate:
+        return self.found.candidates[self.pick - 1]
 
     def budget(self, candidate: Candidate) -> Budget | None:
         """Return None without `--tokens`."""
@@ -62,7 +70,10 @@ class Answer:
             is_firmer = other.support.has_a_good_run and first.support.level not in HAVE_RUN
             if is_bolder or is_firmer or (first.is_gamble and row == 2):
                 rivals.append(row)
-        return [1, *rivals][:_MOST_TRIALS] if rivals or first.is_gamble else []
+        if 1 < self.pick <= len(self.found.candidates) and self.picked.is_gamble:
+            rivals.insert(0, self.pick)
+        rows = list(dict.fromkeys([1, *rivals]))[:_MOST_TRIALS]
+        return sorted(rows) if rivals or first.is_gamble else []
 
     def sweep_command(self) -> list[str]:
         """Return the quoted words of the command that measures `rows_to_settle`, if any."""
@@ -87,7 +98,8 @@ class Answer:
             words += ["--gpus", str(self.found.num_gpus)]
         if question.names_gpu:
             words += ["--gpu", self.gpu]
-        words += ["--pick", ",".join(map(str, rows)), "--out", "trials"]
+        folder = f"trials-{self.found.num_gpus}-{self.gpu}" if self.is_one_of_several else "trials"
+        words += ["--pick", ",".join(map(str, rows)), "--out", folder]
         return ["perf-recipes", "sweep", *map(shell_word, words)]
 
     def about_the_sweep(self) -> str:

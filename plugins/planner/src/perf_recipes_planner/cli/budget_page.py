@@ -48,7 +48,7 @@ def write_page(
 ) -> None:
     """`deadline` is the value of `--days`. At least one of the answers has a candidate."""
     planned = [answer for answer in answers if answer.found.candidates]
-    budgets = (answer.budget(answer.first) for answer in planned)
+    budgets = (answer.budget(answer.picked) for answer in planned)
     options = [_Option(*pair) for pair in zip(planned, filter(None, budgets), strict=True)]
     cheapest = min(options, key=lambda option: option.outlay)
     config, tokens = cheapest.budget.config, in_short(cheapest.budget.tokens)
@@ -74,7 +74,7 @@ def write_page(
 
 
 def _add_answer(page: Page, options: list[_Option], cheapest: _Option) -> None:
-    budget, first = cheapest.budget, cheapest.answer.first
+    budget, layout = cheapest.budget, cheapest.answer.picked
     is_priced = budget.cost is not None
     days = "{} to {} days".format(*map(in_days, budget.days_range))
     span = "{} to {}".format(*map(in_short, cheapest.outlay_range))
@@ -93,18 +93,23 @@ def _add_answer(page: Page, options: list[_Option], cheapest: _Option) -> None:
     )
     if overlapping and is_priced:
         sentences.append(f"Within its range, {' or '.join(overlapping)} could cost less.")
-    if first.is_gamble:
+    if (answer := cheapest.answer).pick > 1 and (first := answer.budget(answer.first)):
+        sentences.append(
+            f"This is row {answer.pick} of the plan, picked over the recommended layout, which "
+            f"takes {_Option(answer, first).summary()}."
+        )
+    if layout.is_gamble:
         sentences.append("Its layout is a gamble: see the caveats.")
-    if claim := caveats.claimed_gain(cheapest.answer, first):
+    if claim := caveats.claimed_gain(cheapest.answer, layout):
         sentences.append(claim)
     if caveats.is_contradicted(budget):
         as_measured = caveats.at_the_measured_speed(budget)
         sentences.append(f"A run of its layout contradicts the estimate. {as_measured}")
     if warnings := caveats.of_a_budget(budget):
         sentences.append("Read the caveats before you rely on it.")
-    if first.estimate.provisional:
-        sentences.append(first.estimate.provisional)
-    is_doubtful = first.is_gamble or first.estimate.provisional or warnings
+    if layout.estimate.provisional:
+        sentences.append(layout.estimate.provisional)
+    is_doubtful = layout.is_gamble or layout.estimate.provisional or warnings
     headline = f"{cheapest.answer.cluster}: {cheapest.summary()}"
     page.verdict(headline, "doubtful" if is_doubtful else "neutral", " ".join(sentences))
 
@@ -124,13 +129,13 @@ def _add_options(page: Page, options: list[_Option]) -> None:
             cells += [f"{answer.price:g}", in_short(option.outlay), costs]
         rows.append([*cells, _badge(option)])
     page.table([*headers, "Evidence"], rows, numbers="." + "#" * (len(headers) - 1))
-    words = dict.fromkeys(evidence_of(option.answer.first) for option in options)
+    words = dict.fromkeys(evidence_of(option.answer.picked) for option in options)
     page.paragraph(" ".join(f'"{w.capitalize()}": {_MEANING_OF_EVIDENCE[w]}.' for w in words))
     page.paragraph(f"Storage: {outlay.storage(*(option.budget for option in options))}.")
 
 
 def _badge(option: _Option) -> Badge:
-    word = evidence_of(option.answer.first)
+    word = evidence_of(option.answer.picked)
     if caveats.is_contradicted(option.budget) and (days := option.budget.days_at_measured_speed):
         return Badge(f"{word}; {in_days(days)} days at that run's speed", "doubtful")
     if word == "measured":
@@ -140,11 +145,11 @@ def _badge(option: _Option) -> Badge:
 
 def _add_caveats(page: Page, answers: Sequence[Answer], planned: list[Answer]) -> None:
     page.heading("Caveats")
-    estimates = sorted((answer.first.estimate for answer in planned), key=lambda e: e.speed_error)
+    estimates = sorted((answer.picked.estimate for answer in planned), key=lambda e: e.speed_error)
     bands = dict.fromkeys(map(display.speed_error, (estimates[0], estimates[-1])))
     band = ", or for some options ".join(bands)
     calibrated = dict.fromkeys(
-        answer.gpu for answer in planned if answer.first.estimate.calibrated_on
+        answer.gpu for answer in planned if answer.picked.estimate.calibrated_on
     )
     basis = "No run on your own cluster has corrected it; a few short ones would narrow the range."
     if calibrated:
@@ -153,14 +158,14 @@ def _add_caveats(page: Page, answers: Sequence[Answer], planned: list[Answer]) -
     for caveat in caveats.of_the_estimates(planned):
         page.paragraph(caveat)
     for answer in planned:
-        for warning in caveats.of_a_layout(answer, answer.first):
+        for warning in caveats.of_a_layout(answer, answer.picked):
             page.paragraph(f"{answer.cluster}: {warning}")
     for answer in answers:
         if not answer.found.candidates:
             page.paragraph(f"{answer.gpu}: {answer.found.reason}")
-        elif answer.first.is_gamble:
+        elif answer.picked.is_gamble:
             page.paragraph(f"{answer.cluster}: {caveats.about_a_gamble(answer)}")
-    if any(caveats.about_a_gamble(each) and not each.first.is_gamble for each in planned):
+    if any(caveats.about_a_gamble(each) and not each.picked.is_gamble for each in planned):
         page.paragraph(
             "Bolder layouts might be faster, but are gambles, and are not budgeted here. "
             "The last section says how to measure them."
@@ -244,21 +249,23 @@ def _add_layouts(page: Page, planned: list[Answer]) -> None:
     rows = [
         [
             answer.cluster,
-            output.describe_layout(answer.first.config),
-            output.describe_saver(answer.first.config),
+            output.describe_layout(answer.picked.config),
+            output.describe_saver(answer.picked.config),
             f"{answer.found.global_batch_size:,}",
-            f"{answer.first.estimate.tokens_per_second_per_gpu:,.0f}",
-            measured_speed(answer.first),
+            f"{answer.picked.estimate.tokens_per_second_per_gpu:,.0f}",
+            measured_speed(answer.picked),
         ]
         for answer in planned
     ]
     headers = ["Cluster", "Layout", "Recompute", "Batch", "Tokens/s/GPU", "Measured"]
     page.table(headers, rows, numbers="...###")
     for answer in planned:
-        if measured := caveats.how_it_ran(answer.first):
+        if measured := caveats.how_it_ran(answer.picked):
             page.paragraph(f"{answer.cluster}: the layout was {measured}.")
-        elif answer.first.support.level == "similar":
-            page.paragraph(f"{answer.cluster}: the layout {caveats.what_is_similar(answer.first)}.")
+        elif answer.picked.support.level == "similar":
+            page.paragraph(
+                f"{answer.cluster}: the layout {caveats.what_is_similar(answer.picked)}."
+            )
         if gamble := caveats.about_a_gamble(answer):
             data = f", with your own for {STAND_IN}" if answer.question.benchmark else ""
             page.paragraph(f"{answer.cluster}: {gamble} This settles it{data}:")

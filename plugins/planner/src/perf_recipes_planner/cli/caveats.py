@@ -62,10 +62,10 @@ def _about_the_own_layout_retuned(answer: Answer) -> Iterator[str]:
 
 def of_the_estimates(answers: Sequence[Answer]) -> list[str]:
     """Return what weakens the estimates of these clusters or their comparison, each thing once."""
-    estimates = [answer.first.estimate for answer in answers]
+    estimates = [answer.picked.estimate for answer in answers]
     found = [estimate.provisional for estimate in estimates if estimate.provisional]
     for gpu in dict.fromkeys(answer.gpu for answer in answers):
-        on_gpu = (answer.first.estimate for answer in answers if answer.gpu == gpu)
+        on_gpu = (answer.picked.estimate for answer in answers if answer.gpu == gpu)
         if thin := "; ".join(dict.fromkeys(t for each in on_gpu for t in each.uncalibrated)):
             found.append(f"On {gpu}, few or no runs cover these, so the range is wider: {thin}.")
     batches = sorted({answer.found.global_batch_size for answer in answers})
@@ -111,6 +111,12 @@ def of_a_budget(budget: Budget) -> list[str]:
         as_measured = at_the_measured_speed(budget)
         found.append(f"This layout {contradiction} {as_measured} The range allows for that.")
     batch, length = budget.config.train.global_batch_size, budget.config.model.seq_length
+    if batch * length > budget.tokens * (1 + outlay.ROUNDING):
+        found.append(
+            f"One step takes {outlay.in_short(batch * length)} tokens, which is more than all "
+            f"{outlay.in_short(budget.tokens)}, so the budget is of that one step. For so few "
+            f"tokens, lower {KEYS['global_batch']}."
+        )
     if batch * length > _MOST_TOKENS_A_STEP:
         found.append(
             f"A batch of {batch:,} sequences is {outlay.in_short(batch * length)} tokens a step, "
@@ -159,9 +165,9 @@ def claimed_gain(answer: Answer, candidate: Candidate) -> str:
 
 
 def about_a_gamble(answer: Answer) -> str:
-    """Say so if the first layout is a gamble, or if a gamble is estimated to be clearly faster."""
-    for candidate in answer.found.candidates[:2]:
-        matters = candidate is answer.first or gain(candidate, answer.first) >= CLEAR_GAIN
+    """Say so if the picked layout is a gamble, or if a gamble is estimated to be clearly faster."""
+    for candidate in (answer.picked, *answer.found.candidates[:2]):
+        matters = candidate is answer.picked or gain(candidate, answer.picked) >= CLEAR_GAIN
         if candidate.is_gamble and matters:
             layout = output.describe_layout(candidate.config)
             return f"{layout} is a gamble: {_why_a_gamble(candidate, answer.first)}."

@@ -40,7 +40,10 @@ def _about_the_slow_end(answer: Answer, budget: Budget, days: float) -> str:
             continue
         larger = _budget_of(answer, answer.question.on(size).quiet_answer())
         if larger and larger.days_range[1] <= days:
-            return f"{text} With --gpus {size}, that end is in time, {_share(larger, budget)}."
+            return (
+                f"{text} With --gpus {size} in place of --days, that end is in time, "
+                f"{_share(larger, budget)}."
+            )
     return f"{text} A few short runs and --calibration would narrow the range."
 
 
@@ -51,8 +54,8 @@ def _cheaper_near_miss(answer: Answer, budget: Budget, days: float) -> str:
     if not later or later.gpu_hours > _MUCH_CHEAPER * budget.gpu_hours:
         return ""
     return (
-        f"The deadline is expensive: with --gpus {later.estimate.num_gpus}, the run takes "
-        f"{outlay.in_days(later.days)} days, {_share(later, budget)}."
+        f"The deadline is expensive: with --gpus {later.estimate.num_gpus} in place of --days, "
+        f"the run takes {outlay.in_days(later.days)} days, {_share(later, budget)}."
     )
 
 

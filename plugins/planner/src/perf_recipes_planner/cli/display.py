@@ -58,18 +58,22 @@ def band(estimate: Estimate) -> str:
         f"An estimate, not a measurement: speed {speed_error(estimate)} (nine runs in ten), "
         f"memory +/-{estimate.memory_error:.0%}."
     )
-    if estimate.provisional:
-        text += f"\n{estimate.provisional}"
+    return "\n".join([text, *limits(estimate)])
+
+
+def limits(estimate: Estimate) -> list[str]:
+    """Return the sentences that say why the band is as wide as it is."""
+    found = [estimate.provisional] if estimate.provisional else []
     if runs := estimate.calibrated_on:
-        text += f"\nThe speed is calibrated on {output.counted(runs, 'run')} of your own."
+        found.append(f"The speed is calibrated on {output.counted(runs, 'run')} of your own.")
     thin = estimate.from_one_source
     if outside := "; ".join(trait for trait in estimate.uncalibrated if trait not in thin):
-        text += f"\nOutside what was calibrated, so the band is wider: {outside}."
+        found.append(f"Outside what was calibrated, so the band is wider: {outside}.")
     if thin:
-        text += f"\nThinly calibrated, on one source, so the band is wider: {'; '.join(thin)}."
+        found.append(f"Thinly calibrated, on one source, so the band is wider: {'; '.join(thin)}.")
     if unaccounted := ", ".join(estimate.unaccounted):
-        text += f"\nNot accounted for, so it may be wrong: {unaccounted}."
-    return "\n".join([text, *estimate.remarks])
+        found.append(f"Not accounted for, so it may be wrong: {unaccounted}.")
+    return [*found, *estimate.remarks]
 
 
 def as_data(estimate: Estimate) -> dict[str, Any]:

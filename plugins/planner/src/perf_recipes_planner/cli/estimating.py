@@ -17,17 +17,15 @@ from perf_recipes_cli import (
     output,
 )
 from perf_recipes_planner.advice import ways_to_fit
-from perf_recipes_planner.budgets import Budget, budget
+from perf_recipes_planner.budgets import budget
 from perf_recipes_planner.calibration import Calibration
-from perf_recipes_planner.candidates import CLEAR_GAIN
-from perf_recipes_planner.cli import caveats, display, length, outlay
+from perf_recipes_planner.cli import display, estimated_budget, length, outlay
 from perf_recipes_planner.cli.budget import BUDGET, PRICE, assumptions_for, tokens_option
 from perf_recipes_planner.cli.calibrating import open_calibration
 from perf_recipes_planner.cli.pictures import draw_estimate
 from perf_recipes_planner.estimates import Estimate, estimate
-from perf_recipes_planner.real_run import is_benchmark
 from perf_recipes_planner.speedups import speedups
-from perf_recipes_preflight import as_overrides, check, given_up, published_match
+from perf_recipes_preflight import as_overrides, check, published_match
 
 _ADVICE_SECONDS = 3
 
@@ -69,15 +67,15 @@ def estimate_command(
     calibration = open_calibration(profile.calibration, config)
     result = estimate(config, calibration=calibration)
     output.print_problems(check(config), stderr=True)
-    real_run, notes = None, []
+    real_run, notes, warnings = None, [], []
     if tokens:
         assumptions, fixed = assumptions_for(profile, resolved), resolved.typed_keys
         real_run = budget(
             config, tokens, price, assumptions=assumptions, calibration=calibration, fixed=fixed
         )
         notes = length.notes(request, resolved, tokens)
-        if is_benchmark(config) and real_run.estimate.fits:
-            notes += _about_a_faster_real_run(real_run, calibration)
+        notes += estimated_budget.notes(config, result, real_run, calibration)
+        warnings = estimated_budget.warnings(real_run)
     ways = [] if result.fits else _quick_ways_to_fit(config, calibration)
     faster = _speedups(resolved, calibration) if result.fits else []
     cluster = f"{config.cluster.num_gpus} x {config.cluster.gpu}, {config.mixed_precision.name}"
@@ -87,6 +85,7 @@ def estimate_command(
             "ways_to_fit": [way._asdict() for way in ways or ()],
             "speedups": [speedup._asdict() for speedup in faster],
             "notes": notes,
+            "caveats": warnings,
         }
         output.print_json(display.as_data(result) | outlay.as_data(real_run) | advice)
     else:
@@ -99,13 +98,11 @@ def estimate_command(
             _print_ways_to_fit(ways)
         output.print_speedups(faster)
         if real_run:
-            _print_real_run(config, real_run)
+            estimated_budget.print_real_run(config, real_run)
         for note in notes:
             output.show(f"\n{note}")
-    if real_run:
-        _warn_unless_it_fits(real_run)
-        for warning in caveats.of_a_budget(real_run):
-            output.say(f"warning: {warning}")
+    for warning in warnings:
+        output.say(f"warning: {warning}")
     if plot:
         draw_estimate(result, title, plot)
 
@@ -120,19 +117,6 @@ def _speedups(resolved: Resolved, calibration: Calibration | None) -> list[Speed
 
     found = [each for each in speedups(resolved.config, calibration, searches=True) if each.gain]
     return list(filter(can_resume, found)) if resolved.has_started else found
-
-
-def _about_a_faster_real_run(real_run: Budget, calibration: Calibration | None) -> list[str]:
-    """What was tuned for a benchmark can be slow without the switches that a real run gives up."""
-    found = speedups(real_run.config, calibration, searches=True)
-    gain = max((speedup.gain or 0 for speedup in found), default=0)
-    if gain < CLEAR_GAIN:
-        return []
-    return [
-        f"These days are for the benchmark's tuning. Other settings are estimated to make the real "
-        f"run {gain:.0%} faster: with --data, `estimate` names them, and `plan --tokens` gives the "
-        "days of the best layout."
-    ]
 
 
 def _quick_ways_to_fit(
@@ -187,25 +171,3 @@ def _facts(config: ConfigContainer, result: Estimate) -> dict[str, str]:
         largest = max(overheads, key=lambda name: overheads[name])
         facts["Bottleneck"] += f", then {display.TIME_LABELS[largest]}"
     return facts
-
-
-def _print_real_run(config: ConfigContainer, real_run: Budget) -> None:
-    result, speed = real_run.estimate, ""
-    if is_benchmark(config):
-        switches = "; ".join(given_up(config, real_run.config))
-        speed = (
-            f"{result.tokens_per_second_per_gpu:,.0f} tokens/s a GPU "
-            f"{display.speed_error(result)}, with the numerics of training"
-            f"{switches and f', and without {switches}'}"
-        )
-    title = f"As a real run of {outlay.in_short(real_run.tokens)} tokens"
-    outlay.print_budget(real_run, title, speed)
-
-
-def _warn_unless_it_fits(real_run: Budget) -> None:
-    if not real_run.estimate.fits:
-        output.say(
-            "warning: the real run does not fit in this layout, so it would not reach these days. "
-            f"It needs an estimated {real_run.estimate.peak_allocated_bytes / display.GIB:,.0f} "
-            "GiB a GPU. `perf-recipes plan` with --tokens finds a layout that fits."
-        )

@@ -38,11 +38,16 @@ def notes(
     With `sets_length`, the run is saved with the steps of these tokens, and so keeps its batch.
     """
     config, found = resolved.config, []
+    steps, done = config.train.train_iters or 0, 0
     if resolved.has_started:
-        found.append(_about_the_progress(resolved, tokens))
-    own_tokens = (config.train.train_iters or 0) * _tokens_a_step(config)
-    has_length = is_given(request, resolved) or (resolved.resumes_a_run and not found)
-    if has_length and not math.isclose(tokens, own_tokens, rel_tol=ROUNDING):
+        done = _saved_step(resolved)
+        found.append(_about_the_progress(resolved, tokens, done))
+    is_the_whole_or_the_rest = any(
+        math.isclose(tokens, count * _tokens_a_step(config), rel_tol=ROUNDING)
+        for count in (steps, steps - done)
+    )
+    has_length = is_given(request, resolved) or resolved.resumes_a_run
+    if has_length and not is_the_whole_or_the_rest:
         found.append(f"The budget is of --tokens, not of the run's length. {_own_length(config)}")
     if config.dataset.is_for_fine_tuning:
         found.append(_about_the_sequences(config, tokens))
@@ -60,21 +65,29 @@ def _has_few_steps(config: ConfigContainer, tokens: float) -> bool:
     return tokens / epochs < _FEW_STEPS_AN_EPOCH * _tokens_a_step(config)
 
 
-def _about_the_progress(resolved: Resolved, tokens: float) -> str:
-    run = resolved.opened
-    text = f"This run has been launched, but the budget is of all {in_short(tokens)} from step 0."
+def _saved_step(resolved: Resolved) -> int:
+    """Return the step of the run's checkpoint, or 0 if none is seen here."""
     folder = resolved.checkpoints_in_job_folder.get("load", resolved.config.checkpoint.load)
-    if folder and Path(folder).is_absolute() and (step := saved_step(folder)):
-        done = in_short(step * _tokens_a_step(run))
-        if run.train.fit_batch_to_data:  # The job may have lowered the batch.
-            done = f"at most {done}"
-        text += f" Its checkpoint is at step {step:,}, so {done} tokens are done."
-        if (left := (run.train.train_iters or 0) - step) > 0:
-            text += f" {_as_option(left * _tokens_a_step(run))} budgets the rest of its steps."
-    return (
-        f"{text} For its measured speed to count, run `perf-recipes calibrate "
-        f"{resolved.job_folder or 'JOB'} --save site.json` and add --calibration site.json."
+    return (saved_step(folder) or 0) if folder and Path(folder).is_absolute() else 0
+
+
+def _about_the_progress(resolved: Resolved, tokens: float, step: int) -> str:
+    run = resolved.opened
+    text = f"The budget is of all {in_short(tokens)} from step 0."
+    calibrating = (
+        f"run `perf-recipes calibrate {resolved.job_folder or 'JOB'} --save site.json` and add "
+        "--calibration site.json."
     )
+    if not step:
+        text += " No checkpoint of this job is seen here."
+        return f"{text} Once it has logged steps, {calibrating}"
+    done = in_short(step * _tokens_a_step(run))
+    if run.train.fit_batch_to_data:  # The job may have lowered the batch.
+        done = f"at most {done}"
+    text += f" The run's checkpoint is at step {step:,}, so {done} tokens are done."
+    if (left := (run.train.train_iters or 0) - step) > 0:
+        text += f" {_as_option(left * _tokens_a_step(run))} budgets the rest of its steps."
+    return f"{text} For its measured speed to count, {calibrating}"
 
 
 def _own_length(config: ConfigContainer) -> str:

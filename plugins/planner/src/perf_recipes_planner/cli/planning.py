@@ -75,7 +75,7 @@ def _parse_sizes(
     type=click.IntRange(1, 1000),
     default=1,
     metavar="N",
-    help="Make --save write the layout in row N. Default: the best.",
+    help="Save and budget the layout in row N. Default: the best.",
 )
 @save_option
 @tokens_option
@@ -125,16 +125,18 @@ def plan_command(
             raise length.refusal(f"{flag} goes with --tokens", question.config)
     prices = prices_of(price, list(questions))
     has_data = question.config.dataset.is_users_own and not question.benchmark
-    sets_length = bool(tokens and save_to and has_data)
     has_length = length.is_given(request, question.resolved)
+    # Only the job can count an epoch's tokens, so a budget of epochs needs --tokens beside them.
+    keeps_epochs = has_length and question.config.train.num_epochs
+    sets_length = bool(tokens and save_to and has_data and not keeps_epochs)
     if sets_length and has_length:
         raise click.UsageError(
-            "with --save, --tokens sets the run's length, and so do --steps and --epochs; "
-            "give only one of them"
+            "with --save, --tokens sets the run's length, and so does --steps; give one of them"
         )
     as_given = attrs.evolve(question.resolved, config=question.benchmark or question.config)
     notes = length.notes(request, as_given, tokens, sets_length=sets_length) if tokens else []
 
+    compares = len(questions) > 1 or len(sizes) > 1
     answers = [
         Answer(
             question=sized,
@@ -142,6 +144,8 @@ def plan_command(
             price=prices.get(gpu),
             sweep_words=_words_for_sweep(request),
             has_length=has_length,
+            is_one_of_several=compares,
+            pick=1 if compares else pick,
         )
         for gpu, question in questions.items()
         for sized in [question.on(size) for size in sizes] or [question]
@@ -173,7 +177,7 @@ def plan_command(
     if not as_json and len(answers) > 1:
         ranking.print_comparison(answers, f"{name}, {precision}")
     elif not as_json:
-        ranking.print_ranking(answer, title, pick)
+        ranking.print_ranking(answer, title)
     if len(answers) == 1 and (advice := question.about_fewer_gpus(answer.found)):
         output.say(f"note: {advice}")
     if days:
@@ -185,6 +189,8 @@ def plan_command(
     if save_to:
         save(chosen, save_to)
         output.say(f"Saved layout {pick} as {save_to}")
+        if question.benchmark:
+            output.say("note: that is still a benchmark. With --data, it is the run of --tokens.")
         if question.resolved.resumes_a_run:
             _warn_of_obstacles(question.resolved, chosen)
     if plot:
@@ -271,13 +277,12 @@ def _rows(answers: list[Answer]) -> list[tuple[Answer, Candidate]]:
 
 def _train_on(config: ConfigContainer, budget: Budget, question: Question) -> None:
     """Make the run as long as the budget's, and save as often as that counts on."""
-    is_saved_run = question.resolved.continues_a_run
     if question.keeps_its_schedule(budget):
         output.say("note: the saved run keeps its own length and schedule.")
         return
     given = {key: value for key, value in config.settings().items() if key in question.fixed}
     if budget.save_interval != config.checkpoint.save_interval:
         given[SAVE_INTERVAL] = budget.save_interval
-    set_steps(config, budget.steps, keep_intervals=is_saved_run)
+    set_steps(config, budget.steps, keep_intervals=True)
     config.train.fit_batch_to_data = None  # The steps were counted with this batch.
     config.update(given)

@@ -12,8 +12,8 @@ from perf_recipes_planner.cli.answer import Answer, evidence_of, measured_speed
 from perf_recipes_planner.planning import Candidate
 
 
-def print_ranking(answer: Answer, title: str, pick: int) -> None:
-    """Print one cluster's layouts, and the budget of the one in row `pick`."""
+def print_ranking(answer: Answer, title: str) -> None:
+    """Print one cluster's layouts, and the budget of the one that is picked."""
 
     def row(label: object, candidate: Candidate) -> list[object]:
         result, budget = candidate.estimate, answer.budget(candidate)
@@ -56,7 +56,7 @@ def print_ranking(answer: Answer, title: str, pick: int) -> None:
     if command := answer.sweep_command():
         output.show(answer.about_the_sweep())
         _print_command(command)
-    picked = found.candidates[pick - 1]
+    pick, picked = answer.pick, answer.picked
     if budget := answer.budget(picked):
         tokens = outlay.in_short(budget.tokens)
         outlay.print_budget(budget, f"Row {pick}, as a real run of {tokens} tokens")
