@@ -3,6 +3,7 @@
 import importlib.metadata
 import re
 import warnings
+from pathlib import Path
 
 import pytest
 from megatron.bridge.training import comm_overlap
@@ -97,3 +98,18 @@ def test_check_knows_the_attention_backend_that_null_means(name):
     config.model.attention_backend = None
     with job(config):
         assert attention_backend(config) == to_bridge(config).model.attention_backend.name
+
+
+@pytest.mark.parametrize("retained", [250, 1000])
+def test_retention_is_refused_where_the_engine_refuses_or_ignores_it(retained):
+    run = for_engine(for_training(registry.get(LLAMA_8B), f"{ANY_FOLDER}/on-the-cluster"), RELEASE)
+    run.update({"+checkpoint.save_retain_interval": retained, "checkpoint.most_recent_k": None})
+    errors = {problem.code for problem in check(run) if problem.is_error}
+    training = Path(comm_overlap.__file__).parent.glob("*.py")
+    is_read = any("save_retain_interval" in file.read_text() for file in training)
+    assert ("setting-ignored" in errors) is not is_read
+    if is_read and "retained-step-unsaved" in errors:
+        with pytest.raises(Exception, match="must be divisible"):
+            start(run)
+    elif is_read:
+        assert start(run).checkpoint.save_retain_interval == retained

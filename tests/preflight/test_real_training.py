@@ -125,3 +125,11 @@ def test_rules_and_costs_see_the_segment():
     dense = move(edited(LLAMA_8B, {"ddp.overlap_grad_reduce": False}), "gb200")
     seconds = {gpus: estimate(scale(dense, gpus)).time.dp for gpus in (76, 80)}
     assert seconds[76] > 1.5 * seconds[80]
+
+
+@pytest.mark.parametrize(("release", "codes"), [("0.6", {"setting-ignored"}), ("0.8", set())])
+def test_only_a_release_that_retains_checkpoints_may_be_asked_to(release, codes):
+    retention = {"+checkpoint.save_retain_interval": 1000, "checkpoint.most_recent_k": None}
+    run = for_training(registry.get(LLAMA_8B), "/corpus", overrides=retention)
+    run.cluster.engine = release
+    assert {problem.code for problem in check(run) if problem.is_error} == codes

@@ -126,6 +126,7 @@ EXAMPLES = {
         "checkpoint.dist_ckpt_optim_fully_reshardable=true optimizer.main_params_dtype=float16 "
         "optimizer.use_precision_aware_optimizer=true",
     ),
+    "retained-step-unsaved": (QWEN_30B, "+checkpoint.save_retain_interval=333"),
     "one-checkpoint": (LLAMA_8B, "checkpoint.save=/out checkpoint.most_recent_k=1"),
     "connections-defeat-overlap": (LLAMA_70B, "env_vars.CUDA_DEVICE_MAX_CONNECTIONS=32"),
     "dataset-kind": (SFT, "dataset.split=1,0,0"),

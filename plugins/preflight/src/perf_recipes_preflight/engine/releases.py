@@ -160,6 +160,7 @@ _BRIDGE_0_6 = Release(
         "model.moe_token_dropping",
         "scheduler.no_weight_decay_cond_type",
         "dataset.sequence_parallel_size",
+        "checkpoint.save_retain_interval",
     ),
     gaps=(
         _switch("grouped expert tensors", "model.moe_use_grouped_tensor", False),

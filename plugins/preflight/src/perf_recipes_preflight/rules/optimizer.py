@@ -2,7 +2,7 @@
 
 from perf_recipes import ConfigContainer
 from perf_recipes_preflight.layout import Layout
-from perf_recipes_preflight.passthroughs import RETAIN_INTERVAL
+from perf_recipes_preflight.passthroughs import RETAIN_INTERVAL, retain_interval
 from perf_recipes_preflight.rulebook import Finding, error, warning
 
 _REMAINDERS = "optimizer.store_param_remainders"
@@ -128,6 +128,18 @@ def checkpoint_retention(cfg: ConfigContainer, layout: Layout) -> Finding | None
     else:
         return None
     return Finding(message, {"checkpoint.most_recent_k": None})
+
+
+@error
+def retained_step_unsaved(cfg: ConfigContainer, layout: Layout) -> Finding | None:
+    """The steps whose checkpoints are kept for good must be among those that are saved."""
+    saving = cfg.checkpoint.save_interval
+    if (retained := retain_interval(cfg)) is None or retained % saving == 0:
+        return None
+    return Finding(
+        f"+{RETAIN_INTERVAL}={retained} is no multiple of checkpoint.save_interval={saving}.",
+        {f"+{RETAIN_INTERVAL}": (retained // saving + 1) * saving},
+    )
 
 
 @warning
