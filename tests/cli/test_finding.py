@@ -118,11 +118,26 @@ def test_vera_rubins_name_leads_to_its_type(cli, words):
 
 
 @pytest.mark.parametrize("command", ["show", "list"])
-@pytest.mark.parametrize("name", ["mistral", "olmoe", "minimax_m2", "gemma3", "gemma-3-4b-it"])
+@pytest.mark.parametrize(
+    "name", ["mistral", "olmoe", "minimax_m2", "gemma3", "gemma-3-4b-it", "qwen2.5-7b"]
+)
 def test_a_model_without_recipes_is_led_to_its_config(cli, command, name):
     assert "--hf-config" in cli(command, name).stderr
 
 
-@pytest.mark.parametrize("words", [("show", "mixtral"), ("list", "llama", "--gpu", "h20")])
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("show", "mixtral"),
+        ("show", "qwen2_vl"),
+        ("show", "DeepSeek-V3"),
+        ("list", "meg"),
+        ("list", "llama", "--gpu", "h20"),
+    ],
+)
 def test_no_other_name_is(cli, words):
     assert "--hf-config" not in cli(*words).stderr
+
+
+def test_list_takes_a_name_with_dashes(cli):
+    assert QWEN_30B in cli("list", "Qwen3-30B-A3B").stdout

@@ -8,6 +8,7 @@ from perf_recipes import ConfigContainer, RecipeError, one_of, read_mapping, reg
 from perf_recipes_preflight import has_processor, has_tokenizer
 
 _IN_THE_HUB_CACHE = re.compile(r"/models--([^/]+?)--([^/]+)/snapshots/[^/]+$")
+_VERSION_AND_SIZE = r"(_\d)?(_\d+(_\d+)?[bm].*)?"  # Such as _5_7b_instruct.
 
 
 def open_hf_config(given: str) -> ConfigContainer:
@@ -34,15 +35,22 @@ def open_hf_config(given: str) -> ConfigContainer:
 
 
 def about_a_model_type(name: str) -> str:
-    """Return a hint if a name that has no recipes is like a known `model_type`, or nothing."""
-    # A name on the Hub has a dash before its generation's digit, and a model_type has none.
-    words = re.sub(r"^([a-z]+)_(\d)(?=_|$)", r"\1\2", name.lower().replace("-", "_"))
-    types = {architecture.model_type for architecture in registry.architectures.values()}
-    whole = [each for each in types if f"{words}_".startswith(f"{each}_")]
-    begun = [each for each in types if len(words) > 2 and each.startswith(words)]
-    if not (like := sorted([max(whole, key=len), *begun] if whole else begun)):
+    """Return a hint if a name has no recipes and is like a known `model_type`, or nothing."""
+    words = re.sub("[-.]", "_", name.lower())
+    # A name on the Hub may have a dash before its generation's digit, and a model_type has none.
+    words = re.sub(r"^([a-z]+)_(\d)(?=_|$)", r"\1\2", words)
+    models = {recipe.parts.model for recipe in registry.find()}
+    if any(model.startswith(words) or f"{words}_".startswith(f"{model}_") for model in models):
+        return ""
+    like = {
+        model_type
+        for model_type in (each.model_type for each in registry.architectures.values())
+        if re.fullmatch(re.escape(model_type) + _VERSION_AND_SIZE, words)
+        or re.match(re.escape(words) + r"[\d_]", model_type)
+    }
+    if not like:
         return ""
     return (
-        f"A model whose model_type is {one_of(dict.fromkeys(like))} needs no recipe: give its "
-        "config.json to `perf-recipes plan --hf-config`."
+        f"A model whose model_type is {one_of(sorted(like))} needs no recipe: give its config.json "
+        "to `perf-recipes plan --hf-config`."
     )

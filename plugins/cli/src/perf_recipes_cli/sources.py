@@ -49,8 +49,6 @@ def _open(source: str) -> ConfigContainer:
     try:
         return registry.get(source)
     except UnknownRecipeError as error:
-        if any(source.startswith(recipe.parts.model) for recipe in registry.find()):
-            raise
         raise UnknownRecipeError(f"{error} {about_a_model_type(source)}".strip()) from None
 
 

@@ -66,13 +66,14 @@ def list_command(
     With TEXT, list the recipes whose names contain it. The _dev and proxy recipes are hidden,
     unless TEXT has that word or nothing else matches.
     """
+    text = text.lower().replace("-", "_")
     recipes = [
         recipe
         for recipe in registry.find(**filters)
-        if text.lower() in recipe.name and (recipe.published or not published)
+        if text in recipe.name and (recipe.published or not published)
     ]
     is_filtered = text or published or any(value is not None for value in filters.values())
-    is_asked = with_hidden or as_json or not {"dev", "proxy"}.isdisjoint(text.lower().split("_"))
+    is_asked = with_hidden or as_json or not {"dev", "proxy"}.isdisjoint(text.split("_"))
     shown = recipes if is_asked else without_hidden(recipes)
     if shown and not (is_filtered or as_json):
         _print_models(shown)
@@ -87,8 +88,7 @@ def list_command(
 def _suggest_another_way(name: str, gpu: str | None) -> None:
     if "rubin" in f"{name} {gpu}".lower():
         output.say("Vera Rubin is vrnvl72, and in a few recipes r100.")
-    has_recipes = any(name.lower() in known for known in registry.names())
-    if not has_recipes and (hint := about_a_model_type(name)):
+    if hint := about_a_model_type(name):
         output.say(hint)
 
 
