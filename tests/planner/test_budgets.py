@@ -10,7 +10,8 @@ import pytest
 from perf_recipes import RecipeError, load, registry, save
 from perf_recipes_planner import Assumptions, budget, estimate
 from perf_recipes_planner.checkpoint_size import checkpoint_bytes
-from perf_recipes_preflight import check, for_task, for_training
+from perf_recipes_planner.real_run import as_real_run
+from perf_recipes_preflight import check, for_training
 from reference import GBS, GPUS, LLAMA_8B, LLAMA_70B, LORA, QWEN35, QWEN_30B, edited
 from tiny_models import TINY_MODELS
 
@@ -225,40 +226,21 @@ def test_a_budget_says_that_launch_changes_a_run_on_small_data(cli, tokens, is_s
     assert any("`launch` lowers the batch" in note for note in notes) == is_said
 
 
-def intervals_of(config):
-    return config.checkpoint.save_interval, config.validation.eval_interval
-
-
 @pytest.mark.parametrize("name", TINY_MODELS)
-def test_the_intervals_of_a_family_or_a_task_are_not_taken_for_the_users(name):
+def test_a_familys_intervals_are_not_taken_for_the_users(name):
     config = registry.from_hf(TINY_MODELS[name])
-    assert intervals_of(for_training(config, "/d", tokenizer="/t")) == (500, 500)
-    assert Assumptions().for_config(config, ()).may_change_save_interval
-    config.update({SAVE: 70, EVALUATE: 90})
-    assert intervals_of(for_training(config, "/d", tokenizer="/t")) == (70, 90)
-    assert not Assumptions().for_config(config, ()).may_change_save_interval
-
-
-@pytest.mark.parametrize(
-    ("name", "task", "usual"), [(LORA, "pretrain", 500), (LLAMA_8B, "sft", 100)]
-)
-def test_another_task_brings_its_own_intervals(name, task, usual):
-    config = for_task(registry.get(name), task)
-    assert intervals_of(for_training(config, "/d", tokenizer="/t")) == (usual, usual)
+    real = as_real_run(config)
+    assert (real.checkpoint.save_interval, real.validation.eval_interval) == (500, 500)
     assert Assumptions().for_config(config, ()).may_change_save_interval
 
 
-def test_a_real_run_saves_even_if_its_benchmark_was_kept_from_it():
-    assert for_training(edited(LLAMA_8B, {SAVE: 10**6}), "/d").checkpoint.save_interval == 500
-
-
-def test_an_interval_that_was_budgeted_reaches_the_run(cli):
+def test_a_saved_benchmark_says_which_intervals_data_would_replace(cli):
     saved = cli("plan", LLAMA_8B, f"{SAVE}=200", "--tokens", "1T", "--save", "mine.yaml")
     assert "still a benchmark" in saved.stderr
-    cli("launch", "mine.yaml", "--data", "/d", "--out", "job")
-    cli("plan", "mine.yaml", "--data", "/d", "--tokens", "1T", "--save", "run.yaml")
+    notes = as_json(cli, "estimate", "mine.yaml", "--tokens", "1T")["notes"]
+    assert f"this file's {SAVE}=200. --data sets its own" in notes[0]
+    cli("launch", "mine.yaml", "--data", "/d", f"{SAVE}=200", "--out", "job")
     assert load("job/config.yaml").checkpoint.save_interval == 200
-    assert load("run.yaml").checkpoint.save_interval == 200
 
 
 def test_a_benchmark_that_fits_is_told_what_limits_its_real_run(cli):
@@ -276,3 +258,11 @@ def test_a_measured_layout_is_budgeted_at_its_measured_speed_too(cli):
     notes = as_json(cli, "estimate", "glm52_sft_192gpu_gb200_bf16", "--tokens", "1T")["notes"]
     days = re.search(r"measured at 267 .* it takes (\d+) days", " ".join(notes))[1]
     assert 1 < int(days) / (1e12 / (267 * 192 * DAY)) < 1.1
+
+
+@pytest.mark.parametrize(
+    ("name", "task"), [(LORA, "pretrain"), (LLAMA_70B, "sft"), (LLAMA_70B, "lora")]
+)
+def test_another_task_takes_the_days_that_it_takes_with_data(cli, name, task):
+    words = ("estimate", name, "--task", task, "--tokens", "1T")
+    assert as_json(cli, *words)["days"] == as_json(cli, *words, "--data", "/d")["days"]

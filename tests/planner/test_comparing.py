@@ -148,3 +148,10 @@ def test_the_sweeps_of_a_comparison_have_a_folder_each(cli):
     words = ("plan", "qwen3_235b_a22b_pretrain_256gpu_gb200_fp8mx", "--data", "/d", "--json")
     plans = json.loads(cli(*words, "--gpus", "256,512").stdout)["plans"].values()
     assert [plan["sweep"].split()[-1] for plan in plans] == ["trials-256-gb200", "trials-512-gb200"]
+
+
+def test_a_picked_row_that_misses_the_deadline_is_called_late(cli):
+    words = ("plan", LLAMA_8B, "--tokens", "100B", "--days", 8, "--pick", 3, "--json")
+    result = cli(*words)
+    assert json.loads(result.stdout)["candidates"][2]["estimate"]["days"] > 8
+    assert "Row 3 is expected to be late" in result.stderr

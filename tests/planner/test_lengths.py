@@ -113,3 +113,10 @@ def test_a_job_that_is_shorter_than_its_budget_says_so(cli):
 
 def test_the_rest_of_a_run_is_not_taken_for_another_length(cli, half_done):
     assert "not of the run's length" not in said(cli("estimate", "job", "--tokens", "4.19B"))
+
+
+def test_a_run_of_epochs_is_saved_with_the_interval_that_its_budget_counts_on(cli, chats):
+    words = (LLAMA_8B, "--task", "sft", "--data", "chat.jsonl", "--epochs", 2, "--gpus", 128)
+    planned = cli("plan", *words, "--tokens", "500B", "--save", "sft.yaml", "--json").stdout
+    budget = json.loads(planned)["candidates"][0]["estimate"]["budget"]
+    assert load("sft.yaml").checkpoint.save_interval == budget["save_interval"] > 100

@@ -24,6 +24,12 @@ def about_the_deadline(answer: Answer, days: float) -> list[str]:
     sentences = [f"{fewest} {_about_the_slow_end(answer, budget, days)}"]
     if near_miss := _cheaper_near_miss(answer, budget, days):
         sentences.append(near_miss)
+    if answer.pick > 1 and (picked := answer.budget(answer.picked)):
+        verdict = "in time" if picked.days <= days else "late"
+        sentences[0] = (
+            f"Row {answer.pick} is expected to be {verdict}, at {outlay.in_days(picked.days)} "
+            f"days. For row 1, {sentences[0]}"
+        )
     return sentences
 
 

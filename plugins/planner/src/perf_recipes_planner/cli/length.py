@@ -2,13 +2,15 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import click
 
 from perf_recipes import ConfigContainer
 from perf_recipes_cli import ConfigRequest, Resolved
 from perf_recipes_planner.cli.outlay import ROUNDING, in_bytes, in_short
-from perf_recipes_preflight import saved_step
+from perf_recipes_planner.real_run import edited_intervals, is_benchmark
+from perf_recipes_preflight import as_overrides, saved_step
 
 _LENGTHS = {"steps", "epochs", "train.train_iters", "train.num_epochs"}
 _BYTES_A_TOKEN = 4
@@ -49,6 +51,11 @@ def notes(
     has_length = is_given(request, resolved) or resolved.resumes_a_run
     if has_length and not is_the_whole_or_the_rest:
         found.append(f"The budget is of --tokens, not of the run's length. {_own_length(config)}")
+    if is_benchmark(config) and resolved.is_from_file and (own := _intervals_in_file(resolved)):
+        found.append(
+            f"The budget counts on this file's {as_overrides(own)}. --data sets its own intervals, "
+            "so give these again beside it."
+        )
     if config.dataset.is_for_fine_tuning:
         found.append(_about_the_sequences(config, tokens))
     if config.train.fit_batch_to_data and not sets_length and _has_few_steps(config, tokens):
@@ -58,6 +65,11 @@ def notes(
             "figures, write the job and estimate its folder."
         )
     return found
+
+
+def _intervals_in_file(resolved: Resolved) -> dict[str, Any]:
+    in_file, now = edited_intervals(resolved.opened), edited_intervals(resolved.config)
+    return {key: value for key, value in in_file.items() if now.get(key) == value}
 
 
 def _has_few_steps(config: ConfigContainer, tokens: float) -> bool:

@@ -165,6 +165,8 @@ def plan_command(
 
     if sets_length and budget:
         _train_on(chosen, budget, question)
+    elif save_to and has_data and budget:
+        chosen.checkpoint.save_interval = budget.save_interval
     shown = [each.to_save(other.config) for each, other in rows]
     question.announce(*([chosen] if save_to else shown))
     if question.benchmark:
@@ -190,7 +192,7 @@ def plan_command(
         save(chosen, save_to)
         output.say(f"Saved layout {pick} as {save_to}")
         if question.benchmark:
-            output.say("note: that is still a benchmark. With --data, it is the run of --tokens.")
+            output.say("note: that is still a benchmark. For the real run, plan with --data.")
         if question.resolved.resumes_a_run:
             _warn_of_obstacles(question.resolved, chosen)
     if plot:
@@ -283,6 +285,6 @@ def _train_on(config: ConfigContainer, budget: Budget, question: Question) -> No
     given = {key: value for key, value in config.settings().items() if key in question.fixed}
     if budget.save_interval != config.checkpoint.save_interval:
         given[SAVE_INTERVAL] = budget.save_interval
-    set_steps(config, budget.steps, keep_intervals=True)
+    set_steps(config, budget.steps, keep_intervals=question.resolved.continues_a_run)
     config.train.fit_batch_to_data = None  # The steps were counted with this batch.
     config.update(given)

@@ -73,8 +73,6 @@ def for_training(
         keep_last_checkpoints(cfg)
     cfg.train.exit_signal_handler = True
     cfg.validation.eval_iters = _eval_batches(cfg.dataset)
-    if not config.dataset.is_users_own:
-        cfg.update(own_intervals(config))
     if not cfg.checkpoint.pretrained_checkpoint:  # A frozen part would stay random.
         cfg.update(dict.fromkeys(frozen_parts(cfg.model), False))
 
@@ -93,25 +91,6 @@ def for_training(
     drop_doubtful(cfg, config, keep=keep)
     settle(cfg, keep=keep, since=config)
     return cfg
-
-
-def own_intervals(benchmark: ConfigContainer) -> dict[str, int]:
-    """Return how often the user has set a benchmark to save and evaluate. Its real run keeps that.
-
-    Intervals that came with its recipe, its task or its length are not the user's. Nor is a
-    save interval so long that a run of the default length would save only at its end.
-    """
-    recipe = recipe_of(benchmark)
-    if benchmark.task != (recipe.task if recipe else "pretrain"):
-        return {}
-    saving, validation = benchmark.checkpoint.save_interval, benchmark.validation
-    own = {"validation.eval_iters": validation.eval_iters}
-    if validation.eval_interval != _usual_interval(benchmark):
-        own["validation.eval_interval"] = validation.eval_interval
-    if saving != _usual_interval(benchmark) and saving < DEFAULT_STEPS:
-        own["checkpoint.save_interval"] = saving
-    edited = (recipe or ConfigContainer()).diff(benchmark)
-    return {key: value for key, value in own.items() if key in edited}
 
 
 def with_paths(
