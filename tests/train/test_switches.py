@@ -96,8 +96,9 @@ def assert_same(run, plain):
 def test_the_switches_change_neither_loss_nor_gradient(train, models, data, tmp_path, case):
     config = on_tiny_inputs(shrunk(case), case, models, data)
     # Their routers are so nearly tied that rounding decides.
-    if case.tiny_name in ("qwen3_next", "glm_moe_dsa"):
+    if case.tiny_name in ("qwen3_next", "glm_moe_dsa", "deepseek_v3"):
         config.model.moe_router_topk = config.model.num_moe_experts
+        config.model.moe_router_group_topk = config.model.moe_router_num_groups
     weights = models / case.tiny_name
     with_weights = config.copy()
     with_weights.checkpoint.pretrained_checkpoint = with_weights.checkpoint.save = "/weights"
