@@ -13,6 +13,8 @@ import torch
 
 from cpu_training.libraries import no_context, nothing
 
+HAS_BF16 = torch.cpu._is_avx512_bf16_supported()
+
 
 def _asked_by_engine():
     """Only Megatron is told of a GPU. PyTorch and Transformers keep to their CPU paths."""
@@ -31,6 +33,18 @@ def _placing_on_cpu(function):
             kwargs["device"] = on_cpu(kwargs["device"])
         kwargs.pop("pin_memory", None)
         return function(*args, **kwargs)
+
+    return wrapper
+
+
+def _widening(matmul):
+    """For a real model's output layer, which a CPU without BF16 multiplies ten times as slowly."""
+
+    def wrapper(left, right, **kwargs):
+        is_large = max(left.numel(), right.numel()) > 2**20
+        if kwargs or not (is_large and left.dtype == right.dtype == torch.bfloat16):
+            return matmul(left, right, **kwargs)
+        return matmul(left.float(), right.float()).bfloat16()
 
     return wrapper
 
@@ -107,6 +121,9 @@ def cuda_is_cpu():
         )
 
     conv3d, torch.nn.Conv3d._conv_forward = torch.nn.Conv3d._conv_forward, convolve
+
+    if not HAS_BF16:
+        torch.matmul, tensor.matmul = _widening(torch.matmul), _widening(tensor.matmul)
 
     gpu = types.SimpleNamespace(
         name="NVIDIA H100 80GB HBM3", major=9, minor=0, total_memory=80 << 30,

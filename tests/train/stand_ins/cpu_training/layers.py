@@ -3,6 +3,7 @@
 import torch
 import torch.nn.functional as F
 
+from cpu_training.device import HAS_BF16
 from cpu_training.libraries import kernel, mappings, no_context, nothing
 
 
@@ -34,12 +35,9 @@ def _parameter(shape, options, fill=0.0, **marks):
     return parameter
 
 
-_HAS_BF16 = torch.cpu._is_avx512_bf16_supported()
-
-
 def _linear(x, weight):
     """Either way it accumulates in FP32, as a GPU does."""
-    if _HAS_BF16 and x.dtype == weight.dtype and weight.numel() > 2**16:
+    if HAS_BF16 and x.dtype == weight.dtype and weight.numel() > 2**16:
         return F.linear(x, weight)  # For a real model, widening the weight would take longer.
     return F.linear(x.float(), weight.float()).to(x.dtype)
 
