@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from perf_recipes import ConfigContainer, registry
+from perf_recipes import ConfigContainer
 from perf_recipes_cli.changes import (
     Change,
     Differences,
@@ -15,7 +15,7 @@ from perf_recipes_cli.changes import (
     wants_explanation,
 )
 from perf_recipes_cli.output import say
-from perf_recipes_preflight import given_up, is_real_run
+from perf_recipes_preflight import given_up, is_real_run, recipe_of
 
 # These arrive as if typed, but may come from a profile or a container's name.
 _MAY_COME_FROM_A_PROFILE = (
@@ -39,7 +39,7 @@ class Edits:
     keys_of_options: set[str]
 
     def changes(self) -> list[Change]:
-        recipe = self._recipe() or self.opened
+        recipe = recipe_of(self.opened) or self.opened
         by_file = recipe.diff(self.opened).keys() - differences(self.opened, self.config).keys()
         return [
             Change(key, old, new, "file" if key in by_file else self._source_of(key))
@@ -80,7 +80,7 @@ class Edits:
         """Return the changes to values that the user chose, in their file or as an override."""
         replaced = {}
         if self.is_from_file:
-            chosen = (self._recipe() or ConfigContainer()).diff(self.opened)
+            chosen = (recipe_of(self.opened) or ConfigContainer()).diff(self.opened)
             for key in changed:
                 if key in chosen and key not in self.typed_keys | self.keys_of_options:
                     replaced[key] = changed[key]
@@ -99,10 +99,6 @@ class Edits:
             names = [name for name in names if name in still_given_up]
         if names:
             say(f"note: this real run gives up {'; '.join(names)}.")
-
-    def _recipe(self) -> ConfigContainer | None:
-        origin = self.opened.origin
-        return registry.get(origin) if origin and origin in registry.names() else None
 
     def _source_of(self, key: str) -> str:
         return "command line" if key in self.typed_keys else "derived"
